@@ -1,0 +1,1 @@
+"""Shardwright plans and generates ttnn layers for Tenstorrent meshes."""

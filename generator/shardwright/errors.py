@@ -1,0 +1,54 @@
+"""The errors that a user can cause. Anything else that is raised is a bug in Shardwright."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+FieldPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True, order=True)
+class Location:
+    """A place in a file. Lines and columns count from 1; 0 means the file as a whole."""
+
+    file: str
+    line: int = 0
+    column: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
+
+
+@dataclass(frozen=True)
+class Problem:
+    message: str
+    location: Location | None = None
+
+    def __str__(self) -> str:
+        return f"{self.location}: {self.message}" if self.location else self.message
+
+
+class ShardwrightError(Exception):
+    """Bad input, or no possible plan. The command line prints it and exits with status 2."""
+
+    def __init__(self, problems: str | Problem | Iterable[Problem]) -> None:
+        if isinstance(problems, str):
+            problems = Problem(problems)
+        self.problems = (problems,) if isinstance(problems, Problem) else tuple(dict.fromkeys(problems))
+        super().__init__("\n".join(map(str, self.problems)))
+
+
+class PlanError(Exception):
+    """A layer cannot be planned as asked. The message says why, and what would help.
+
+    `path` names the field to blame, from the layer that raised. Enclosing layers prefix it on the way up,
+    and the planner turns it into a line of the manifest.
+    """
+
+    def __init__(self, message: str, *path: str | int) -> None:
+        super().__init__(message)
+        self.message = message
+        self.path: FieldPath = path
+
+
+class DoesNotFit(PlanError):
+    """A plan needs more of some memory than a chip has, so a larger mesh might do."""

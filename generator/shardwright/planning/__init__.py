@@ -1,0 +1,1 @@
+"""Pure functions from layers and meshes to steps, with a reason for each choice."""

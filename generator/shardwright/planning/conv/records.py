@@ -1,0 +1,70 @@
+"""What one chip's convolution is, what a manifest may pin about it, and how it is to run."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from shardwright.hardware import DType, Layout
+from shardwright.planning.decisions import Decision
+
+Direction = Literal["width", "height"]
+ShardLayout = Literal["height", "block", "width"]
+
+
+@dataclass(frozen=True)
+class ConvProblem:
+    """One chip's `ttnn.conv2d`, on an interleaved DRAM input of shape [batch, height, width, in_channels]."""
+
+    batch: int
+    height: int
+    width: int
+    in_channels: int
+    out_channels: int
+    kernel_size: tuple[int, int] = (3, 3)
+    stride: tuple[int, int] = (1, 1)
+    padding: tuple[int, int, int, int] = (0, 0, 0, 0)  # top, bottom, left, right
+    dilation: tuple[int, int] = (1, 1)
+    groups: int = 1
+    bias: bool = True
+    dtype: DType = "bfloat16"  # of the input and the output
+    weight_dtype: DType = "bfloat16"
+    input_layout: Layout = "tile"  # as the input arrives
+    output_layout: Layout = "tile"  # as the caller would like it
+    fp32_accumulation: bool = True
+    packer_accumulation: bool = False
+    config_tensors_in_dram: bool = True
+
+
+@dataclass(frozen=True)
+class ConvPins:
+    """`None` leaves a value to the planner."""
+
+    slice_count: int | None = None
+    slice_direction: Direction | None = None
+    ttnn_slices: bool = False  # `slices: ttnn`: leave slicing to ttnn's own search
+    shard_layout: ShardLayout | None = None
+    act_block_h: int | None = None
+    act_double_buffer: bool | None = None
+    weights_double_buffer: bool | None = None
+
+
+@dataclass(frozen=True)
+class ConvPlan:
+    """The arguments for `ttnn.conv2d`, and what the call will then use. Bytes of L1 are per core."""
+
+    slicing: Direction | Literal["l1_full", "ttnn"]
+    slice_count: int
+    shard_layout: ShardLayout | None  # None: the argument is left out
+    act_block_h: int
+    act_double_buffer: bool
+    weights_double_buffer: bool
+    input_layout: Layout  # the caller converts to this first, if the input arrives otherwise
+    input_dtype: DType  # likewise
+    output_layout: Layout
+    output_in_l1: bool  # the caller moves the result to DRAM, which `programs` leaves out
+    programs: int
+    l1_bytes: int
+    l1_small_bytes: int  # held for as long as the programs stay cached
+    config_dram_bytes: int  # likewise
+    weight_dram_bytes: int  # the prepared weight and bias
+    scratch_dram_bytes: int  # the most that the call holds beside its input, its weights and its result
+    decisions: tuple[Decision, ...]
