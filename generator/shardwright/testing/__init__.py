@@ -1,0 +1,32 @@
+"""Real ttnn on a mock cluster, with values and hazards. Importing this package loads neither ttnn nor torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from shardwright.testing.mock.errors import FreedTensor, Hazard, MockError, UnknownValues, UnwrappedOp
+from shardwright.testing.mock.mesh import mock_mesh
+
+if TYPE_CHECKING:
+    from shardwright.testing.mock.measure import Measurement, allocated_bytes, measure, warm
+
+__all__ = [
+    "FreedTensor",
+    "Hazard",
+    "Measurement",
+    "MockError",
+    "UnknownValues",
+    "UnwrappedOp",
+    "allocated_bytes",
+    "measure",
+    "mock_mesh",
+    "warm",
+]
+
+_NEEDS_TTNN = dict.fromkeys(("Measurement", "allocated_bytes", "measure", "warm"), "mock.measure")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEEDS_TTNN:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import_module(f"{__name__}.mock.runtime_root").quieten_ttnn()
+    return getattr(import_module(f"{__name__}.{_NEEDS_TTNN[name]}"), name)
