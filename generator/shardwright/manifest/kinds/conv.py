@@ -1,0 +1,46 @@
+"""`conv2d`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from shardwright.manifest.fields import Amount, Flag, Record, Size, SizePair
+from shardwright.manifest.layer import LayerSpec
+
+
+def _as_four_sides(value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return value if value in ("same", "valid") else (value,) * 4
+    return (value[0], value[0], value[1], value[1]) if len(value) == 2 else value
+
+
+Padding = Annotated[tuple[Amount, Amount, Amount, Amount] | Literal["same", "valid"], BeforeValidator(_as_four_sides)]
+
+
+class SlicePins(Record):
+    count: Size | None = None
+    direction: Literal["width", "height"] | None = None
+
+
+class ConvTuning(Record):
+    """The planned values of a convolution that can be pinned."""
+
+    slices: SlicePins | Literal["ttnn"] = SlicePins()
+    shard_layout: Literal["height", "block", "width"] | None = None
+    act_block_h: Size | None = None
+    act_double_buffer: Flag | None = None
+    weights_double_buffer: Flag | None = None
+    config_tensors: Literal["dram", "l1_small"] | None = None
+    split: Literal["auto", "in", "out", "none"] = Field("auto", description="Which channels the `tensor` role splits.")
+
+
+class Conv2dSpec(LayerSpec, ConvTuning):
+    kind: Literal["conv2d"]
+    out_channels: Size
+    kernel_size: SizePair
+    stride: SizePair = (1, 1)
+    padding: Padding = Field((0, 0, 0, 0), description="One amount, [height, width] or [top, bottom, left, right].")
+    dilation: SizePair = (1, 1)
+    groups: Size = 1
+    bias: Flag = True
+    padding_mode: Literal["zeros", "replicate"] = "zeros"

@@ -1,0 +1,20 @@
+"""`vae_decoder`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from shardwright.manifest.fields import Count, Flag, KeyPrefix, Size
+from shardwright.manifest.kinds.conv import ConvTuning
+from shardwright.manifest.layer import LayerSpec
+
+
+class VaeDecoderSpec(LayerSpec):
+    kind: Literal["vae_decoder"]
+    block_out_channels: tuple[Size, ...] = Field((64,), min_length=1, max_length=16)
+    layers_per_block: Count = 1
+    norm_num_groups: Size = 32
+    out_channels: Size = 3
+    mid_block_add_attention: Flag = True
+    post_quant_conv: Flag = False
+    convs: dict[KeyPrefix, ConvTuning] = Field({}, description="Pins for the convs at or under a checkpoint name.")

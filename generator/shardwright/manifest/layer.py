@@ -1,0 +1,44 @@
+"""The fields that every layer kind takes."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from shardwright.hardware import DType, Fidelity, Layout
+from shardwright.manifest.fields import Flag, Identifier, KeyPrefix, Record, Shape
+from shardwright.manifest.mesh import CollectivePins, Sync
+
+Activation = Literal["silu", "relu", "gelu", "gelu_tanh", "sigmoid", "tanh"]
+Spread = Literal["sharded", "replicated"]
+
+
+def _as_shapes(value: Any) -> Any:
+    is_one_shape = isinstance(value, list | tuple) and not any(isinstance(item, list | tuple) for item in value)
+    return (value,) if is_one_shape else value
+
+
+class Compute(Record):
+    """What is left out comes from the enclosing layer, or else from the kind's defaults."""
+
+    fidelity: Fidelity | None = None
+    fp32_accumulation: Flag | None = None
+    packer_accumulation: Flag | None = None
+    approximate: Flag | None = None
+
+
+class LayerSpec(Record):
+    kind: str
+    input: Annotated[tuple[Shape, ...], BeforeValidator(_as_shapes)] | None = Field(
+        None, description="The whole, unsplit shape, or a list of shapes that share the weights."
+    )
+    dtype: DType | None = Field(None, description="Of activations. Default: the enclosing layer's, or bfloat16.")
+    weight_dtype: DType | None = Field(None, description="Default: the enclosing layer's, or bfloat16.")
+    compute: Compute = Compute()
+    keys: dict[KeyPrefix, KeyPrefix] = Field({}, description="The checkpoint's name for each of ours.")
+    input_placement: Spread | None = None
+    output_placement: Spread | None = None
+    input_layout: Layout | None = None
+    output_layout: Layout | None = None
+    sync: Sync | None = None
+    collectives: CollectivePins = CollectivePins()
+    per_mesh: dict[Identifier, dict[str, Any]] = Field({}, description="Fields that differ on the named meshes.")
