@@ -33,6 +33,21 @@ class ConvProblem:
     packer_accumulation: bool = False
     config_tensors_in_dram: bool = True
 
+    @property
+    def window(self) -> tuple[int, int]:
+        """The height and width that the dilated kernel spans."""
+        (height, width), (down, across) = self.kernel_size, self.dilation
+        return (height - 1) * down + 1, (width - 1) * across + 1
+
+    @property
+    def output_size(self) -> tuple[int, int]:
+        top, bottom, left, right = self.padding
+        window_height, window_width = self.window
+        return (
+            (self.height + top + bottom - window_height) // self.stride[0] + 1,
+            (self.width + left + right - window_width) // self.stride[1] + 1,
+        )
+
 
 @dataclass(frozen=True)
 class ConvPins:
@@ -68,3 +83,4 @@ class ConvPlan:
     weight_dram_bytes: int  # the prepared weight and bias
     scratch_dram_bytes: int  # the most that the call holds beside its input, its weights and its result
     decisions: tuple[Decision, ...]
+    move_halo: bool = True  # ttnn's `reallocate_halo_output`, which a sliced conv cannot turn off

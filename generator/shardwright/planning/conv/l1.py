@@ -1,0 +1,213 @@
+"""The L1 that one slice needs on each core, from its read to its write.
+
+Tensors are stacked from the top of L1, each in the highest gap that takes it. A program's circular buffers grow
+from the bottom, and must end below the lowest tensor.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shardwright.hardware import TILE, TILE_BYTES, Chip, DType, Layout, div_up, round_up
+from shardwright.planning.conv import tables
+from shardwright.planning.conv.records import ConvProblem, ShardLayout
+from shardwright.planning.conv.shards import Rows, pixel_core_limit, split_channels, split_pixels
+from shardwright.planning.conv.slices import Slice
+
+INDEX_LIMIT = 0xFFFF  # ttnn numbers a core's pixels in 16 bits
+SCRATCHPAD_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Buffering:
+    block_tiles: int = 1  # the activation block's height; 0 is a core's whole share
+    act_double: bool = False
+    weights_double: bool = False
+    move_halo: bool = True
+
+
+class Footprint(NamedTuple):
+    """What one slice holds on the fullest core, whatever its buffering."""
+
+    piece: Slice
+    rows: Rows
+    in_pixels: int
+    input: int
+    halo: int  # 0 where ttnn builds none
+    output: int
+    halo_pages: tuple[int, ...]
+    before_conv: int  # the peak while the slice is read and its halo built
+
+
+def is_depthwise_1d(problem: ConvProblem, height: int) -> bool:
+    """Whether ttnn takes its own kernel and weight layout for an input of this height."""
+    depthwise = problem.groups == problem.in_channels == problem.out_channels
+    return depthwise and height == problem.kernel_size[0] == 1 and not problem.bias
+
+
+def halo_dtype(problem: ConvProblem) -> DType:
+    return "float32" if problem.dtype == "float32" else "bfloat16"
+
+
+class Sharding:
+    """One way to lay a convolution's slices over a chip."""
+
+    def __init__(
+        self,
+        problem: ConvProblem,
+        chip: Chip,
+        layout: ShardLayout,
+        input_layout: Layout,
+        output_layout: Layout,
+        *,
+        sliced: bool,
+    ) -> None:
+        self.problem, self.chip, self.layout, self.sliced = problem, chip, layout, sliced
+        self.input_layout, self.output_layout = input_layout, output_layout
+        self.row_major = sliced or input_layout == "row_major"  # reading a slice untilizes it
+        self.columns = split_channels(problem, chip, layout, row_major=self.row_major)
+        self.depthwise_1d = is_depthwise_1d(problem, problem.height)
+        self._alignment = chip.arch.dram_alignment  # which the L1 allocator keeps too
+        self._core_limit = pixel_core_limit(chip, layout)
+        self._halo_tile = TILE_BYTES[halo_dtype(problem)]
+        self._value = self._halo_tile // TILE**2
+        self._pixel = self.columns.in_channels * self._value
+        self.block_width, self.weight_tiles = self._weight_matrix()
+        self._footprints: dict[tuple[Slice, int], Footprint] = {}
+
+    def _weight_matrix(self) -> tuple[int, int]:
+        """The tiles across an activation block, and down the whole prepared weight."""
+        (kernel_height, kernel_width), channels = self.problem.kernel_size, self.columns.in_channels
+        if self.depthwise_1d:
+            burst = 8192 if self.chip.arch.name == "wormhole_b0" else 16384  # the longest single read of the NoC
+            joined = channels % TILE == 0 and self.problem.dilation[1] == 1 and self._pixel * kernel_width <= burst
+            return div_up(channels * (kernel_width if joined else 1), TILE), kernel_width
+        if self.layout == "width":
+            across = channels * kernel_height * kernel_width // TILE
+            return across, across * self.columns.in_cores
+        across = div_up(channels * kernel_width, TILE)
+        return across, across * kernel_height * self.columns.in_cores
+
+    def footprint(self, piece: Slice, buffering: Buffering) -> Footprint:
+        # Only a conv in one piece lets the block's height decide its number of cores.
+        key = (piece, 1 if self.sliced else buffering.block_tiles or 1)
+        if key not in self._footprints:
+            self._footprints[key] = self._footprint(*key)
+        return self._footprints[key]
+
+    def _footprint(self, piece: Slice, block_tiles: int) -> Footprint:
+        problem, align, pixel = self.problem, self._alignment, self._pixel
+        rows = split_pixels(problem, piece, self._core_limit, block_tiles)
+        height, width = piece
+        in_pixels = div_up(problem.batch * height.reads * width.reads, rows.cores)
+        untiled_width_shards = self.layout == "width" and self.input_layout == "row_major"
+        in_pixels = in_pixels if untiled_width_shards else round_up(in_pixels, TILE)
+        pixel_tiles = div_up(self.columns.in_channels, TILE)
+        stored = in_pixels * pixel if self.row_major else in_pixels // TILE * pixel_tiles * TILE_BYTES[problem.dtype]
+        stored = round_up(stored, align)
+        output = round_up(rows.out_tiles * self.columns.out_tiles * TILE_BYTES[problem.dtype], align)
+        reading = stored + self._read_buffers()
+
+        padded = height.padded > height.reads or width.padded > width.reads
+        if self.layout == "width" and self.row_major and not padded:
+            return Footprint(piece, rows, in_pixels, stored, 0, output, (), reading)
+        halo = round_up(rows.halo_pixels * pixel, align)
+        pages = tables.halo_pages(problem, piece, rows, in_pixels, tiled=not self.row_major)
+        buffers = 2 * round_up(pixel, align) + (0 if self.row_major else 4 * pixel_tiles * self._halo_tile)
+        if problem.config_tensors_in_dram:
+            buffers += sum(round_up(page, align) for page in pages)
+        return Footprint(piece, rows, in_pixels, stored, halo, output, pages, max(reading, stored + halo + buffers))
+
+    def _read_buffers(self) -> int:
+        problem, align, channels = self.problem, self._alignment, self.columns.in_channels
+        pixel = round_up(self._pixel, align)
+        if self.input_layout == "row_major":  # pixels that DRAM cannot deliver aligned pass through a scratch buffer
+            whole_pixel = round_up(problem.in_channels * self._value, align)
+            return pixel + 2 * (whole_pixel + align) + (0 if self.sliced else 16 * (pixel + align))
+        if not self.sliced:
+            return 0
+        straddles = self.columns.in_cores > 1 and channels % TILE != 0 and TILE % channels != 0
+        tiles = div_up(channels, TILE) + straddles
+        return 4 * tiles * (TILE_BYTES[problem.dtype] + self._halo_tile) + pixel
+
+    def block_tiles(self, rows: Rows, buffering: Buffering) -> int:
+        """ttnn lowers a block's height until it divides the core's share."""
+        wanted = buffering.block_tiles or rows.out_tiles
+        return next(tiles for tiles in range(min(wanted, rows.out_tiles), 0, -1) if rows.out_tiles % tiles == 0)
+
+    def reader_page(self, footprint: Footprint, buffering: Buffering) -> int:
+        rows = footprint.rows
+        return tables.reader_page(self.problem, footprint.piece, rows, self.block_tiles(rows, buffering))
+
+    def conv_buffers(self, rows: Rows, buffering: Buffering) -> int:
+        """The convolution program's circular buffers, without its index table."""
+        problem, columns = self.problem, self.columns
+        out_tile, weight_tile = TILE_BYTES[problem.dtype], TILE_BYTES[problem.weight_dtype]
+        block_height = self.block_tiles(rows, buffering)
+        block = block_height * self.block_width
+        buffered = block * (2 if buffering.act_double else 1)
+
+        weights = block if self.depthwise_1d else self.block_width * columns.out_tiles
+        if self.layout == "height" and rows.out_tiles > block_height:
+            weights *= problem.kernel_size[0]  # all of them stay, for the next block
+        elif buffering.weights_double:
+            weights *= 2
+        bias = columns.out_tiles if problem.bias else 0
+
+        if self.layout == "height":
+            activations = buffered * self._halo_tile
+        else:
+            shared = 0 if columns.in_cores == columns.out_cores == 1 else buffered * out_tile
+            if self.layout == "width":
+                activations = shared + 2 * self.block_width * self._halo_tile
+            else:  # the untilized block borrows the multicast buffer if their formats agree
+                activations = shared + (0 if shared and out_tile == self._halo_tile else buffered * self._halo_tile)
+
+        partial_tile = out_tile
+        if problem.packer_accumulation:
+            steps = self.weight_tiles // self.block_width * (columns.out_cores if self.layout == "block" else 1)
+            if steps > (1 if problem.bias else 2):
+                partial_tile = TILE_BYTES["float32" if problem.fp32_accumulation else "bfloat16"]
+        untilizes = self.output_layout == "row_major" and not self.sliced
+        apart = (untilizes or partial_tile != out_tile) and not self.depthwise_1d  # else they build up in the output
+        partials = block_height * columns.out_tiles * partial_tile if apart else 0
+        return (weights + bias) * weight_tile + activations + block * out_tile + partials + SCRATCHPAD_BYTES
+
+    def peak(self, piece: Slice, buffering: Buffering) -> int:
+        footprint = self.footprint(piece, buffering)
+        stored, halo, output = footprint.input, footprint.halo, footprint.output
+        buffers = self.conv_buffers(footprint.rows, buffering)
+        if self.problem.config_tensors_in_dram:
+            buffers += round_up(self.reader_page(footprint, buffering), self._alignment)
+        if not halo:
+            tensors = stored + output
+        elif buffering.move_halo:
+            tensors = halo + output
+        else:  # the halo stays below the gap that the input leaves
+            tensors = stored + halo + (output if output > stored else 0)
+        untilized = 0
+        if self.sliced and self.output_layout == "row_major":
+            untilized = tensors + (output if output > halo else 0)
+        return max(footprint.before_conv, tensors + buffers, untilized)
+
+    def refusal(self, piece: Slice, buffering: Buffering) -> str | None:
+        """Why ttnn would refuse a slice, or compute it wrongly, however much L1 it had."""
+        problem, (height, width) = self.problem, piece
+        if self.sliced and (height.reads, width.reads) == (problem.height, problem.width):
+            return "one slice would read the whole input, which ttnn then lays out differently from the weights"
+        if is_depthwise_1d(problem, height.reads) != self.depthwise_1d:
+            return "ttnn would take a slice of one row for a 1-D depthwise conv, whose weights differ"
+        footprint = self.footprint(piece, buffering)
+        if max(footprint.in_pixels, footprint.rows.halo_pixels) > INDEX_LIMIT:
+            return f"a core would hold more than the {INDEX_LIMIT:,} pixels that ttnn can index"
+        if self.reader_page(footprint, buffering) > tables.reader_page_limit(footprint.rows):
+            return f"ttnn's index table overflows for output rows of width {width.writes}"
+        return None
+
+    def programs(self, piece: Slice, buffering: Buffering) -> int:
+        """Read, halo, the halo's move, the convolution and, for a slice, its write."""
+        halo = 1 + buffering.move_halo if self.footprint(piece, buffering).halo else 0
+        return 2 + halo + (1 + (self.output_layout == "row_major") if self.sliced else 0)
+
+    def work(self, piece: Slice, buffering: Buffering) -> int:
+        """The tile products of the busiest core."""
+        return self.footprint(piece, buffering).rows.out_tiles * self.columns.out_tiles * self.weight_tiles
