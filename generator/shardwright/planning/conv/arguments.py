@@ -26,9 +26,10 @@ def conv_arguments(problem: ConvProblem, plan: ConvPlan, compute_config: Express
 def _conv_config(problem: ConvProblem, plan: ConvPlan) -> Expression:
     """Settings at ttnn's default are left out."""
     settings: dict[str, Expression] = {"weights_dtype": dtype_name(problem.weight_dtype)}
-    if plan.shard_layout is None:  # a matmul, to which no other setting applies
+    if problem.is_matmul:
         return call("ttnn.Conv2dConfig", **settings)
-    settings["shard_layout"] = Name(f"ttnn.TensorMemoryLayout.{plan.shard_layout.upper()}_SHARDED")
+    if plan.shard_layout is not None:
+        settings["shard_layout"] = Name(f"ttnn.TensorMemoryLayout.{plan.shard_layout.upper()}_SHARDED")
     settings["act_block_h_override"] = plan.act_block_h
     if plan.act_double_buffer:
         settings["enable_act_double_buffer"] = True

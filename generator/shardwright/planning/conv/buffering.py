@@ -1,10 +1,9 @@
 """Spends the L1 that the slices leave on double buffering and a taller activation block."""
 
-from dataclasses import replace
 from math import gcd
 
+from shardwright.planning.conv.candidate import Candidate
 from shardwright.planning.conv.records import ConvPins
-from shardwright.planning.conv.search import Candidate
 
 TALLEST_BLOCK = 8  # in tiles; a taller one leaves too few blocks to overlap reading with computing
 
@@ -25,7 +24,7 @@ def spend_spare_l1(candidate: Candidate, budget: int, pins: ConvPins) -> Candida
     acts = (True, False) if pins.act_double_buffer is None else (least.act_double,)
     weights = (True, False) if pins.weights_double_buffer is None else (least.weights_double,)
     options = (
-        candidate.with_buffering(replace(least, block_tiles=tiles, act_double=act, weights_double=weight))
+        candidate.with_buffering(block_tiles=tiles, act_double=act, weights_double=weight)
         for act in acts
         for weight in weights
         for tiles in heights

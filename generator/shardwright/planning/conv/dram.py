@@ -1,7 +1,13 @@
 """The DRAM that a convolution holds. Bytes are for a whole chip, as its allocator counts them."""
 
-from shardwright.hardware import TILE, TILE_BYTES, VALUE_BYTES, Chip, DType, Layout, div_up, round_up
+from collections.abc import Iterator
+from functools import lru_cache
+from math import gcd
 
+from shardwright.hardware import TILE, TILE_BYTES, VALUE_BYTES, Chip, DType, Layout, div_up, round_up
+from shardwright.planning.conv.records import ConvProblem
+
+FACE = 16  # a tile is stored as four faces of 16 by 16 values
 SEGMENT_BYTES = 16
 
 
@@ -10,20 +16,79 @@ def buffer_bytes(chip: Chip, pages: int, page_bytes: int) -> int:
     return round_up(pages, chip.arch.dram_banks) * round_up(page_bytes, chip.arch.dram_alignment)
 
 
+def stored_dtype(dtype: DType, layout: Layout) -> DType:
+    return "bfloat16" if (dtype, layout) == ("bfloat8_b", "row_major") else dtype
+
+
 def tensor_bytes(chip: Chip, rows: int, width: int, channels: int, dtype: DType, layout: Layout) -> int:
     """An interleaved tensor of shape [rows, width, channels]."""
     if layout == "row_major":
-        return buffer_bytes(chip, rows * width, channels * VALUE_BYTES.get(dtype, VALUE_BYTES["bfloat16"]))
+        return buffer_bytes(chip, rows * width, channels * VALUE_BYTES[stored_dtype(dtype, layout)])
     return buffer_bytes(chip, rows * div_up(width, TILE) * div_up(channels, TILE), TILE_BYTES[dtype])
 
 
-def is_ragged(rows: int, width: int) -> bool:
-    """Whether tiles pad the rows of an image, so that flattening it moves data."""
-    return rows > 1 and width % TILE != 0
+def input_bytes(problem: ConvProblem, chip: Chip, layout: Layout) -> int:
+    return tensor_bytes(chip, problem.batch * problem.height, problem.width, problem.in_channels, problem.dtype, layout)
 
 
-def flattening_map_bytes(chip: Chip, rows: int, width: int, channels: int) -> int:
-    """The table that ttnn keeps with the program that flattens a ragged tiled image: a page for each new tile."""
-    sources = min(TILE, div_up(TILE - 1, width) + 2)
-    segments = min(TILE, max(1, width)) * (2 if channels > TILE // 2 else 1)
-    return buffer_bytes(chip, div_up(rows * width, TILE) * div_up(channels, TILE), sources * segments * SEGMENT_BYTES)
+def output_bytes(problem: ConvProblem, chip: Chip, layout: Layout) -> int:
+    height, width = problem.output_size
+    return tensor_bytes(chip, problem.batch * height, width, problem.out_channels, problem.dtype, layout)
+
+
+def weight_bytes(problem: ConvProblem, chip: Chip, tiles_down: int, tiles_across: int) -> int:
+    """The prepared weight matrix, and a row of tiles for the bias."""
+    tile = TILE_BYTES[problem.weight_dtype]
+    bias = buffer_bytes(chip, tiles_across, tile) if problem.bias else 0
+    return buffer_bytes(chip, tiles_down * tiles_across, tile) + bias
+
+
+def has_ragged_input(problem: ConvProblem) -> bool:
+    """Whether tiles pad the rows of the image, so that flattening it moves data."""
+    return problem.batch * problem.height > 1 and problem.width % TILE != 0
+
+
+def has_ragged_output(problem: ConvProblem) -> bool:
+    height, width = problem.output_size
+    return problem.batch * height > 1 and width % TILE != 0
+
+
+def flattening_programs(problem: ConvProblem) -> int:
+    """bfloat8_b is widened, flattened, has its padding cleared and is narrowed again."""
+    height, width = problem.output_size
+    return 3 + (problem.batch * height * width % TILE != 0) if problem.dtype == "bfloat8_b" else 1
+
+
+def flattening_scratch_bytes(problem: ConvProblem, chip: Chip) -> int:
+    """What a ragged tiled output holds beside its flat form, while ttnn makes that."""
+    (height, width), channels = problem.output_size, problem.out_channels
+    rows = problem.batch * height
+    image = output_bytes(problem, chip, "tile")
+    if problem.dtype != "bfloat8_b":
+        return image
+    wide = tensor_bytes(chip, rows, width, channels, "bfloat16", "tile")
+    return image + wide + tensor_bytes(chip, 1, rows * width, channels, "bfloat16", "tile")
+
+
+def flattening_table_bytes(problem: ConvProblem, chip: Chip) -> int:
+    """ttnn keeps a table with the program that flattens a ragged tiled output: a page for each new tile."""
+    (height, width), channels = problem.output_size, problem.out_channels
+    tiles = div_up(problem.batch * height * width, TILE) * div_up(channels, TILE)
+    return buffer_bytes(chip, tiles, _most_segments(width) * (2 if channels > FACE else 1) * SEGMENT_BYTES)
+
+
+@lru_cache(maxsize=1024)
+def _most_segments(width: int) -> int:
+    """The table gives every source of a new tile as many segments as its longest run of pixels."""
+    step = gcd(width, TILE)
+    starts = range(max(0, width // TILE - 2) * TILE, width, step)  # further left, tiles only repeat these cuts
+    return max(len(runs) * max(runs) for runs in (list(_runs(start, width)) for start in starts))
+
+
+def _runs(column: int, width: int) -> Iterator[int]:
+    """The 32 pixels from a column on, cut where they pass into another tile or row."""
+    left = TILE
+    while left:
+        run = min(left, TILE - column % TILE, width - column)
+        yield run
+        column, left = (column + run) % width, left - run

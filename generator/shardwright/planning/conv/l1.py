@@ -172,6 +172,9 @@ class Sharding:
         partials = block_height * columns.out_tiles * partial_tile if apart else 0
         return (weights + bias) * weight_tile + activations + block * out_tile + partials + SCRATCHPAD_BYTES
 
+    def least_conv_buffers(self) -> int:
+        return self.conv_buffers(Rows(cores=1, out_tiles=1, halo_pixels=0), Buffering())
+
     def peak(self, piece: Slice, buffering: Buffering) -> int:
         footprint = self.footprint(piece, buffering)
         stored, halo, output = footprint.input, footprint.halo, footprint.output
@@ -204,9 +207,9 @@ class Sharding:
         return None
 
     def programs(self, piece: Slice, buffering: Buffering) -> int:
-        """Read, halo, the halo's move, the convolution and, for a slice, its write."""
+        """The read, the halo and its move, the convolution, an untilize and the write."""
         halo = 1 + buffering.move_halo if self.footprint(piece, buffering).halo else 0
-        return 2 + halo + (1 + (self.output_layout == "row_major") if self.sliced else 0)
+        return 3 + halo + (self.sliced and self.output_layout == "row_major")
 
     def work(self, piece: Slice, buffering: Buffering) -> int:
         """The tile products of the busiest core."""

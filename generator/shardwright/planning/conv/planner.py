@@ -1,54 +1,109 @@
 """From a convolution and its pins to a plan."""
 
+from dataclasses import replace
 from functools import lru_cache
 
-from shardwright.errors import DoesNotFit
-from shardwright.hardware import TILE, TILE_BYTES, Chip, div_up
+from shardwright.hardware import TILE, Chip, Layout
 from shardwright.planning.conv import dram
 from shardwright.planning.conv.buffering import spend_spare_l1
-from shardwright.planning.conv.l1 import halo_dtype
-from shardwright.planning.conv.records import ConvPins, ConvPlan, ConvProblem
+from shardwright.planning.conv.candidate import Candidate
+from shardwright.planning.conv.matmul import plan_matmul
+from shardwright.planning.conv.reasons import give_reasons
+from shardwright.planning.conv.records import ConvPins, ConvPlan, ConvProblem, Direction
+from shardwright.planning.conv.refusals import check_dram, check_pins, check_problem, explain_failure
 from shardwright.planning.conv.search import Search
+from shardwright.planning.decisions import decide
 
 NO_PINS = ConvPins()
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=8192)
 def plan_conv(problem: ConvProblem, chip: Chip, l1_budget: int, pins: ConvPins = NO_PINS) -> ConvPlan:
-    p = problem
-    if (p.kernel_size, p.stride, p.dilation) == ((1, 1),) * 3 and not any(p.padding):
-        weights = dram.buffer_bytes(
-            chip, div_up(p.in_channels, TILE) * div_up(p.out_channels, TILE), TILE_BYTES[p.weight_dtype]
-        )
-        return ConvPlan(
-            "l1_full", 1, None, 0, False, False, p.input_layout, p.dtype, "tile", False, 1, 0, 0, 0, weights, 0, ()
-        )
-    search = Search(problem, chip, l1_budget, pins)
-    found = search.fitting()
-    if not found:
-        raise DoesNotFit("no slicing fits L1", "slices")
-    c = spend_spare_l1(search.choose(found), l1_budget, pins)
-    s = c.sharding
-    weights = dram.buffer_bytes(
-        chip, s.weight_tiles * s.columns.out_tiles * s.columns.out_cores, TILE_BYTES[p.weight_dtype]
-    )
+    """`l1_budget` is in bytes per core. Raises `PlanError` for a wrong pin, and `DoesNotFit` if nothing fits."""
+    check_problem(problem)
+    check_pins(problem, pins)
+    if problem.is_matmul:
+        plan = plan_matmul(problem, chip, l1_budget)
+    elif pins.ttnn_slices:
+        plan = _leave_to_ttnn(problem, chip, l1_budget, pins)
+    else:
+        chosen = _find(Search(problem, chip, l1_budget, pins))
+        plan = _as_plan(spend_spare_l1(chosen, l1_budget, pins), l1_budget, pins)
+    tensors = dram.input_bytes(problem, chip, plan.input_layout) + dram.output_bytes(problem, chip, plan.output_layout)
+    check_dram(problem, chip, tensors + plan.weight_dram_bytes + plan.config_dram_bytes + plan.scratch_dram_bytes)
+    return plan
+
+
+def _find(search: Search) -> Candidate:
+    count, direction = search.pins.slice_count, None
+    if count is None:
+        found = search.fewest()
+    else:
+        direction = _direction_of_count(search) if count > 1 else None
+        found = search.with_count(count, direction)
+    if found is None:
+        raise explain_failure(search, direction)
+    return found
+
+
+def _direction_of_count(search: Search) -> Direction:
+    """A pinned count changes only the count: the direction stays the one that would be planned."""
+    if search.pins.slice_direction is not None:
+        return search.pins.slice_direction
+    planned = search.fewest()
+    if planned is not None and planned.route.direction is not None:
+        return planned.route.direction
+    height, width = search.problem.output_size
+    return "height" if width <= TILE and height > 1 else "width"
+
+
+def _as_plan(chosen: Candidate, budget: int, pins: ConvPins) -> ConvPlan:
+    problem, route, buffering = chosen.sharding.problem, chosen.route, chosen.buffering
     return ConvPlan(
-        c.direction or "l1_full",
-        c.count,
-        s.layout,
-        c.buffering.block_tiles * TILE,
-        c.buffering.act_double,
-        c.buffering.weights_double,
-        s.input_layout,
-        halo_dtype(p) if s.input_layout == "row_major" else p.dtype,
-        s.output_layout,
-        c.direction is None,
-        c.programs,
-        c.l1_bytes,
-        0,
-        0,
-        weights,
-        0,
-        (),
-        c.buffering.move_halo,
+        slicing=route.direction or "l1_full",
+        slice_count=chosen.count,
+        shard_layout=chosen.sharding.layout,
+        act_block_h=buffering.block_tiles * TILE,
+        act_double_buffer=buffering.act_double,
+        weights_double_buffer=buffering.weights_double,
+        input_layout=route.input_layout,
+        input_dtype=dram.stored_dtype(problem.dtype, route.input_layout),
+        output_layout=route.output_layout,
+        output_in_l1=route.direction is None,
+        programs=chosen.programs,
+        l1_bytes=chosen.l1_bytes,
+        l1_small_bytes=chosen.l1_small_bytes,
+        config_dram_bytes=chosen.config_dram_bytes,
+        weight_dram_bytes=chosen.weight_dram_bytes,
+        scratch_dram_bytes=chosen.scratch_dram_bytes,
+        decisions=give_reasons(chosen, budget, pins),
+        move_halo=buffering.move_halo,
+        untilize_result=route.output_layout == "tile" and dram.has_ragged_output(problem),
+    )
+
+
+def _leave_to_ttnn(problem: ConvProblem, chip: Chip, budget: int, pins: ConvPins) -> ConvPlan:
+    """ttnn decides at each call, so the figures are estimates: those of the plan that would be made here."""
+    # ttnn may slice by height, which is wrong for tiles that the width does not fill.
+    layout: Layout = "row_major" if problem.width % TILE else problem.input_layout
+    problem = replace(problem, input_layout=layout, output_layout="tile")
+    estimate = _as_plan(_find(Search(problem, chip, budget, pins)), budget, pins)
+    flattens = dram.has_ragged_output(problem)
+    decisions = [decide("slices", "ttnn", "ttnn searches on every call, and its choice is not checked", pinned=True)]
+    return replace(
+        estimate,
+        slicing="ttnn",
+        shard_layout=pins.shard_layout,
+        act_block_h=pins.act_block_h or TILE,
+        input_layout=layout,
+        input_dtype=dram.stored_dtype(problem.dtype, layout),
+        output_layout="tile",
+        output_in_l1=False,
+        programs=max(estimate.programs, 5 * estimate.slice_count),
+        l1_bytes=budget,
+        config_dram_bytes=estimate.config_dram_bytes + flattens * dram.flattening_table_bytes(problem, chip),
+        scratch_dram_bytes=flattens * dram.flattening_scratch_bytes(problem, chip),
+        decisions=(*decisions, *(decision for decision in estimate.decisions if decision.origin == "pinned")),
+        move_halo=True,
+        untilize_result=flattens,
     )

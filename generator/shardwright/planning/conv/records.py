@@ -40,6 +40,11 @@ class ConvProblem:
         return (height - 1) * down + 1, (width - 1) * across + 1
 
     @property
+    def is_matmul(self) -> bool:
+        """Whether ttnn runs it as one matmul, which takes no slices and no pins."""
+        return self.kernel_size == self.stride == self.dilation == (1, 1) and not any(self.padding)
+
+    @property
     def output_size(self) -> tuple[int, int]:
         top, bottom, left, right = self.padding
         window_height, window_width = self.window
@@ -75,8 +80,8 @@ class ConvPlan:
     input_layout: Layout  # the caller converts to this first, if the input arrives otherwise
     input_dtype: DType  # likewise
     output_layout: Layout
-    output_in_l1: bool  # the caller moves the result to DRAM, which `programs` leaves out
-    programs: int
+    output_in_l1: bool  # the caller passes a `memory_config` of DRAM, which the other forms warn about
+    programs: int  # of the call, with that move
     l1_bytes: int
     l1_small_bytes: int  # held for as long as the programs stay cached
     config_dram_bytes: int  # likewise
@@ -84,3 +89,4 @@ class ConvPlan:
     scratch_dram_bytes: int  # the most that the call holds beside its input, its weights and its result
     decisions: tuple[Decision, ...]
     move_halo: bool = True  # ttnn's `reallocate_halo_output`, which a sliced conv cannot turn off
+    untilize_result: bool = False  # the result is flat, and only in row-major is its reshape to an image a view

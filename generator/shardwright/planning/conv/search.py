@@ -1,84 +1,70 @@
 """Finds the slicing and the shard layout: the fewest slices that fit, and among those the cheapest."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable, Iterator
 
 from shardwright.hardware import TILE, Chip, Layout, div_up
-from shardwright.planning.conv.dram import is_ragged, tensor_bytes
+from shardwright.planning.conv.candidate import Candidate
 from shardwright.planning.conv.l1 import Buffering, Sharding, is_depthwise_1d
 from shardwright.planning.conv.records import ConvPins, ConvProblem, Direction, ShardLayout
-from shardwright.planning.conv.slices import Cutter, Slice, whole
+from shardwright.planning.conv.routes import DIRECTIONS, Route, find_routes, tensors_bytes
+from shardwright.planning.conv.slices import Cutter, whole
 
 SHARD_LAYOUTS: tuple[ShardLayout, ...] = ("height", "block", "width")
-DIRECTIONS: tuple[Direction, ...] = ("width", "height")
-PROGRAMS_PER_SLICE = 5
 # A first slice can need a little more than a larger one, as its cores' shares fall differently on the rows.
 UNEVENNESS = 1.15
 # Up to this count each one is tried. Above it, only those that make the largest slice smaller.
 EVERY_COUNT = 16
 # Tile products that a core does in about the time that it takes to launch a program.
 WORK_PER_PROGRAM = 200
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """One way to run the convolution."""
-
-    sharding: Sharding
-    direction: Direction | None  # None: in one piece
-    count: int
-    slices: Mapping[Slice, int]
-    buffering: Buffering
-
-    @cached_property
-    def in_padding(self) -> bool:
-        return any(piece.height.reads <= 0 or piece.width.reads <= 0 for piece in self.slices)
-
-    @cached_property
-    def l1_bytes(self) -> int:
-        return max(self.sharding.peak(piece, self.buffering) for piece in self.slices)
-
-    @cached_property
-    def refusal(self) -> str | None:
-        if self.in_padding:
-            return "a slice would lie wholly in the padding, and ttnn would leave its output unwritten"
-        return next(filter(None, (self.sharding.refusal(piece, self.buffering) for piece in self.slices)), None)
-
-    def fits(self, budget: int) -> bool:
-        return not self.in_padding and self.l1_bytes <= budget and self.refusal is None
-
-    @property
-    def programs(self) -> int:
-        return sum(self.sharding.programs(piece, self.buffering) * times for piece, times in self.slices.items())
-
-    @property
-    def work(self) -> int:
-        return sum(self.sharding.work(piece, self.buffering) * times for piece, times in self.slices.items())
-
-    def with_buffering(self, buffering: Buffering) -> "Candidate":
-        return Candidate(self.sharding, self.direction, self.count, self.slices, buffering)
-
-
-@dataclass(frozen=True)
-class Route:
-    """A direction, with the layouts that ttnn is to read and write."""
-
-    direction: Direction | None
-    input_layout: Layout
-    output_layout: Layout
+# In tiles. A taller block than this takes more L1 than the weights that it spares.
+TALLEST_SINGLE_BLOCK = 16
 
 
 class Search:
+    """Over everything that the pins leave open, except that the caller gives any count."""
+
     def __init__(self, problem: ConvProblem, chip: Chip, budget: int, pins: ConvPins) -> None:
         self.problem, self.chip, self.budget, self.pins = problem, chip, budget, pins
         self._shardings: dict[tuple[ShardLayout, Layout, Layout, bool], Sharding] = {}
-        self._cutters: dict[tuple[Direction, Layout], Cutter] = {}
         block = 1 if pins.act_block_h is None else pins.act_block_h // TILE
-        self.least_buffering = Buffering(block, bool(pins.act_double_buffer), bool(pins.weights_double_buffer))
-        self.ragged_input = is_ragged(problem.batch * problem.height, problem.width)
-        self.ragged_output = is_ragged(problem.batch * problem.output_size[0], problem.output_size[1])
+        self._least_buffering = Buffering(block, bool(pins.act_double_buffer), bool(pins.weights_double_buffer))
+
+    def fewest(self) -> Candidate | None:
+        if found := self.with_count(1, None):
+            return found
+        routes = [route for direction in self.directions for route in self.routes(direction)]
+        return self._fewest_of(route for route in routes if not route.last_resort) or self._fewest_of(
+            route for route in routes if route.last_resort
+        )
+
+    def with_count(self, count: int, direction: Direction | None) -> Candidate | None:
+        return self._choose([found for found in self.candidates(count, direction) if found.fits(self.budget)])
+
+    @property
+    def directions(self) -> list[Direction]:
+        return [direction for direction in DIRECTIONS if self.pins.slice_direction in (None, direction)]
+
+    def routes(self, direction: Direction | None) -> list[Route]:
+        """Those that DRAM has room for."""
+        routes = find_routes(self.problem, self.chip, direction)
+        return [route for route in routes if tensors_bytes(self.problem, self.chip, route) <= self.chip.arch.dram_bytes]
+
+    def most(self, route: Route) -> int:
+        return 1 if route.direction is None else Cutter(self.problem, route.direction, route.output_layout).most
+
+    def countable_routes(self, direction: Direction | None) -> list[Route]:
+        """For a given count, a last resort is open only where no count fits without it."""
+        routes = self.routes(direction)
+        usual = [route for route in routes if not route.last_resort]
+        return usual if direction is not None and len(usual) < len(routes) and self._fewest_of(usual) else routes
+
+    def candidates(self, count: int, direction: Direction | None) -> Iterator[Candidate]:
+        """Whether they fit or not."""
+        for route in self.countable_routes(direction):
+            if count <= self.most(route):
+                for layout in self.layouts(route):
+                    yield self.candidate(route, layout, count)
 
     def layouts(self, route: Route) -> tuple[ShardLayout, ...]:
         layouts = SHARD_LAYOUTS
@@ -88,93 +74,54 @@ class Search:
             layouts = ("height", "block")
         return tuple(layout for layout in layouts if self.pins.shard_layout in (None, layout))
 
-    def routes(self, *, sliced: bool) -> list[Route]:
-        """Those that convert the least come first."""
-        problem = self.problem
-        directions = [d for d in DIRECTIONS if self.pins.slice_direction in (None, d)] if sliced else [None]
-        inputs: list[Layout] = ["row_major"]
-        if problem.input_layout == "tile":
-            inputs = ["tile", "row_major"]
-        outputs: list[Layout] = ["tile"] if problem.dtype == "bfloat8_b" else ["tile", "row_major"]
-        routes = [Route(d, i, o) for o in outputs for i in inputs for d in directions]
-        return sorted(filter(self._is_usable, routes), key=self.conversions)
+    def candidate(self, route: Route, layout: ShardLayout, count: int) -> Candidate:
+        """With the buffering that needs the least L1."""
+        if route.direction is None:
+            slices = {whole(self.problem): 1}
+        else:
+            slices = Cutter(self.problem, route.direction, route.output_layout).cut(count)
+        sharding = self._sharding(route, layout)
+        candidate = Candidate(route, sharding, count, slices, self._least_buffering)
+        if layout != "height" or self.pins.act_block_h is not None or sharding.depthwise_1d or candidate.in_padding:
+            return candidate
+        # A core with a single block needs only one row of the kernel's weights at a time.
+        share = sharding.footprint(next(iter(slices)), self._least_buffering).rows.out_tiles
+        if 1 < share < TALLEST_SINGLE_BLOCK and not candidate.fits(self.budget):
+            return min(candidate, candidate.with_buffering(block_tiles=0), key=lambda option: option.l1_bytes)
+        return candidate
 
-    def _is_usable(self, route: Route) -> bool:
-        problem = self.problem
-        if route.input_layout == "tile":
-            # Height slices of such input come out wrong on silicon. In one piece, ttnn would flatten it with a
-            # program and a large table, where untilizing takes the program alone.
-            if problem.width % TILE and route.direction == "height":
-                return False
-            if self.ragged_input and route.direction is None:
-                return False
-        elif problem.input_layout == "tile" and route.direction == "width":
-            return False  # slices are row-major in L1 either way
-        rows, (out_height, out_width) = problem.batch * problem.height, problem.output_size
-        held = [
-            tensor_bytes(self.chip, rows, problem.width, problem.in_channels, problem.dtype, layout)
-            for layout in {problem.input_layout, route.input_layout}
-        ] + [
-            tensor_bytes(self.chip, problem.batch * out_height, out_width, problem.out_channels, problem.dtype, layout)
-            for layout in {problem.output_layout, route.output_layout}
-        ]
-        return len(held) == 2 or sum(held) <= self.chip.arch.dram_bytes
-
-    def conversions(self, route: Route) -> int:
-        """The programs that a route costs once, in ttnn or in its caller."""
-        changes = (route.input_layout != self.problem.input_layout) + (
-            route.output_layout != self.problem.output_layout
-        )
-        if self.ragged_output and route.output_layout == "tile":
-            changes += (route.direction is not None) + (self.problem.output_layout == "tile")
-        return changes
-
-    def cost(self, route: Route, count: int) -> int:
-        untilizes = route.direction is not None and route.output_layout == "row_major"
-        return count * (PROGRAMS_PER_SLICE + untilizes) + self.conversions(route)
-
-    def cutter(self, route: Route) -> Cutter:
-        assert route.direction is not None
-        key = (route.direction, route.output_layout)
-        if key not in self._cutters:
-            self._cutters[key] = Cutter(self.problem, *key)
-        return self._cutters[key]
-
-    def sharding(self, route: Route, layout: ShardLayout) -> Sharding:
+    def _sharding(self, route: Route, layout: ShardLayout) -> Sharding:
         key = (layout, route.input_layout, route.output_layout, route.direction is not None)
         if key not in self._shardings:
             self._shardings[key] = Sharding(self.problem, self.chip, *key[:3], sliced=key[3])
         return self._shardings[key]
 
-    def candidate(self, route: Route, layout: ShardLayout, count: int) -> Candidate:
-        """With the buffering that needs the least L1."""
-        slices = {whole(self.problem): 1} if route.direction is None else self.cutter(route).cut(count)
-        candidate = Candidate(self.sharding(route, layout), route.direction, count, slices, self.least_buffering)
-        if layout == "height" and self.pins.act_block_h is None and not candidate.sharding.depthwise_1d:
-            # A core with a single block needs only one row of the kernel's weights at a time.
-            first = next(iter(slices))
-            if (
-                not candidate.in_padding
-                and 1 < candidate.sharding.footprint(first, self.least_buffering).rows.out_tiles < 16
-            ):
-                single = candidate.with_buffering(replace(self.least_buffering, block_tiles=0))
-                if not candidate.fits(self.budget) and single.l1_bytes < candidate.l1_bytes:
-                    return single
-        return candidate
+    def _fewest_of(self, routes: Iterable[Route]) -> Candidate | None:
+        best: list[Candidate] = []
+        for route in routes:
+            for layout in self.layouts(route):
+                counts = self._counts(route, layout, best[0].count if best else None)
+                candidates = (self.candidate(route, layout, count) for count in counts)
+                if found := next((candidate for candidate in candidates if candidate.fits(self.budget)), None):
+                    best = [*best, found] if best and found.count == best[0].count else [found]
+        return self._choose(best)
 
-    def counts(self, route: Route, layout: ShardLayout, limit: int) -> Iterator[int]:
+    def _counts(self, route: Route, layout: ShardLayout, limit: int | None) -> Iterator[int]:
         """The counts up to `limit` that could fit, in rising order. Fit is not monotonic, so each must be tried."""
-        cutter, sharding = self.cutter(route), self.sharding(route, layout)
-        limit = min(limit, cutter.most)
+        assert route.direction is not None
+        cutter, sharding = Cutter(self.problem, route.direction, route.output_layout), self._sharding(route, layout)
+        limit = min(limit or cutter.most, cutter.most)
+        beside_buffers = self.budget - sharding.least_conv_buffers()
 
         def is_near(count: int) -> bool:
             first = cutter.first(count)
-            if first.height.reads <= 0 or first.width.reads <= 0:
+            if first.in_padding:
                 return True
-            footprint = sharding.footprint(first, self.least_buffering)
-            return max(footprint.before_conv, footprint.halo + footprint.output) <= self.budget * UNEVENNESS
+            footprint = sharding.footprint(first, self._least_buffering)
+            convolving = (footprint.halo or footprint.input) + footprint.output
+            return footprint.before_conv <= self.budget * UNEVENNESS and convolving <= beside_buffers * UNEVENNESS
 
-        if limit < 2 or not is_near(limit):
+        if limit < 2 or beside_buffers < 0 or not is_near(limit):
             return
         count = 2 + bisect_left(range(2, limit), True, key=is_near)
         while count <= limit:
@@ -182,44 +129,19 @@ class Search:
             size = div_up(cutter.most, count)
             count = count + 1 if count < EVERY_COUNT or size == 1 else div_up(cutter.most, size - 1)
 
-    def fitting(self) -> list[Candidate]:
-        """All candidates that tie for the least cost."""
-        pinned = self.pins.slice_count
-        best: list[Candidate] = []
-        least = 0
-        routes = self.routes(sliced=False) if pinned in (None, 1) else []
-        for route in routes + (self.routes(sliced=True) if pinned != 1 else []):
-            for layout in self.layouts(route):
-                if route.direction is None:
-                    counts: Iterator[int] = iter([1] if not best or self.cost(route, 1) <= least else [])
-                elif pinned is not None:
-                    counts = iter([pinned] if pinned <= self.cutter(route).most else [])
-                else:
-                    each = self.cost(route, 1) - self.conversions(route)
-                    limit = (least - self.conversions(route)) // each if best else self.cutter(route).most
-                    counts = self.counts(route, layout, limit) if limit > 1 else iter([])
-                candidates = (self.candidate(route, layout, count) for count in counts)
-                found = next((candidate for candidate in candidates if candidate.fits(self.budget)), None)
-                if found is None:
-                    continue
-                cost = self.cost(route, found.count)
-                if not best or cost < least:
-                    best, least = [found], cost
-                elif cost == least:
-                    best.append(found)
-        return best
-
-    def choose(self, candidates: list[Candidate]) -> Candidate:
+    def _choose(self, candidates: list[Candidate]) -> Candidate | None:
         """Width before height, then the fewest programs among the layouts that do not leave most cores idle."""
-        least_count = min(candidate.count for candidate in candidates)
-        candidates = [self._without_move(candidate) for candidate in candidates if candidate.count == least_count]
-        candidates = [candidate for candidate in candidates if candidate.direction != "height"] or candidates
+        if not candidates:
+            return None
+        candidates = [self._without_move(candidate) for candidate in candidates]
+        candidates = [candidate for candidate in candidates if candidate.route.direction != "height"] or candidates
+        candidates = [candidate for candidate in candidates if not candidate.route.flattens] or candidates
         enough = 2 * min(candidate.work for candidate in candidates) + WORK_PER_PROGRAM
         busy = [candidate for candidate in candidates if candidate.work <= enough]
-        return min(busy, key=lambda candidate: (candidate.programs, candidate.work))
+        return min(busy, key=lambda candidate: (candidate.programs + candidate.route.conversions, candidate.work))
 
     def _without_move(self, candidate: Candidate) -> Candidate:
-        if candidate.direction is not None:
+        if candidate.route.direction is not None:
             return candidate
-        unmoved = candidate.with_buffering(replace(candidate.buffering, move_halo=False))
+        unmoved = candidate.with_buffering(move_halo=False)
         return unmoved if unmoved.fits(self.budget) else candidate

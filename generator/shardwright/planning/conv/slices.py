@@ -24,6 +24,10 @@ class Slice(NamedTuple):
     height: Extent
     width: Extent
 
+    @property
+    def in_padding(self) -> bool:
+        return self.height.reads <= 0 or self.width.reads <= 0
+
 
 def whole(problem: ConvProblem) -> Slice:
     top, bottom, left, right = problem.padding

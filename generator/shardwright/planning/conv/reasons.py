@@ -1,0 +1,86 @@
+"""The one-line reason for each planned value."""
+
+from shardwright.hardware import TILE
+from shardwright.planning.conv import dram
+from shardwright.planning.conv.buffering import TALLEST_BLOCK, block_heights
+from shardwright.planning.conv.candidate import Candidate
+from shardwright.planning.conv.records import ConvPins
+from shardwright.planning.decisions import Decision, decide
+
+PINNED = "pinned in the manifest"
+RAGGED_INPUT = f"{TILE} does not divide the width, so only row-major input flattens for free"
+SPREADS = {"height": "pixels", "block": "pixels and channels", "width": "channels"}
+
+
+def give_reasons(chosen: Candidate, budget: int, pins: ConvPins) -> tuple[Decision, ...]:
+    buffering = chosen.buffering
+    return (
+        *_slices(chosen, budget, pins),
+        _decide("shard_layout", chosen.sharding.layout, _spread(chosen), pins.shard_layout),
+        _decide("act_block_h", buffering.block_tiles * TILE, _block(chosen), pins.act_block_h),
+        _decide("act_double_buffer", buffering.act_double, _double(buffering.act_double), pins.act_double_buffer),
+        _decide(
+            "weights_double_buffer",
+            buffering.weights_double,
+            _double(buffering.weights_double),
+            pins.weights_double_buffer,
+        ),
+        *_layouts(chosen),
+    )
+
+
+def _decide(name: str, value: str | int | bool, reason: str, pin: object) -> Decision:
+    return decide(name, value, reason if pin is None else PINNED, pinned=pin is not None)
+
+
+def _slices(chosen: Candidate, budget: int, pins: ConvPins) -> list[Decision]:
+    use = f"{chosen.l1_bytes:,} of {budget:,} bytes of L1 per core"
+    pinned, direction = pins.slice_count is not None, chosen.route.direction
+    why = PINNED if pinned else "fits in one piece" if direction is None else "the fewest that fit"
+    count = decide("slices.count", chosen.count, f"{why}: {use}", pinned=pinned)
+    if direction is None:
+        return [count]
+    reason = "width slices have the smaller halo" if direction == "width" else "width would take more slices"
+    return [count, _decide("slices.direction", direction, reason, pins.slice_direction)]
+
+
+def _spread(chosen: Candidate) -> str:
+    sharding = chosen.sharding
+    rows = sharding.footprint(next(iter(chosen.slices)), chosen.buffering).rows
+    cores = rows.cores * max(sharding.columns.in_cores, sharding.columns.out_cores)
+    return f"spreads {SPREADS[sharding.layout]} over {cores} of {sharding.chip.cores} cores; no other does better"
+
+
+def _block(chosen: Candidate) -> str:
+    tiles = chosen.buffering.block_tiles
+    if tiles == 0:
+        return "a core's whole share, which needs the weights of only one kernel row at a time"
+    if chosen.sharding.depthwise_1d:
+        return "a 1-D depthwise convolution repeats its weights for each row of a block"
+    if tiles == TALLEST_BLOCK:
+        return "tall enough to reuse the weights, with blocks left to overlap"
+    return "the tallest that " + ("divides each core's share" if tiles == block_heights(chosen)[0] else "fits")
+
+
+def _double(enabled: bool) -> str:
+    return "spare L1 lets reading overlap computing" if enabled else "no L1 is left for a second buffer"
+
+
+def _layouts(chosen: Candidate) -> list[Decision]:
+    problem, route = chosen.sharding.problem, chosen.route
+    decisions = []
+    if route.input_layout != problem.input_layout:
+        if route.direction == "height":
+            reason = f"height slices of tiles come out wrong where {TILE} does not divide the width"
+        else:
+            reason = RAGGED_INPUT if dram.has_ragged_input(problem) else "tiles would take more L1"
+        decisions.append(decide("conv_input_layout", route.input_layout, reason))
+    if route.output_layout != problem.output_layout:
+        if route.output_layout == "tile":
+            reason = "row-major would take more L1 or more programs"
+        elif dram.has_ragged_output(problem):
+            reason = f"{TILE} does not divide the width, so only a row-major result reshapes for free"
+        else:
+            reason = f"only row-major output can be cut finer than {TILE} columns"
+        decisions.append(decide("conv_output_layout", route.output_layout, reason))
+    return decisions
