@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from shardwright.errors import FieldPath, Location
-from shardwright.manifest.fields import Identifier, ImportPath, Record
+from shardwright.manifest.fields import ImportPath, MeshName, ModuleName, PackageName, Record
 from shardwright.manifest.kinds import AnyLayer
 from shardwright.manifest.layer import LayerSpec
 from shardwright.manifest.mesh import MeshSpec
@@ -17,11 +17,11 @@ Host = Literal["standalone", "tt_dit", "tt_transformers"]
 
 class Document(Record):
     version: Literal[1]
-    name: Identifier = Field(description="The generated package.")
+    name: PackageName = Field(description="It names the generated package.")
     host: Host = Field("standalone", description="The pipeline whose conventions the layers follow.")
     host_import: ImportPath = Field("models.tt_dit.layers.module", description="Where tt_dit's `Module` is.")
-    meshes: dict[Identifier, MeshSpec] = Field(min_length=1)
-    modules: dict[Identifier, AnyLayer] = Field(min_length=1)
+    meshes: dict[MeshName, MeshSpec] = Field(description="Each entry, such as `one: {system: n150}`, becomes a file.")
+    modules: dict[ModuleName, AnyLayer] = Field(description="Each entry is a layer, and becomes a class.")
 
 
 @dataclass(frozen=True)
@@ -33,4 +33,5 @@ class Manifest:
     meshes: Mapping[str, MeshSpec]
     modules: Mapping[str, Mapping[str, LayerSpec]]  # by mesh, then by name, with `per_mesh` applied
     # The place of a field on a mesh: its `per_mesh` entry if it has one, and its nearest parent if it is left out.
+    # The path begins at the top of the file, as in ("modules", "Smooth", "slices", "count").
     locate: Callable[[FieldPath, str], Location]

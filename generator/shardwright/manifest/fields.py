@@ -2,12 +2,17 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from shardwright.manifest import names
 
 MAX_DIMENSION = 2**26
+MAX_RANK = 8
 
 
 class Record(BaseModel):
+    # `conform` reads a record by its annotations. Give a field a short form with a `BeforeValidator` that leaves the
+    # long form as it is, and check fields against each other in an "after" model validator that raises ValueError.
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
@@ -15,14 +20,17 @@ def _as_pair(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else (value, value)
 
 
-Identifier = str  # a package, mesh or class name
-LayerName = str  # an identifier, or a whole number as `nn.Sequential` gives
-KeyPrefix = str  # a dotted part of a checkpoint's tensor names
-ImportPath = str
+Identifier = Annotated[str, AfterValidator(names.identifier)]
+PackageName = Annotated[str, AfterValidator(names.package_name)]
+MeshName = Annotated[str, AfterValidator(names.mesh_name)]
+ModuleName = Annotated[str, AfterValidator(names.module_name)]
+LayerName = Annotated[str, AfterValidator(names.layer_name)]  # an identifier, or a number as `nn.Sequential` gives
+KeyPrefix = Annotated[str, AfterValidator(names.key_prefix)]  # a dotted part of a checkpoint's tensor names
+ImportPath = Annotated[str, AfterValidator(names.import_path)]
 Flag = bool
 Size = Annotated[int, Field(ge=1, le=MAX_DIMENSION)]
 Amount = Annotated[int, Field(ge=0, le=MAX_DIMENSION)]
 Count = Annotated[int, Field(ge=1, le=4096)]
-PositiveNumber = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+PositiveNumber = Annotated[float, Field(gt=0)]
 SizePair = Annotated[tuple[Size, Size], BeforeValidator(_as_pair)]
-Shape = tuple[Size, ...]
+Shape = Annotated[tuple[Size, ...], Field(min_length=1, max_length=MAX_RANK)]

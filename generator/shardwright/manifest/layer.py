@@ -8,13 +8,22 @@ from shardwright.hardware import DType, Fidelity, Layout
 from shardwright.manifest.fields import Flag, Identifier, KeyPrefix, Record, Shape
 from shardwright.manifest.mesh import CollectivePins, Sync
 
+MAX_SHAPES = 256
+
 Activation = Literal["silu", "relu", "gelu", "gelu_tanh", "sigmoid", "tanh"]
 Spread = Literal["sharded", "replicated"]
 
 
+def _is_shape(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, str) and "x" in value.lower())
+
+
 def _as_shapes(value: Any) -> Any:
-    is_one_shape = isinstance(value, list | tuple) and not any(isinstance(item, list | tuple) for item in value)
+    is_one_shape = isinstance(value, list | tuple) and not all(map(_is_shape, value or [0]))
     return (value,) if is_one_shape else value
+
+
+Shapes = Annotated[tuple[Shape, ...], Field(max_length=MAX_SHAPES), BeforeValidator(_as_shapes)]
 
 
 class Compute(Record):
@@ -28,7 +37,7 @@ class Compute(Record):
 
 class LayerSpec(Record):
     kind: str
-    input: Annotated[tuple[Shape, ...], BeforeValidator(_as_shapes)] | None = Field(
+    input: Shapes | None = Field(
         None, description="The whole, unsplit shape, or a list of shapes that share the weights."
     )
     dtype: DType | None = Field(None, description="Of activations. Default: the enclosing layer's, or bfloat16.")

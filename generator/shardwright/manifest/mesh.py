@@ -16,7 +16,7 @@ def _as_axes(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else (value,)
 
 
-Axes = Annotated[tuple[Literal[0, 1], ...], BeforeValidator(_as_axes)]
+Axes = Annotated[tuple[Literal[0, 1], ...], Field(min_length=1), BeforeValidator(_as_axes)]
 
 
 class CollectivePins(Record):

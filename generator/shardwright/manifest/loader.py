@@ -1,0 +1,173 @@
+"""From a file to a `Manifest`, or to everything that is wrong with it."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from shardwright.errors import FieldPath, Location, Problem, ShardwrightError
+from shardwright.manifest.conform import INVALID, Conformer, Fault
+from shardwright.manifest.document import Document, Manifest
+from shardwright.manifest.fields import MeshName, ModuleName
+from shardwright.manifest.kinds import AnyLayer, SequentialSpec
+from shardwright.manifest.layer import LayerSpec
+from shardwright.manifest.mesh import MeshSpec
+from shardwright.manifest.mesh_checks import mesh_faults
+from shardwright.manifest.per_mesh import on_mesh, override_problems, overrides
+from shardwright.manifest.scalars import show
+from shardwright.manifest.tree import Node, read_tree
+from shardwright.text_files import decode, read_bytes
+
+MAX_MESHES = 64
+MAX_LAYERS = 20_000  # in one module, with every `repeat` unrolled
+MAX_PROBLEMS = 200
+ANCHOR_PREFIX = "x-"  # top-level keys that only hold anchors, as in Compose files
+
+
+def load_manifest(path: str | os.PathLike[str]) -> Manifest:
+    return parse_manifest(decode(read_bytes(Path(path)), str(path)), str(path))
+
+
+def parse_manifest(text: str, file_name: str = "manifest.yaml") -> Manifest:
+    """`file_name` may have folders, which errors show and the manifest does not keep."""
+    root, problems = read_tree(text.lstrip("\ufeff"), file_name)
+    if not isinstance(root.value, dict):
+        found = "is empty" if root.value is None else f"holds {show(root.value)}"
+        message = f"a manifest is a mapping of `version`, `name`, `meshes` and `modules`, but this file {found}."
+        raise ShardwrightError(Problem(message, root.location))
+    reader = _Reader(root, problems)
+    header = reader.header()
+    meshes = reader.meshes()
+    modules = {name: reader.module(name, node, list(meshes)) for name, node in reader.section("modules", ModuleName)}
+    reader.raise_problems()
+
+    def locate(path: FieldPath, mesh: str) -> Location:
+        if len(path) >= 2 and path[0] == "modules" and path[1] in modules:
+            return on_mesh(root.entries["modules"].entries[str(path[1])], mesh).locate(path[2:])
+        return root.locate(path)
+
+    return Manifest(
+        name=header.name,
+        file_name=Path(file_name).name,
+        host=header.host,
+        host_import=header.host_import,
+        meshes=meshes,
+        modules={mesh: {name: on[mesh] for name, on in modules.items()} for mesh in meshes},
+        locate=locate,
+    )
+
+
+class _Reader:
+    """Reads each part even if another is broken, and collects the problems."""
+
+    def __init__(self, root: Node, problems: list[Problem]) -> None:
+        self.root = root
+        self.problems = dict.fromkeys(problems)
+
+    def raise_problems(self, *last: Problem) -> None:
+        if self.problems:
+            in_order = sorted(self.problems, key=lambda problem: problem.location or Location(""))
+            raise ShardwrightError([*in_order[:MAX_PROBLEMS], *last])
+
+    def _add(self, problems: Iterable[Problem]) -> None:
+        self.problems.update(dict.fromkeys(problems))
+        if len(self.problems) > MAX_PROBLEMS:
+            self.raise_problems(Problem(f"stopped after {MAX_PROBLEMS} errors.", Location(self.root.location.file)))
+
+    def _blame(self, faults: Iterable[Fault], node: Node, skip: int = 0) -> None:
+        self._add(Problem(fault.message, node.locate(fault.path[skip:], key=fault.at_key)) for fault in faults)
+
+    def header(self) -> Document:
+        entries = {key: node.plain() for key, node in self.root.entries.items() if not key.startswith(ANCHOR_PREFIX)}
+        conformer = Conformer()
+        fields = conformer.fields(Document, entries, (), skip=("meshes", "modules"))
+        self._blame(conformer.faults, self.root)
+        return Document.model_construct(**fields)
+
+    def section(self, section: str, name_type: Any) -> list[tuple[str, Node]]:
+        node = self.root.entries.get(section)
+        if node is None:
+            return []
+        conformer = Conformer()
+        if not node.entries:
+            found = "" if node.value in (None, {}) else f", not {show(node.value)}"
+            message = f"`{section}` needs at least one `name: {{...}}` entry{found}."
+            conformer.faults.append(Fault((section,), message))
+        for name in node.entries:
+            conformer.key(name_type, name, (section,))
+        self._blame(conformer.faults, self.root)
+        return list(node.entries.items())
+
+    def meshes(self) -> dict[str, MeshSpec]:
+        entries = self.section("meshes", MeshName)
+        if len(entries) > MAX_MESHES:
+            message = f"there are {len(entries)} meshes; the limit is {MAX_MESHES}. Split the manifest."
+            self._blame([Fault(("meshes",), message)], self.root)
+            self.raise_problems()
+        files: dict[str, str] = {}
+        for name, node in entries:
+            if (twin := files.setdefault(name.lower(), name)) != name:
+                message = f"{show(name)} and {show(twin)} would be one file where case is ignored. Rename one."
+                self._add([Problem(message, node.key_location)])
+        return {name: self._mesh(name, node) for name, node in entries}
+
+    def _mesh(self, name: str, node: Node) -> Any:
+        conformer = Conformer()
+        mesh = conformer.value(MeshSpec, node.plain(), (name,))
+        self._blame(conformer.faults, node, skip=1)
+        fields = Conformer().fields(MeshSpec, node.plain() if node.entries else {}, ())
+        sound = {field: value for field, value in fields.items() if value is not INVALID}
+        if "system" in sound:
+            # The default of a field that could not be read is no ground for blaming another.
+            unsure = {"shape": "fabric", "fabric": "collectives", "links": "collectives"}
+            muted = {unsure.get(field) for field in fields if field not in sound}
+            self._blame((fault for fault in mesh_faults(MeshSpec(**sound)) if fault.path[0] not in muted), node)
+        return mesh
+
+    def module(self, name: str, node: Node, meshes: list[str]) -> dict[str, LayerSpec]:
+        overridden: set[str] = set()
+        for per_mesh in overrides(node):
+            self._add(override_problems(per_mesh, meshes))
+            overridden.update(per_mesh.entries)
+        base = on_mesh(node, None)
+        shared, shared_faults = _layer(name, base)
+        if meshes and overridden.issuperset(meshes):  # every mesh may supply what the shared fields lack
+            shared_faults = [fault for fault in shared_faults if not fault.whole_record]
+        self._blame(shared_faults, base, skip=1)
+        layers = dict.fromkeys(meshes, shared)
+        for mesh in (mesh for mesh in meshes if mesh in overridden):
+            merged = on_mesh(node, mesh)
+            layers[mesh], faults = _layer(name, merged)
+            for index, fault in enumerate(faults):
+                if fault.whole_record and fault not in shared_faults:
+                    faults[index] = replace(fault, message=f"on mesh {show(mesh)}, {fault.message}")
+            self._blame(faults, merged, skip=1)
+        return layers
+
+
+def _layer(name: str, node: Node) -> tuple[Any, list[Fault]]:
+    conformer = Conformer()
+    layer = conformer.value(AnyLayer, node.plain(), (name,))
+    faults = conformer.faults
+    is_misspelt = any(fault.message.endswith("`input`?") for fault in faults)
+    shapes = node.entries.get("input")
+    if "kind" in node.entries and not _has_input(node) and not (shapes is None and is_misspelt):
+        message = f"{show(name)} needs `input`: the whole, unsplit shape, such as [1, 64, 64, 128]."
+        faults.append(Fault((name,), message, whole_record=True))
+    if layer is not INVALID and (count := _layer_count(layer)) > MAX_LAYERS:
+        faults.append(Fault((name,), f"{show(name)} unrolls to {count:,} layers; the limit is {MAX_LAYERS:,}."))
+    return layer, faults
+
+
+def _has_input(layer: Node) -> bool:
+    if "input" in layer.entries and layer.entries["input"].value is not None:
+        return True
+    children = layer.entries["layers"].entries if "layers" in layer.entries else {}
+    return bool(children) and _has_input(next(iter(children.values())))
+
+
+def _layer_count(layer: LayerSpec) -> int:
+    if isinstance(layer, SequentialSpec):
+        return layer.repeat * sum(map(_layer_count, layer.layers.values()))
+    return 1

@@ -1,0 +1,60 @@
+"""What a word in a manifest means, and how messages quote one."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import Any
+
+Scalar = str | int | float | bool | None
+
+_DIGITS = r"(?:0|[1-9](?:_?[0-9]){0,39})"
+_INTEGER = re.compile(rf"[-+]?{_DIGITS}")
+_FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_WORDS: dict[str, Scalar] = {"": None, "~": None, "null": None, "true": True, "false": False}
+_LONGEST_SHOWN = 60
+
+
+def read_scalar(text: str) -> Scalar:
+    """Only what every reader takes the same way is a number or a boolean. The rest stays text."""
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _FLOAT.fullmatch(text):
+        return float(text)
+    return _WORDS.get(text.lower(), text)
+
+
+def fold(word: str) -> str:
+    """A spelling under which `RMSNorm`, `rms-norm` and `rms_norm` are the same word."""
+    return re.sub(r"[-_ ]", "", word.lower())
+
+
+def show(value: Any) -> str:
+    """A value for a message: short, on one line, and with invisible characters spelled out."""
+    if isinstance(value, dict):
+        return "a mapping"
+    if isinstance(value, list | tuple):
+        return f"a list of {len(value)}"
+    if value is None:
+        return "nothing"
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    text = ascii(text[:_LONGEST_SHOWN])[1:-1] + ("..." if len(text) > _LONGEST_SHOWN else "")
+    return f"`{text}`" if isinstance(value, str) else text
+
+
+def either(choices: Iterable[object]) -> str:
+    *others, last = map(str, choices)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def nearest(word: object, choices: Iterable[str]) -> str | None:
+    by_fold = {fold(choice): choice for choice in choices}
+    folded = fold(str(word)[:_LONGEST_SHOWN])
+    close = difflib.get_close_matches(folded, by_fold, n=1, cutoff=0.65)
+    close = close or [choice for choice in by_fold if len(folded) >= 3 and choice.startswith(folded)]
+    return by_fold[close[0]] if close else None
+
+
+def did_you_mean(word: object, choices: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing if no choice is near."""
+    match = nearest(word, choices)
+    return f" Did you mean `{match}`?" if match else ""
