@@ -1,7 +1,7 @@
 """Opens a mesh of the mock cluster."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from shardwright.hardware import SYSTEMS, System, div_up
@@ -54,12 +54,21 @@ def mock_mesh(
         device = stack.enter_context(_open_device((rows, columns), fabric, l1_small_size))
         if l1_reserve:
             stack.callback(_occupy_l1(device, l1_reserve).deallocate)
-        #WRAP
+        if wrappers:
+            stack.enter_context(_wrappers(device, links or hardware.links, fabric == "ring", values, rounding))
         _is_open = True
         try:
             yield device
         finally:
             _is_open = False
+
+
+def _wrappers(device: Any, links: int, is_ring: bool, values: bool, rounding: bool) -> AbstractContextManager[None]:
+    from shardwright.testing.mock.fabric import Fabric
+    from shardwright.testing.mock.patching import wrapped_ttnn
+    from shardwright.testing.mock.session import Session
+
+    return wrapped_ttnn(Session(device, Fabric(links, is_ring), values, rounding))
 
 
 def _find_system(name: str) -> System:

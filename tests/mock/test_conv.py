@@ -1,0 +1,135 @@
+import pytest
+import torch
+import torch.nn.functional as F
+import ttnn
+
+from shardwright.testing import Hazard, warm
+
+RM, TILE = ttnn.ROW_MAJOR_LAYOUT, ttnn.TILE_LAYOUT
+
+
+def slices(count, direction=ttnn.Conv2dDRAMSliceWidth):
+    return ttnn.Conv2dSliceConfig(slice_type=direction, num_slices=count)
+
+
+def conv_arguments(mesh, **changes):
+    return {
+        "device": mesh.device,
+        "batch_size": 1,
+        "input_height": 16,
+        "input_width": 64,
+        "in_channels": 32,
+        "out_channels": 32,
+        "kernel_size": (3, 3),
+        "stride": (1, 1),
+        "padding": (1, 1),
+        "dilation": (1, 1),
+        "groups": 1,
+        "conv_config": ttnn.Conv2dConfig(weights_dtype=ttnn.bfloat16),
+        "slice_config": slices(2),
+    } | changes
+
+
+def prepare(weight, bias, arguments):
+    source = {"input_memory_config": ttnn.DRAM_MEMORY_CONFIG, "input_layout": TILE, "input_dtype": ttnn.bfloat16}
+    return {
+        "weight_tensor": ttnn.prepare_conv_weights(
+            weight_tensor=weight, weights_format="OIHW", has_bias=True, **source, **arguments
+        ),
+        "bias_tensor": ttnn.prepare_conv_bias(bias_tensor=bias, **source, **arguments),
+    }
+
+
+def host_parameters(weight, bias, mesh=None):
+    """Split by output channel if a mesh is given."""
+    return (
+        ttnn.from_torch(weight, ttnn.bfloat16, mesh_mapper=mesh and mesh.mapper((None, 0))),
+        ttnn.from_torch(bias.reshape(1, 1, 1, -1), ttnn.bfloat16, mesh_mapper=mesh and mesh.mapper((None, 3))),
+    )
+
+
+@pytest.mark.parametrize(("rounding", "tolerance"), [(False, 1e-4), (True, 0.03)])
+def test_prepared_weights_split_over_chips(open_mesh, rounding, tolerance):
+    mesh = open_mesh(rounding=rounding)
+    x, weight, bias = torch.randn(1, 16, 64, 32), torch.randn(128, 32, 3, 3) / 17, torch.randn(128)
+    arguments = conv_arguments(mesh)
+    y = ttnn.conv2d(input_tensor=mesh.up(x), **prepare(*host_parameters(weight, bias, mesh), arguments), **arguments)
+    expected = F.conv2d(x.permute(0, 3, 1, 2), weight, bias, padding=1).permute(0, 2, 3, 1)
+    mesh.check(ttnn.reshape(y, (1, 16, 64, 32)), expected, -1, tolerance)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"stride": (2, 1), "padding": (0, 1, 2, 3), "batch_size": 2},
+        {"dilation": (2, 2), "groups": 4, "kernel_size": (3, 2)},
+        {"in_channels": 3, "out_channels": 5},
+        {"kernel_size": (1, 1), "padding": (0, 0)},
+        {"conv_config": ttnn.Conv2dConfig(activation=ttnn.UnaryWithParam(ttnn.UnaryOpType.RELU))},
+    ],
+)
+def test_host_weights_match_tenstorrents_golden_function(chip, changes):
+    arguments = conv_arguments(chip, slice_config=None, **changes)
+    x = torch.randn(arguments["batch_size"], 16, 64, arguments["in_channels"])
+    outputs, inputs = arguments["out_channels"], arguments["in_channels"] // arguments["groups"]
+    weight, bias = torch.randn(outputs, inputs, *arguments["kernel_size"]), torch.randn(1, 1, 1, outputs)
+    expected = ttnn.get_golden_function(ttnn.conv2d)(
+        input_tensor=x, weight_tensor=weight, bias_tensor=bias, **arguments
+    )
+    weight, bias = host_parameters(weight, bias)
+    for _ in range(2):  # the second call takes the weights that the first prepared
+        y, (weight, bias) = ttnn.conv2d(
+            input_tensor=chip.rows(x), weight_tensor=weight, bias_tensor=bias, return_weights_and_bias=True, **arguments
+        )
+        chip.check(y, expected.reshape(tuple(y.shape)))
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"slice_config": slices(1)}, "slice_config 1 x DRAM_WIDTH, not 2"),
+        ({"input_height": 32}, "input_height 32, not 16"),
+        (
+            {
+                "conv_config": ttnn.Conv2dConfig(
+                    weights_dtype=ttnn.bfloat16, shard_layout=ttnn.TensorMemoryLayout.BLOCK_SHARDED
+                )
+            },
+            "shard_layout",
+        ),
+    ],
+)
+def test_weights_prepared_for_another_conv_are_a_hazard(open_mesh, changes, cause):
+    chip = open_mesh((1, 1), values=False)
+    host = host_parameters(torch.ones(32, 32, 3, 3), torch.ones(32))
+    x, arguments = chip.allocate([1, 16, 64, 32]), conv_arguments(chip)
+    right, wrong = prepare(*host, arguments), prepare(*host, arguments | changes)
+    for name in right:
+        with pytest.raises(Hazard, match=f"{cause}.*wrong values"):
+            ttnn.conv2d(input_tensor=x, **(right | {name: wrong[name]}), **arguments)
+    ttnn.conv2d(input_tensor=x, **right, **arguments)
+
+
+def test_height_slices_of_ragged_tiles_are_a_hazard(chip):
+    weight, _ = host_parameters(torch.ones(32, 32, 3, 3), torch.ones(32))
+
+    def convolve(width, layout):
+        arguments = conv_arguments(chip, input_width=width, slice_config=slices(2, ttnn.Conv2dDRAMSliceHeight))
+        ttnn.conv2d(input_tensor=chip.allocate([1, 16, width, 32], layout), weight_tensor=weight, **arguments)
+
+    with pytest.raises(Hazard, match="width of 44"):
+        convolve(44, TILE)
+    convolve(44, RM)
+    convolve(64, TILE)
+
+
+def test_a_warm_conv_needs_prepared_weights(chip):
+    host = host_parameters(torch.ones(32, 32, 3, 3), torch.ones(32))
+    x, arguments = chip.allocate([1, 16, 64, 32]), conv_arguments(chip)
+    prepared = prepare(*host, arguments)
+    with warm():
+        ttnn.conv2d(input_tensor=x, **prepared, **arguments)
+        with pytest.raises(Hazard, match="uploads"):
+            ttnn.conv2d(input_tensor=x, weight_tensor=host[0], **arguments)
+        with pytest.raises(Hazard, match="creates"):
+            prepare(*host, arguments)
