@@ -2,5 +2,6 @@
 
 from shardwright.manifest.document import Manifest
 from shardwright.manifest.loader import load_manifest, parse_manifest
+from shardwright.manifest_paths import find_manifests
 
-__all__ = ["Manifest", "load_manifest", "parse_manifest"]
+__all__ = ["Manifest", "find_manifests", "load_manifest", "parse_manifest"]

@@ -22,7 +22,7 @@ from shardwright.manifest.scalars import fold, nearest, read_scalar, show
 
 INVALID: Any = object()  # stands for a value whose fault has been recorded
 
-_PRODUCT = re.compile(r"[1-9][0-9]{0,11}(?: ?[xX\u00d7] ?[1-9][0-9]{0,11}){1,7}")
+PRODUCT = re.compile(r"[1-9][0-9]{0,11}(?: ?[xX\u00d7] ?[1-9][0-9]{0,11}){1,7}")
 
 
 @dataclass(frozen=True)
@@ -240,7 +240,7 @@ def _forms(annotation: Any) -> set[str]:
 
 def _split_product(annotation: Any, value: Any) -> Any:
     """`2x4` as `[2, 4]`, where a list is expected."""
-    if isinstance(value, str) and _PRODUCT.fullmatch(value.strip()) and "list" in _forms(annotation):
+    if isinstance(value, str) and PRODUCT.fullmatch(value.strip()) and "list" in _forms(annotation):
         return [int(number) for number in re.findall("[0-9]+", value)]
     return value
 

@@ -51,6 +51,8 @@ def nearest(word: object, choices: Iterable[str]) -> str | None:
     folded = fold(str(word)[:_LONGEST_SHOWN])
     close = difflib.get_close_matches(folded, by_fold, n=1, cutoff=0.65)
     close = close or [choice for choice in by_fold if len(folded) >= 3 and choice.startswith(folded)]
+    if not close and len(folded) >= 4:  # a misspelt first word, as `kernal` is for `kernel_size`
+        close = [choice for choice in by_fold if difflib.get_close_matches(folded, [choice[: len(folded)]], cutoff=0.8)]
     return by_fold[close[0]] if close else None
 
 

@@ -1,0 +1,1 @@
+"""What each command does. `shardwright.cli` parses the arguments, and imports only the command that is run."""
