@@ -74,7 +74,8 @@ def flattening_table_bytes(problem: ConvProblem, chip: Chip) -> int:
     """ttnn keeps a table with the program that flattens a ragged tiled output: a page for each new tile."""
     (height, width), channels = problem.output_size, problem.out_channels
     tiles = div_up(problem.batch * height * width, TILE) * div_up(channels, TILE)
-    return buffer_bytes(chip, tiles, _most_segments(width) * (2 if channels > FACE else 1) * SEGMENT_BYTES)
+    segments = _most_segments(width) * (2 if channels > FACE else 1)
+    return buffer_bytes(chip, tiles, (segments + segments % 16) * SEGMENT_BYTES)  # ttnn's own way to pad a page
 
 
 @lru_cache(maxsize=1024)

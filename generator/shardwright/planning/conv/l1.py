@@ -199,6 +199,9 @@ class Sharding:
             return "one slice would read the whole input, which ttnn then lays out differently from the weights"
         if is_depthwise_1d(problem, height.reads) != self.depthwise_1d:
             return "ttnn would take a slice of one row for a 1-D depthwise conv, whose weights differ"
+        pixels = problem.batch * height.writes * width.writes
+        if self.layout == "width" and pixels % TILE and buffering.block_tiles != 1:
+            return "ttnn miscounts the blocks of width shards that end in part of a tile"
         footprint = self.footprint(piece, buffering)
         if max(footprint.in_pixels, footprint.rows.halo_pixels) > INDEX_LIMIT:
             return f"a core would hold more than the {INDEX_LIMIT:,} pixels that ttnn can index"

@@ -11,6 +11,7 @@ from shardwright.planning.conv.matmul import plan_matmul
 from shardwright.planning.conv.reasons import give_reasons
 from shardwright.planning.conv.records import ConvPins, ConvPlan, ConvProblem, Direction
 from shardwright.planning.conv.refusals import check_dram, check_pins, check_problem, explain_failure
+from shardwright.planning.conv.routes import misprepared_layouts
 from shardwright.planning.conv.search import Search
 from shardwright.planning.decisions import decide
 
@@ -84,8 +85,8 @@ def _as_plan(chosen: Candidate, budget: int, pins: ConvPins) -> ConvPlan:
 
 def _leave_to_ttnn(problem: ConvProblem, chip: Chip, budget: int, pins: ConvPins) -> ConvPlan:
     """ttnn decides at each call, so the figures are estimates: those of the plan that would be made here."""
-    # ttnn may slice by height, which is wrong for tiles that the width does not fill.
-    layout: Layout = "row_major" if problem.width % TILE else problem.input_layout
+    # Whatever direction and shards ttnn takes must be safe.
+    layout: Layout = "row_major" if problem.width % TILE or misprepared_layouts(problem) else problem.input_layout
     problem = replace(problem, input_layout=layout, output_layout="tile")
     estimate = _as_plan(_find(Search(problem, chip, budget, pins)), budget, pins)
     flattens = dram.has_ragged_output(problem)
@@ -93,7 +94,8 @@ def _leave_to_ttnn(problem: ConvProblem, chip: Chip, budget: int, pins: ConvPins
     return replace(
         estimate,
         slicing="ttnn",
-        shard_layout=pins.shard_layout,
+        # It prepares a 1-D conv's weights as if for one piece, so it might take other shards there than in the call.
+        shard_layout=estimate.shard_layout if problem.is_1d else pins.shard_layout,
         act_block_h=pins.act_block_h or TILE,
         input_layout=layout,
         input_dtype=dram.stored_dtype(problem.dtype, layout),

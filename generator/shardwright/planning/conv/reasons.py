@@ -70,8 +70,10 @@ def _layouts(chosen: Candidate) -> list[Decision]:
     problem, route = chosen.sharding.problem, chosen.route
     decisions = []
     if route.input_layout != problem.input_layout:
-        if route.direction == "height":
+        if route.direction == "height" and problem.width % TILE:
             reason = f"height slices of tiles come out wrong where {TILE} does not divide the width"
+        elif route.direction is not None:
+            reason = "for slices of tiles, ttnn would prepare the weights in another layout than it reads"
         else:
             reason = RAGGED_INPUT if dram.has_ragged_input(problem) else "tiles would take more L1"
         decisions.append(decide("conv_input_layout", route.input_layout, reason))

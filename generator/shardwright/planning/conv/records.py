@@ -45,6 +45,10 @@ class ConvProblem:
         return self.kernel_size == self.stride == self.dilation == (1, 1) and not any(self.padding)
 
     @property
+    def is_1d(self) -> bool:
+        return self.height == self.kernel_size[0] == 1
+
+    @property
     def output_size(self) -> tuple[int, int]:
         top, bottom, left, right = self.padding
         window_height, window_width = self.window

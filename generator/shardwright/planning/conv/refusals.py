@@ -7,6 +7,7 @@ from shardwright.errors import DoesNotFit, FieldPath, PlanError
 from shardwright.hardware import TILE, Chip
 from shardwright.planning.conv import dram
 from shardwright.planning.conv.candidate import Candidate
+from shardwright.planning.conv.l1 import is_depthwise_1d
 from shardwright.planning.conv.records import ConvPins, ConvProblem, Direction
 from shardwright.planning.conv.routes import DIRECTIONS, find_routes, tensors_bytes
 from shardwright.planning.conv.search import Search
@@ -33,6 +34,8 @@ def check_problem(problem: ConvProblem) -> None:
             "use a smaller kernel or dilation, or more padding",
             "kernel_size",
         )
+    if problem.is_matmul and is_depthwise_1d(problem, problem.batch * problem.height * problem.width):
+        raise PlanError("ttnn cannot run a depthwise 1x1 convolution of one pixel without a bias: add one", "bias")
 
 
 def check_pins(problem: ConvProblem, pins: ConvPins) -> None:

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from shardwright.hardware import TILE, Chip, Layout
+from shardwright.hardware import TILE, Chip, Layout, round_up
 from shardwright.planning.conv import dram
-from shardwright.planning.conv.records import ConvProblem, Direction
+from shardwright.planning.conv.records import ConvProblem, Direction, ShardLayout
 
 DIRECTIONS: tuple[Direction, ...] = ("width", "height")
 # ttnn builds a flattening table on the host, value by value. A larger one costs more than a few slices save.
@@ -37,8 +37,19 @@ def _input_layouts(problem: ConvProblem, direction: Direction | None) -> tuple[L
         # ttnn would flatten a ragged image with a program and a large table, where untilizing takes a program alone.
         # Otherwise row-major may still be smaller in L1, as it pads channels to 8 and not to 32.
         return ("row_major",) if dram.has_ragged_input(problem) else ("tile", "row_major")
-    # Height slices of tiles that the width does not fill come out wrong on silicon.
-    return ("row_major",) if direction == "height" and problem.width % TILE else ("tile",)
+    if direction == "height" and problem.width % TILE:  # such slices of tiles come out wrong on silicon
+        return ("row_major",)
+    return ("tile", "row_major") if misprepared_layouts(problem) else ("tile",)
+
+
+def misprepared_layouts(problem: ConvProblem) -> tuple[ShardLayout, ...]:
+    """Where slices of tiled input would silently meet weights in another layout than conv2d reads.
+
+    A slice is row-major in L1, so it pads channels to 8. `prepare_conv_weights` pads them to 32 all the same, for
+    height shards and for every 1-D convolution.
+    """
+    height: tuple[ShardLayout, ...] = ("height",) if round_up(problem.in_channels, 8) % TILE else ()
+    return (*height, "block") if problem.is_1d else height
 
 
 def _route(problem: ConvProblem, chip: Chip, direction: Direction | None, reads: Layout, writes: Layout) -> Route:

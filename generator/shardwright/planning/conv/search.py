@@ -7,7 +7,7 @@ from shardwright.hardware import TILE, Chip, Layout, div_up
 from shardwright.planning.conv.candidate import Candidate
 from shardwright.planning.conv.l1 import Buffering, Sharding, is_depthwise_1d
 from shardwright.planning.conv.records import ConvPins, ConvProblem, Direction, ShardLayout
-from shardwright.planning.conv.routes import DIRECTIONS, Route, find_routes, tensors_bytes
+from shardwright.planning.conv.routes import DIRECTIONS, Route, find_routes, misprepared_layouts, tensors_bytes
 from shardwright.planning.conv.slices import Cutter, whole
 
 SHARD_LAYOUTS: tuple[ShardLayout, ...] = ("height", "block", "width")
@@ -72,7 +72,8 @@ class Search:
             layouts = ("height",)
         elif route.output_layout == "row_major":  # width shards would pass through interleaved L1 on the way out
             layouts = ("height", "block")
-        return tuple(layout for layout in layouts if self.pins.shard_layout in (None, layout))
+        unsafe = misprepared_layouts(self.problem) if route.direction and route.input_layout == "tile" else ()
+        return tuple(layout for layout in layouts if self.pins.shard_layout in (None, layout) and layout not in unsafe)
 
     def candidate(self, route: Route, layout: ShardLayout, count: int) -> Candidate:
         """With the buffering that needs the least L1."""
