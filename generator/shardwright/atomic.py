@@ -108,7 +108,7 @@ def _draft_of(path: Path) -> Path:
 
 def _write_new(path: Path, text: str) -> None:
     with path.open("xb") as file:
-        file.write(text.encode())
+        file.write(text.encode(errors="replace"))  # a file name may not be Unicode
         file.flush()
         os.fsync(file.fileno())
 

@@ -18,6 +18,9 @@ _PATH = click.Path(path_type=Path, readable=False)
 
 _meshes = click.option("--mesh", "meshes", multiple=True, metavar="NAME", help="Only this mesh. Repeatable.")
 _modules = click.option("--module", "modules", multiple=True, metavar="NAME", help="Only this module. Repeatable.")
+_prefix = click.option(
+    "--checkpoint-prefix", "--prefix", metavar="KEY", help="Where the module is in the checkpoint, such as `decoder`."
+)
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for other programs.")
 
 
@@ -63,11 +66,24 @@ def generate(paths: tuple[Path, ...], output: Path, check: bool) -> int:
 
 
 @main.command()
+@click.argument("path", type=_PATH)
+@_meshes
+@_modules
+@_as_json
+@click.option("--html", type=_PATH, metavar="FILE", help="Write one self-contained page.")
+def explain(path: Path, **options: Any) -> None:
+    """Show each planned decision with its reason, and memory and traffic per layer."""
+    from shardwright.commands.explain import run_explain
+
+    run_explain(path, **options)
+
+
+@main.command()
 @click.argument("paths", nargs=-1, required=True, type=_PATH, metavar="PATH...")
 @_meshes
 @_modules
 @click.option("--checkpoint", type=_PATH, metavar="FILE", help="Use the weights of this safetensors file.")
-@click.option("--checkpoint-prefix", "--prefix", metavar="KEY", help="Where the module is in it, such as `decoder`.")
+@_prefix
 @click.option("--device", is_flag=True, help="Run on a card, not on the mock cluster.")
 @click.option("--fit-only", is_flag=True, help="Check that it runs, and compute no values.")
 @_as_json
@@ -85,6 +101,75 @@ def verify(paths: tuple[Path, ...], **options: Any) -> int:
     from shardwright.testing.verify.command import run_verify
 
     return run_verify(paths, **options)
+
+
+@main.command("import")
+@click.argument("config", type=_PATH)
+@click.option(
+    "--system",
+    "systems",
+    multiple=True,
+    required=True,
+    metavar="S",
+    help="Such as t3k, or t3k:1x4 for a part. Repeatable.",
+)
+@click.option(
+    "--resolution",
+    "--resolutions",
+    "resolutions",
+    multiple=True,
+    metavar="SIZE",
+    help="Of a VAE's picture: 1024, or 768x1024 (height first). Repeatable. Default: the config's sample_size.",
+)
+@click.option(
+    "--length", "lengths", multiple=True, metavar="N", help="Tokens of a language model. Repeatable. Default: 1024."
+)
+@click.option(
+    "--batch",
+    type=click.IntRange(min=1),
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="Pictures or sequences per call.",
+)
+@click.option("--name", metavar="NAME", help="Of the generated package. Default: from the output file, or the model.")
+@click.option("-o", "--output", type=_PATH, metavar="FILE", help="Write here, and not to standard output.")
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+def import_config(config: Path, **options: Any) -> None:
+    """Write a manifest from a Hugging Face config.json, or the folder that has it.
+
+    It reads diffusers' AutoencoderKL, and transformers' Llama, Qwen2 and Gemma.
+    """
+    from shardwright.commands.import_config import run_import
+
+    run_import(config, **options)
+
+
+@main.command("check-weights")
+@click.argument("manifest", type=_PATH)
+@click.argument("checkpoint", type=_PATH)
+@_modules
+@_prefix
+def check_weights(manifest: Path, checkpoint: Path, **options: Any) -> int:
+    """Name each tensor that a checkpoint lacks, has too many, or has in another shape.
+
+    CHECKPOINT is a safetensors file, an index of shards, or their folder. Only headers are read.
+    """
+    from shardwright.commands.check_weights import run_check_weights
+
+    return run_check_weights(manifest, checkpoint, **options)
+
+
+@main.command("slice-table")
+@click.argument("paths", nargs=-1, required=True, type=_PATH, metavar="PATH...")
+@_meshes
+@_modules
+@click.option("-o", "--output", type=_PATH, metavar="FILE", help="Write here, and not to standard output.")
+def slice_table(paths: tuple[Path, ...], **options: Any) -> None:
+    """Print slice counts for tt_dit's hand-written Conv2d, as Python."""
+    from shardwright.commands.slice_table import run_slice_table
+
+    run_slice_table(paths, **options)
 
 
 @main.command()

@@ -71,8 +71,8 @@ def _chip_faults(mesh: MeshSpec, system: System) -> Iterator[Fault]:
     if mesh.l1_small_size + mesh.l1_reserve >= arch.l1_bytes:
         yield Fault(
             ("l1_small_size" if mesh.l1_small_size > mesh.l1_reserve else "l1_reserve",),
-            f"`l1_small_size` ({mesh.l1_small_size:,}) and `l1_reserve` ({mesh.l1_reserve:,}) leave nothing of a core's "
-            f"{arch.l1_bytes:,} bytes of L1. Both are bytes per core; lower them.",
+            f"`l1_small_size` ({mesh.l1_small_size:,}) and `l1_reserve` ({mesh.l1_reserve:,}) leave nothing of a "
+            f"core's {arch.l1_bytes:,} bytes of L1. Both are bytes per core; lower them.",
         )
     if mesh.dram_reserve >= arch.dram_bytes:
         yield Fault(

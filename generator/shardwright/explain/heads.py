@@ -1,0 +1,42 @@
+"""Which attention heads each chip holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from shardwright.explain.holdings import Position, span_text
+from shardwright.planning.context import Mesh
+from shardwright.planning.steps import LayerPlan
+
+
+@dataclass(frozen=True)
+class ChipHeads:
+    """Heads are numbered as in the checkpoint, and None is a head of filler."""
+
+    chips: tuple[Position, ...]
+    query_heads: tuple[int | None, ...]
+    kv_heads: tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class HeadsReport:
+    heads: int
+    padded_heads: int
+    kv_heads: int
+    stored_kv_heads: int  # with copies and filler
+    head_dim: int
+    padded_head_dim: int
+    waste: float  # the part of the padded query heads' values that is filler
+    shares: tuple[ChipHeads, ...]
+
+
+def describe_heads(layer: LayerPlan, mesh: Mesh) -> HeadsReport | None:
+    return None
+
+
+def heads_text(heads: Sequence[int | None]) -> str:
+    """Such as `4-6 + 1 filler`."""
+    real = [head for head in heads if head is not None]
+    runs = [[head for _, head in run] for _, run in groupby(enumerate(real), lambda item: item[1] - item[0])]
+    filler = len(heads) - len(real)
+    return " + ".join(filter(None, [", ".join(span_text(run[0], run[-1]) for run in runs), filler and f"{filler} filler"]))

@@ -1,0 +1,195 @@
+"""The figures and reasons of a plan, as plain records. `--json` prints them field for field. Bytes are per chip."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from shardwright.explain.heads import HeadsReport, describe_heads
+from shardwright.explain.holdings import Holding, TensorReport, describe_tensor, holdings
+from shardwright.planning.context import Mesh
+from shardwright.planning.decisions import Decision
+from shardwright.planning.plan import MeshPlan, ModulePlan, Plan, Specialisation, roles_text
+from shardwright.planning.steps import LayerPlan, join_path
+
+BASIS = "Figures are planned, not measured, and are per chip (L1 per core). Times are estimates that no card has calibrated."
+
+
+@dataclass(frozen=True)
+class CollectiveReport:
+    layer: str
+    op: str
+    axes: tuple[int, ...]
+    dim: int | None
+    topology: str
+    links: int
+    layout: str
+    sync: str | None
+    received_bytes: int
+    estimated_seconds: float
+
+
+@dataclass(frozen=True)
+class LayerReport:
+    """Figures include the layers inside it."""
+
+    path: str  # within the module, whose own path is empty
+    depth: int
+    kind: str
+    input: TensorReport
+    output: TensorReport
+    programs: int
+    l1_bytes: int
+    dram_bytes: int  # the most that its activations take at once
+    weight_bytes: int  # with everything else that stays resident
+    received_bytes: int
+    estimated_seconds: float
+    estimated_link_seconds: float
+    decisions: tuple[Decision, ...]
+    heads: HeadsReport | None
+    same_as: str | None  # an earlier layer with the very same plan
+    is_in_repeat: bool  # an enclosing layer is `same_as` another
+
+
+@dataclass(frozen=True)
+class CaseReport:
+    """A module for one of its inputs."""
+
+    mode: str | None
+    inputs: tuple[TensorReport, ...]
+    outputs: tuple[TensorReport, ...]
+    input_holdings: tuple[Holding, ...]
+    output_holdings: tuple[Holding, ...]
+    programs: int
+    received_bytes: int
+    estimated_seconds: float
+    peak_l1_bytes: int
+    peak_dram_bytes: int  # with the module's weights
+    layers: tuple[LayerReport, ...]
+    collectives: tuple[CollectiveReport, ...]  # in the order in which they run
+
+
+@dataclass(frozen=True)
+class ModuleReport:
+    name: str
+    kind: str
+    summary: str
+    cases: tuple[CaseReport, ...]
+
+
+@dataclass(frozen=True)
+class LayoutReport:
+    parallel: str
+    estimated_seconds: float | None  # None: it cannot be planned
+    reason: str
+
+
+@dataclass(frozen=True)
+class MeshReport:
+    name: str
+    system: str
+    architecture: str
+    shape: tuple[int, int]
+    grid: tuple[int, int]
+    fabric: str
+    links: int
+    parallel: str
+    dram_bytes: int  # every module resident, and the largest call running
+    dram_limit_bytes: int
+    l1_small_bytes: int
+    l1_small_limit_bytes: int
+    l1_limit_bytes: int
+    decisions: tuple[Decision, ...]
+    alternatives: tuple[LayoutReport, ...]  # best first
+    modules: tuple[ModuleReport, ...]
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    file: str
+    basis: str
+    meshes: tuple[MeshReport, ...]
+
+
+def build_report(plan: Plan) -> Report:
+    return Report(plan.name, plan.file_name, BASIS, tuple(map(_mesh, plan.meshes)))
+
+
+def _mesh(plan: MeshPlan) -> MeshReport:
+    mesh = plan.mesh
+    return MeshReport(
+        name=mesh.name,
+        system=mesh.system.name,
+        architecture=mesh.chip.arch.name,
+        shape=mesh.shape,
+        grid=(mesh.chip.columns, mesh.chip.rows),
+        fabric=mesh.fabric,
+        links=mesh.links,
+        parallel=roles_text(plan.roles),
+        dram_bytes=plan.dram_bytes,
+        dram_limit_bytes=mesh.dram_budget,
+        l1_small_bytes=plan.l1_small_bytes,
+        l1_small_limit_bytes=mesh.l1_small_size,
+        l1_limit_bytes=mesh.l1_budget,
+        decisions=plan.decisions,
+        alternatives=tuple(LayoutReport(roles_text(a.roles), a.seconds, a.reason) for a in plan.alternatives),
+        modules=tuple(_module(module, mesh) for module in plan.modules),
+    )
+
+
+def _module(module: ModulePlan, mesh: Mesh) -> ModuleReport:
+    cases = tuple(_case(module, case, mesh) for case in module.cases)
+    return ModuleReport(module.name, module.spec.kind, module.cases[0].summary, cases)
+
+
+def _case(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> CaseReport:
+    return CaseReport(
+        mode=case.mode,
+        inputs=tuple(describe_tensor(value.spec, tokens=module.tokens) for value in case.inputs),
+        outputs=tuple(describe_tensor(value.spec, tokens=module.tokens) for value in case.outputs),
+        input_holdings=holdings(case.inputs[0].spec, tokens=module.tokens),
+        output_holdings=holdings(case.outputs[0].spec, tokens=module.tokens),
+        programs=case.programs,
+        received_bytes=case.received_bytes,
+        estimated_seconds=case.seconds,
+        peak_l1_bytes=case.peaks.l1_bytes,
+        peak_dram_bytes=module.peak_dram_bytes(case),
+        layers=tuple(_layers(module, case, mesh)),
+        collectives=tuple(_collectives(case)),
+    )
+
+
+def _collectives(layer: LayerPlan) -> Iterator[CollectiveReport]:
+    for path, step in layer.schedule():
+        if c := step.collective:
+            yield CollectiveReport(
+                path, c.op, c.axes, c.dim, c.topology, c.links, c.layout, c.sync, c.received_bytes, c.seconds
+            )
+
+
+def _layers(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> Iterator[LayerReport]:
+    first_paths: dict[LayerPlan, str] = {}
+
+    def visit(layer: LayerPlan, owner: Specialisation, path: str, depth: int, is_in_repeat: bool) -> Iterator[LayerReport]:
+        first = first_paths.setdefault(layer, path)
+        yield LayerReport(
+            path=path,
+            depth=depth,
+            kind=layer.kind,
+            input=describe_tensor(layer.inputs[0].spec, tokens=module.tokens),
+            output=describe_tensor(layer.outputs[0].spec, tokens=module.tokens),
+            programs=layer.programs,
+            l1_bytes=layer.peaks.l1_bytes,
+            dram_bytes=layer.peaks.dram_bytes,
+            weight_bytes=owner.dram_bytes,
+            received_bytes=layer.received_bytes,
+            estimated_seconds=layer.seconds,
+            estimated_link_seconds=sum(collective.estimated_seconds for collective in _collectives(layer)),
+            decisions=layer.decisions,
+            heads=describe_heads(layer, mesh),
+            same_as=None if first == path else first,
+            is_in_repeat=is_in_repeat,
+        )
+        for name, child in layer.children.items():
+            yield from visit(child, owner.children[name], join_path(path, name), depth + 1, first != path)
+
+    return visit(case, module.layer, "", 0, False)

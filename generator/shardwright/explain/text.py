@@ -1,0 +1,99 @@
+"""A report for the terminal. Lines are never wrapped or cut, so that they can be searched and compared."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import click
+
+from shardwright.explain import wording
+from shardwright.explain.heads import HeadsReport, heads_text
+from shardwright.explain.report import CaseReport, LayerReport, MeshReport, Report
+from shardwright.explain.wording import bytes_text, time_text
+from shardwright.planning.decisions import Decision
+from shardwright.planning.memory import size_text
+from shardwright.planning.placement import shape_text
+
+_LAYER_COLUMNS = ("layer", "kind", "output per chip", "programs", "L1", "DRAM", "weights", "received", "est. time", "")
+
+
+def render_text(report: Report) -> str:
+    lines = [_heading(f"{report.name} (from {report.file})"), report.basis]
+    for mesh in report.meshes:
+        lines += ["", f"{_heading(f'Mesh {mesh.name}')}: {wording.mesh_text(mesh)}", *_indented(_mesh(mesh))]
+    return "\n".join(lines)
+
+
+def _mesh(mesh: MeshReport) -> Iterator[str]:
+    yield (
+        f"DRAM {size_text(mesh.dram_bytes)} of {size_text(mesh.dram_limit_bytes)}; "
+        f"L1_SMALL {size_text(mesh.l1_small_bytes)} of {size_text(mesh.l1_small_limit_bytes)}; "
+        f"a step may use {size_text(mesh.l1_limit_bytes)} of L1"
+    )
+    yield from _decisions(mesh.decisions)
+    if len(mesh.alternatives) > 1:
+        rows = [
+            (str(rank) if layout.estimated_seconds is not None else "-", layout.parallel, time_text(layout.estimated_seconds), layout.reason)
+            for rank, layout in enumerate(mesh.alternatives, 1)
+        ]
+        yield from _section("Layouts, best first", _table(("rank", "parallel", "est. time", "why"), rows, right={2}))
+    for module in mesh.modules:
+        for case in module.cases:
+            yield ""
+            yield f"{_heading(module.name)} on {mesh.name}: {wording.case_text(case)}"
+            yield from _indented([module.summary, *_case(case, module.name)])
+
+
+def _case(case: CaseReport, module: str) -> Iterator[str]:
+    yield from (f"in:  {tensor}" for tensor in case.inputs)
+    yield from (f"out: {tensor}" for tensor in case.outputs)
+    yield wording.totals_text(case)
+    shown = [layer for layer in case.layers if not layer.is_in_repeat]
+    rows = [_layer_cells(layer, module) for layer in shown]
+    yield from _section("Memory and traffic", _table(_LAYER_COLUMNS, rows, right=range(3, 9)))
+    if case.collectives:
+        rows = [wording.collective_cells(number, c, module) for number, c in enumerate(case.collectives, 1)]
+        yield from _section("Collectives, in order", _table(wording.COLLECTIVE_COLUMNS, rows, right={0, 9, 10}))
+    for layer in (layer for layer in shown if layer.same_as is None):
+        if layer.decisions:
+            yield from _section(f"Decisions for {layer.path or module}", _decisions(layer.decisions))
+        if layer.heads:
+            yield from _section(f"Heads of {layer.path or module}", _heads(layer.heads))
+
+
+def _layer_cells(layer: LayerReport, module: str) -> tuple[str, ...]:
+    sizes = map(bytes_text, (layer.l1_bytes, layer.dram_bytes, layer.weight_bytes, layer.received_bytes))
+    what = (layer.path or module, layer.kind, shape_text(layer.output.chip_shape), str(layer.programs))
+    return (*what, *sizes, time_text(layer.estimated_seconds), f"as {layer.same_as}" if layer.same_as else "")
+
+
+def _decisions(decisions: Sequence[Decision]) -> Iterator[str]:
+    return _table(None, [(f"{d.name}: {wording.value_text(d)}", d.origin, d.reason) for d in decisions])
+
+
+def _heads(heads: HeadsReport) -> Iterator[str]:
+    yield wording.waste_text(heads)
+    rows = [
+        (" ".join(f"({row},{column})" for row, column in share.chips), heads_text(share.query_heads), heads_text(share.kv_heads))
+        for share in heads.shares
+    ]
+    yield from _table(("chips", "query heads", "KV heads"), rows)
+
+
+def _heading(text: str) -> str:
+    return click.style(text, bold=True)
+
+
+def _section(title: str, lines: Iterable[str]) -> list[str]:
+    return ["", f"{title}:", *_indented(lines)]
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"  {line}" if line else "" for line in lines]
+
+
+def _table(header: Sequence[str] | None, rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> Iterator[str]:
+    rows = [header, *rows] if header else rows
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(row))
+        line = "  ".join(cells).rstrip()
+        yield click.style(line, dim=True) if row is header else line

@@ -1,0 +1,63 @@
+"""The phrases that text and HTML share."""
+
+from shardwright.explain.heads import HeadsReport
+from shardwright.explain.report import CaseReport, CollectiveReport, MeshReport
+from shardwright.planning.decisions import Decision
+from shardwright.planning.memory import size_text
+from shardwright.planning.placement import shape_text
+
+COLLECTIVE_COLUMNS = ("#", "layer", "op", "axis", "dim", "topology", "links", "layout", "sync", "received", "est. time")
+
+
+def time_text(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    for unit, name in ((1, "s"), (1e-3, "ms")):
+        if seconds >= unit:
+            return f"{seconds / unit:.2f} {name}"
+    return f"{seconds * 1e6:.1f} us"
+
+
+def bytes_text(size: int) -> str:
+    return size_text(size) if size else "-"
+
+
+def count_text(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def value_text(decision: Decision) -> str:
+    return str(decision.value).lower() if isinstance(decision.value, bool) else str(decision.value)
+
+
+def mesh_text(mesh: MeshReport) -> str:
+    chips = f"{shape_text(mesh.shape)} {mesh.architecture} chips of {shape_text(mesh.grid)} cores"
+    fabric = f", {mesh.fabric} fabric of {count_text(mesh.links, 'link')}" if mesh.shape != (1, 1) else ""
+    return f"{mesh.system}, {chips}{fabric}"
+
+
+def case_text(case: CaseReport) -> str:
+    shapes = (" and ".join(shape_text(tensor.shape) for tensor in side) for side in (case.inputs, case.outputs))
+    return " -> ".join(shapes) + (f", {case.mode}" if case.mode else "")
+
+
+def totals_text(case: CaseReport) -> str:
+    return (
+        f"{count_text(case.programs, 'program')}, {size_text(case.received_bytes)} received, "
+        f"peak L1 {size_text(case.peak_l1_bytes)}, peak DRAM {size_text(case.peak_dram_bytes)}, "
+        f"estimated {time_text(case.estimated_seconds)}"
+    )
+
+
+def waste_text(heads: HeadsReport) -> str:
+    return (
+        f"{heads.heads} query heads of {heads.head_dim} are stored as {heads.padded_heads} of {heads.padded_head_dim} "
+        f"({heads.waste:.1%} waste), and {heads.kv_heads} KV heads as {heads.stored_kv_heads}"
+    )
+
+
+def collective_cells(number: int, c: CollectiveReport, module: str) -> tuple[str, ...]:
+    """One for each of `COLLECTIVE_COLUMNS`."""
+    where = (str(number), c.layer or module, c.op, ", ".join(map(str, c.axes)), "-" if c.dim is None else str(c.dim))
+    how = (c.topology, str(c.links), c.layout, c.sync or "its own")
+    return (*where, *how, size_text(c.received_bytes), time_text(c.estimated_seconds))
