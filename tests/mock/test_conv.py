@@ -87,7 +87,7 @@ def test_host_weights_match_tenstorrents_golden_function(chip, changes):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"slice_config": slices(1)}, "slice_config 1 x DRAM_WIDTH, not 2"),
+        ({"slice_config": slices(1)}, "slice_config 1 x DRAMSliceWidth, not 2"),
         ({"input_height": 32}, "input_height 32, not 16"),
         (
             {

@@ -47,12 +47,11 @@ def test_the_cache_of_as_tensor_carries_values(open_mesh, tmp_path):
         mesh.check(ttnn.as_tensor(source, ttnn.bfloat16, mesh_mapper=mesh.mapper((None, 1)), **options), x, 1)
 
 
-def test_the_tensor_constructor_uploads(chip):
+def test_the_tensor_constructor_is_seen_only_on_the_host(chip):
     x = torch.randn(32, 32)
-    chip.check(ttnn.Tensor(x, ttnn.float32, device=chip.device), x)
-    chip.check(
-        ttnn.Tensor([1.0, 2.0], [1, 2], ttnn.float32, ttnn.ROW_MAJOR_LAYOUT, chip.device), torch.tensor([[1, 2]])
-    )
+    chip.check(ttnn.Tensor(x, ttnn.float32).to(TILE).to(chip.device), x)
+    with pytest.raises(UnknownValues, match=r"ttnn\.Tensor\(device"):
+        ttnn.to_torch(ttnn.Tensor(x, ttnn.float32, device=chip.device))
 
 
 def test_tensors_that_ttnn_fills(mesh):
@@ -92,10 +91,10 @@ def test_unknown_values_spread_and_cannot_be_downloaded(mesh):
 
 
 def test_a_reused_address_does_not_inherit_values(chip):
-    first = chip.up(torch.ones(32, 32))
+    first = chip.rows(torch.ones(32, 32).bfloat16())
     address = first.buffer_address()
     del first
-    second = chip.allocate([32, 32])
+    second = chip.allocate([32, 32], ttnn.ROW_MAJOR_LAYOUT)
     assert second.buffer_address() == address
     with pytest.raises(UnknownValues):
         ttnn.to_torch(second)

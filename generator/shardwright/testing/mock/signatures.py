@@ -61,10 +61,10 @@ def _parse(text: str, defaults: Sequence[Any] | None) -> tuple[Parameter, ...]:
         listing = re.sub(r"\[[^\[\]]*\]", "", listing)
     parameters, keyword_only = [], False
     for part in listing.split(", "):
-        keyword_only |= part == "*"
-        if found := re.fullmatch(r"(\w+)(?:: (.*?))?(?: = \\=?(\d+))?", part):
-            name, annotation, index = found.groups()
-            default = defaults[int(index)] if index and defaults else REQUIRED
+        keyword_only |= part.lstrip("\\") == "*"
+        if found := re.fullmatch(r"(\w+)(?:: (.*?))?( = None| = \\=?(\d+))?", part):
+            name, annotation, optional, index = found.groups()
+            default = defaults[int(index)] if index and defaults else None if optional else REQUIRED
             parameters.append(Parameter(name, default, keyword_only, annotation == "ttnn._ttnn.tensor.Tensor"))
     return tuple(parameters)
 

@@ -1,5 +1,7 @@
-"""The rule of each wrapped op, by family."""
+"""The rule of each wrapped op, by family. Importing a module registers its rules."""
 
-from shardwright.testing.mock.ops import collectives, conv, elementwise, halos, matmul, movement, reductions, transfers
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = ["collectives", "conv", "elementwise", "halos", "matmul", "movement", "reductions", "transfers"]
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

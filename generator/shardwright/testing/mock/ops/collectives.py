@@ -116,6 +116,8 @@ def _check_intermediate(call: Call, buffer: Tensor, tensor: Tensor, axis: Axis) 
     """A line keeps partial sums for each of its two directions."""
     ring = ttnn.Topology.Ring
     on_ring = asks_for_ring(call, tensor, axis) and ttnn.get_usable_topology(tensor, ring, axis.index) == ring
+    if on_ring and buffer.layout != tensor.layout:  # ttnn's own staging buffer, whose size ttnn checks
+        return
     needed = stored_bytes(tensor) * (1 if on_ring else 2)
     if stored_bytes(buffer) < needed:
         raise call.hazard(

@@ -100,7 +100,7 @@ def from_host_shards(call: Call, parts: list[Tensor], /, mesh_shape: Any) -> Ten
 def _known_values(call: Call, tensor: Tensor) -> Shards:
     shards = call.values(tensor)
     if shards is None:
-        cause = "it comes from a tensor that was only allocated, or is in ttnn's own layout for conv weights"
+        cause = "it comes from one that was only allocated, prepared for a conv, or made by ttnn.Tensor(device=...)"
         raise UnknownValues(
             f"{call.op} reads a tensor of shape {list(tensor.shape)} whose values are unknown: "
             f"{cause if call.session.values else 'the mock was opened with values=False'}"
@@ -178,7 +178,7 @@ def _generated(call: Call, make: Any, padding: float = 0.0) -> Tensor:
 @rule("zeros", "ones", "full", transfer=True)
 def full(call: Call, shape: Any, /, fill_value: float | None = None) -> Tensor:
     value = float(call.op == "ttnn.ones") if fill_value is None else fill_value
-    return _generated(call, lambda shape: torch.full(shape, value))
+    return _generated(call, lambda shape: torch.full(shape, value), padding=value)
 
 
 @rule("zeros_like", "ones_like", "full_like", "fill")

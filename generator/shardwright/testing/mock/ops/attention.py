@@ -1,0 +1,133 @@
+"""Attention, and the ops that shape and rotate its heads. Heads are [batch, heads, tokens, size]."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from shardwright.hardware import TILE
+from shardwright.testing.mock.call import Call, Tensor
+from shardwright.testing.mock.rules import rule
+from shardwright.testing.mock.shards import embed
+
+
+def _check_head_size(call: Call, size: float) -> None:
+    if size % TILE:
+        raise call.hazard(
+            f"got a head size of {size:g}, and works in whole tiles. Silicon would give wrong values: "
+            f"pad each head to a multiple of {TILE}"
+        )
+
+
+def _attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, **options: Any) -> torch.Tensor:
+    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    return F.scaled_dot_product_attention(q.contiguous(), k, v, **options)
+
+
+@rule("transformer.scaled_dot_product_attention")
+def attention(
+    call: Call,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    /,
+    attn_mask: Tensor,
+    is_causal: bool,
+    scale: float | None,
+    output_concat_heads: bool = False,
+) -> Tensor:
+    def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+        y = _attend(q, k, v, attn_mask=mask, is_causal=is_causal, scale=scale)
+        return y.transpose(1, 2) if output_concat_heads else y
+
+    return call.compute(attend, query, key, value, attn_mask)
+
+
+@rule("transformer.joint_scaled_dot_product_attention", ignore="joint_strategy")
+def joint_attention(
+    call: Call,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    joint_q: Tensor,
+    joint_k: Tensor,
+    joint_v: Tensor,
+    /,
+    scale: float | None,
+) -> Any:
+    def attend(*parts: torch.Tensor) -> Any:
+        queries, keys, values = (torch.cat(parts[index::3], 2) for index in range(3))
+        return _attend(queries, keys, values, scale=scale).split([q.shape[2], joint_q.shape[2]], 2)
+
+    return call.compute(attend, q, k, v, joint_q, joint_k, joint_v)
+
+
+@rule("experimental.nlp_create_qkv_heads", "transformer.split_query_key_value_and_split_heads")
+def split_heads(
+    call: Call,
+    tensor: Tensor,
+    separate_kv: Tensor,
+    /,
+    num_heads: int,
+    num_kv_heads: int | None,
+    transpose_k_heads: bool = False,
+    transpose_key: bool = False,
+) -> Any:
+    counts = [num_heads, num_kv_heads or num_heads, num_kv_heads or num_heads]
+    _check_head_size(call, tensor.shape[-1] / (sum(counts) if separate_kv is None else num_heads))
+
+    def split(x: torch.Tensor, kv: torch.Tensor | None) -> Any:
+        x = x if kv is None else torch.cat([x, kv], -1)
+        q, k, v = x.reshape(x.shape[0], x.shape[-2], sum(counts), -1).transpose(1, 2).split(counts, 1)
+        return q, k.mT if transpose_k_heads or transpose_key else k, v
+
+    return call.compute(split, tensor, separate_kv)
+
+
+@rule("experimental.nlp_concat_heads", "transformer.concatenate_heads")
+def concat_heads(call: Call, tensor: Tensor, /) -> Tensor:
+    _check_head_size(call, tensor.shape[-1])
+    return call.move(lambda x: x.transpose(1, 2), tensor)
+
+
+def _swap_halves(x: torch.Tensor) -> torch.Tensor:
+    first, second = x.chunk(2, -1)
+    return torch.cat([-second, first], -1)
+
+
+def _rotate(call: Call, x: torch.Tensor, turned: torch.Tensor, *tables: torch.Tensor, token: int | None) -> Any:
+    """Each row takes its own row of the tables, or all take that of `token`. The result may show its tile padding."""
+    rows = slice(x.shape[-2]) if token is None else slice(token, token + 1)
+    cos, sin = (table[..., rows, :] for table in tables)
+    return embed(x * cos + turned * sin, tuple(call.run().shape), 0.0)
+
+
+@rule("experimental.rotary_embedding", "experimental.rotary_embedding_hf")
+def rotary_halves(
+    call: Call,
+    tensor: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    /,
+    token_index: int | None = None,
+    is_decode_mode: bool = False,
+) -> Tensor:
+    _check_head_size(call, tensor.shape[-1])
+    token = 0 if is_decode_mode else token_index
+    return call.compute(lambda x, *tables: _rotate(call, x, _swap_halves(x), *tables, token=token), tensor, cos, sin)
+
+
+@rule("experimental.rotary_embedding_llama")
+def rotary_pairs(call: Call, tensor: Tensor, cos: Tensor, sin: Tensor, turn: Tensor, /, is_decode_mode: bool) -> Tensor:
+    _check_head_size(call, tensor.shape[-1])
+
+    def rotate(x: torch.Tensor, matrix: torch.Tensor, *tables: torch.Tensor) -> Any:
+        turned = (x.unflatten(-1, (-1, TILE)) @ matrix.flatten(0, -2)[:TILE, :TILE]).flatten(-2)
+        return _rotate(call, x, turned, *tables, token=0 if is_decode_mode else None)
+
+    return call.compute(rotate, tensor, turn, cos, sin)
+
+
+@rule("experimental.rotate_half")
+def rotate_half(call: Call, tensor: Tensor, /) -> Tensor:
+    return call.move(_swap_halves, tensor)

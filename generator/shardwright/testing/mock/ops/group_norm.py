@@ -1,0 +1,109 @@
+"""Group norm over [N, 1, H*W, C], on one chip and across the chips that split H*W."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from shardwright.hardware import TILE, round_up
+from shardwright.testing.mock.call import Call, Tensor
+from shardwright.testing.mock.ops.activations import fused
+from shardwright.testing.mock.ops.exchange import Axis, as_list, communicate, stored_bytes
+from shardwright.testing.mock.rules import rule
+from shardwright.testing.mock.shards import Shards
+
+Packed = torch.Tensor | None
+
+GROUP_BYTES = 8  # a mean and a variance
+
+
+def _normalize(x: torch.Tensor, groups: int, epsilon: float) -> torch.Tensor:
+    return F.group_norm(x.movedim(-1, 1), groups, eps=epsilon).movedim(1, -1)
+
+
+def _channel_cores(tensor: Tensor) -> int:
+    """How many cores share out the channels. From DRAM each has whole tiles, which packs as if there were one."""
+    shard = tensor.memory_config().shard_spec
+    return 1 if shard is None else max(int(tensor.shape[-1] // shard.shape[1]), 1)
+
+
+def _affine(x: torch.Tensor, weight: Packed, bias: Packed, cores: int) -> torch.Tensor:
+    def unpack(packed: torch.Tensor) -> torch.Tensor:
+        """Each core's channels are padded to whole tiles."""
+        own = x.shape[-1] // cores
+        return packed.flatten()[: cores * round_up(own, TILE)].reshape(cores, -1)[:, :own].flatten()
+
+    if weight is not None:
+        x = x * unpack(weight)
+    return x if bias is None else x + unpack(bias)
+
+
+def _check_channels(call: Call, tensor: Tensor, groups: int, mask: Tensor) -> None:
+    channels = tensor.shape[-1]
+    if channels % TILE:
+        raise call.hazard(
+            f"got {channels} channels, which is no multiple of {TILE}. Silicon would give wrong values: "
+            "pad the channels with whole groups"
+        )
+    masks = None if mask is None else call.values(mask)
+    if masks is None:
+        return
+    # The mask picks each group's channels out of the tiles that hold them.
+    size, own = channels // groups, channels // _channel_cores(tensor)
+    first = (torch.arange(groups) * size % own % TILE)[:, None]
+    columns = torch.arange(mask.shape[-1])
+    expected = ((first <= columns) & (columns < first + size)).float()
+    if not all(torch.equal(shard[0, :groups, 0], expected) for shard in set(masks)):
+        raise call.hazard(
+            f"got an input mask that is not for {groups} groups of {size} channels on these cores. Silicon would "
+            "give wrong values: make it with ttnn.create_group_norm_input_mask"
+        )
+
+
+@rule("group_norm", ignore="inplace negative_mask num_out_blocks use_welford")
+def group_norm(
+    call: Call, tensor: Tensor, /, num_groups: int, epsilon: float, input_mask: Tensor, weight: Tensor, bias: Tensor
+) -> Tensor:
+    call.run()
+    _check_channels(call, tensor, num_groups, input_mask)
+    cores = _channel_cores(tensor)
+    return call.compute(
+        lambda x, gamma, beta: _affine(_normalize(x, num_groups, epsilon), gamma, beta, cores), tensor, weight, bias
+    )
+
+
+@rule("experimental.dit_fused_distributed_groupnorm", ignore="topology")
+def fused_group_norm(
+    call: Call,
+    tensor: Tensor,
+    /,
+    num_groups: int,
+    epsilon: float,
+    cluster_axis: int,
+    multi_device_global_semaphore: Any,
+    persistent_output_buffer: Tensor,
+    input_mask: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    activation: str | None,
+) -> Tensor:
+    axis, activate = Axis(call, tensor, cluster_axis), fused(call, activation)
+    sent, buffers = num_groups * GROUP_BYTES, as_list(persistent_output_buffer)
+    if buffers and stored_bytes(buffers[0]) < sent * axis.length:
+        raise call.hazard(
+            f"has a statistics buffer that is too small for {num_groups} groups on {axis.length} chips, so silicon "
+            "would write out of bounds: create it with the same groups and axis"
+        )
+    result = communicate(
+        call, tensor, axis, sent * (axis.length - 1), semaphores=multi_device_global_semaphore, buffers=buffers
+    )
+    _check_channels(call, tensor, num_groups, input_mask)
+
+    def across(parts: Shards) -> Shards:
+        return _normalize(torch.cat(parts, -2), num_groups, epsilon).chunk(axis.length, -2)
+
+    def finish(x: torch.Tensor, gamma: Packed, beta: Packed) -> torch.Tensor:
+        return activate(_affine(x, gamma, beta, cores=1))
+
+    normalized = axis.each_line(across, call.values(tensor))
+    return call.store(result, normalized and call.evaluate(finish, normalized, weight, bias))
