@@ -48,6 +48,18 @@ class PlanError(Exception):
         super().__init__(message)
         self.message = message
         self.path: FieldPath = path
+        # Where it happened, filled in on the way up.
+        self.layer = ""  # the dotted path within the module
+        self.shape: tuple[int, ...] = ()  # of the module's input
+        self.module = ""
+
+    def described(self) -> str:
+        """The message, after the layer and the input that it is about."""
+        if not self.module:
+            return self.message
+        name = f"{self.module}.{self.layer}" if self.layer else self.module
+        shape = f" for input {'x'.join(map(str, self.shape))}" if self.shape else ""
+        return f"`{name}`{shape}: {self.message}"
 
 
 class DoesNotFit(PlanError):

@@ -6,7 +6,7 @@ identifiers, so manifest text cannot turn into code.
 
 import keyword
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from typing import Union
 
 from shardwright.hardware import DType, Layout
@@ -57,13 +57,19 @@ class ListOf:
 
 
 @dataclass(frozen=True)
+class DictOf:
+    entries: tuple[tuple["Expression", "Expression"], ...]
+
+
+@dataclass(frozen=True)
 class Symbol:
     """Base of things that get their name only when the code is laid out, such as the tensors of a `forward`."""
 
 
 Expression = Union[  # noqa: UP007 (`|` cannot take the forward reference)
-    None, bool, int, float, str, Name, Call, Attribute, Index, Unpack, ListOf, Symbol, tuple["Expression", ...]
+    None, bool, int, float, str, Name, Call, Attribute, Index, Unpack, ListOf, DictOf, Symbol, tuple["Expression", ...]
 ]
+_COMPOUND = (Call, Attribute, Index, Unpack, ListOf, DictOf)
 
 
 def call(function: "str | Expression", /, *arguments: Expression, **keywords: Expression) -> Call:
@@ -75,20 +81,24 @@ def list_of(*items: Expression) -> ListOf:
     return ListOf(items)
 
 
-def dict_of(entries: Mapping[str, Expression]) -> Call:
-    return call("dict", **entries)
+def dict_of(entries: Mapping[str, Expression]) -> DictOf:
+    return DictOf(tuple(entries.items()))
 
 
-def symbols(expression: object) -> Iterator[Symbol]:
-    """Every symbol in an expression, left to right."""
-    if isinstance(expression, Symbol):
+def leaves(expression: object) -> Iterator[Name | Symbol]:
+    """Every name and symbol in an expression, left to right."""
+    if isinstance(expression, Name | Symbol):
         yield expression
     elif isinstance(expression, tuple):
         for item in expression:
-            yield from symbols(item)
-    elif is_dataclass(expression):
-        for field in fields(expression):
-            yield from symbols(getattr(expression, field.name))
+            yield from leaves(item)
+    elif isinstance(expression, _COMPOUND):
+        for part in vars(expression).values():
+            yield from leaves(part)
+
+
+def symbols(expression: object) -> Iterator[Symbol]:
+    return (leaf for leaf in leaves(expression) if isinstance(leaf, Symbol))
 
 
 MESH_DEVICE = Name("self.mesh_device")

@@ -1,0 +1,1 @@
+"""Each layer kind lowers to steps here."""

@@ -1,0 +1,120 @@
+"""From one layer of a manifest to its plan, with the fields that every kind shares."""
+
+from dataclasses import replace
+from difflib import get_close_matches
+
+from shardwright.errors import PlanError
+from shardwright.hardware import Layout
+from shardwright.layers.kind import ALL_DIMS
+from shardwright.layers.registry import kind_named
+from shardwright.manifest.layer import LayerSpec, Spread
+from shardwright.planning import ops
+from shardwright.planning.builder import Builder, renamed
+from shardwright.planning.context import Context
+from shardwright.planning.liveness import find_peaks, with_frees
+from shardwright.planning.placement import Shape, TensorSpec, shape_text
+from shardwright.planning.router import route
+from shardwright.planning.steps import LayerPlan, Value
+
+
+class Lowering:
+    """Plans layers, and equal ones only once."""
+
+    def __init__(self) -> None:
+        self._plans: dict[tuple[str, TensorSpec, Context], LayerPlan] = {}
+
+    def module(self, spec: LayerSpec, shape: Shape, context: Context) -> LayerPlan:
+        """A layer that the user calls, and whose input therefore lies as the layer would like."""
+        kind = kind_named(spec.kind)
+        context = replace(context, next_layout=kind.boundary_layout).within(spec)
+        wanted = replace(kind.wanted_input(spec, shape, context), dtype=context.dtype, layout="tile")
+        layout = spec.input_layout or _boundary_layout(spec, context)
+        # Its input may be another module's output, whose filler need not be zero.
+        given = _asked_for(wanted, spec.input_placement, layout, context, "input").soiled()
+        return self._plan(spec, given, context, spec.output_layout or _boundary_layout(spec, context))
+
+    def child(self, spec: LayerSpec, given: TensorSpec, context: Context) -> LayerPlan:
+        key = (repr(spec), given, context)
+        if key not in self._plans:
+            _check_stated_input(spec, given, context)
+            self._plans[key] = self._plan(spec, given, context.within(spec), spec.output_layout)
+        return self._plans[key]
+
+    def _plan(self, spec: LayerSpec, given: TensorSpec, context: Context, output_layout: Layout | None) -> LayerPlan:
+        b = Builder(context, given, self.child)
+        x = route(b, b.inputs[0], _asked_for(given, spec.input_placement, spec.input_layout, context, "input"))
+        results = kind_named(spec.kind).lower(b, spec, x)
+        outputs = tuple(
+            _finish(b, spec, y, output_layout) for y in (results if isinstance(results, tuple) else [results])
+        )
+        if keys := {ours: theirs for ours, theirs in spec.keys.items() if ours not in b.handled_keys}:
+            _check_keys(b, keys)
+            b.rename_keys(keys)
+        steps = with_frees(b.steps, b.inputs, outputs)
+        return LayerPlan(
+            kind=spec.kind,
+            class_name=b.class_name,
+            summary=b.summary,
+            mode=b.mode,
+            inputs=tuple(b.inputs),
+            outputs=outputs,
+            steps=steps,
+            members=tuple(b.members),
+            state_edits=tuple(b.state_edits),
+            checkpoint=tuple(b.checkpoint),
+            mixins=tuple(b.mixins),
+            decisions=tuple(b.decisions),
+            facts=tuple(b.facts),
+            peaks=find_peaks(steps, b.inputs, context.mesh.chip.arch),
+        )
+
+
+def _boundary_layout(spec: LayerSpec, context: Context) -> Layout:
+    return "tile" if context.dtype == "bfloat8_b" else kind_named(spec.kind).boundary_layout
+
+
+def _asked_for(
+    spec: TensorSpec, placement: Spread | None, layout: Layout | None, context: Context, side: str
+) -> TensorSpec:
+    """`spec` as the manifest asks for an input or an output."""
+    if layout == "row_major" and context.dtype == "bfloat8_b":
+        raise PlanError("bfloat8_b exists in tiles only. Use `tile`, or another `dtype`.", f"{side}_layout")
+    if placement:
+        placed = context.split(spec, ALL_DIMS if placement == "sharded" else (), layout=spec.layout)
+        if (placed.placement, placed.padded) != (spec.placement, spec.padded):
+            spec = placed
+    if layout and layout != spec.layout:
+        spec = replace(spec, dtype=context.dtype, l1=None).in_layout(layout)
+    return spec
+
+
+def _finish(b: Builder, spec: LayerSpec, y: Value, layout: Layout | None) -> Value:
+    name = y.name
+    y = route(b, y, _asked_for(y.spec, spec.output_placement, layout, b.context, "output"))
+    if not b.owns(y):
+        what = "a persistent buffer, which later calls overwrite" if y.buffer is None else "the caller's own tensor"
+        y = ops.clone(b, y, f"The result must not be {what}.")
+    return replace(y, name=name)
+
+
+def _check_stated_input(spec: LayerSpec, given: TensorSpec, context: Context) -> None:
+    arrives = (given.shape[0], *given.shape[2:]) if context.tokens else given.shape
+    if spec.input and arrives not in spec.input:
+        message = f"`input` does not list {shape_text(arrives)}, which is what this layer gets. Leave it out."
+        raise PlanError(message, "input")
+
+
+def _check_keys(b: Builder, names: dict[str, str]) -> None:
+    paths = [tensor.key.split(".") for tensor in b.checkpoint]
+    ours = {".".join(path[:length]) for path in paths for length in range(1, len(path) + 1)}
+    for name in names:
+        if name not in ours:
+            near = get_close_matches(name, sorted(ours), n=1)
+            known = ", ".join(sorted({path[0] for path in paths})[:12]) or "no weights"
+            advice = f"Did you mean `{near[0]}`?" if near else f"It has {known}."
+            message = f"`keys` maps our names to the checkpoint's, and this layer has no `{name}`. {advice}"
+            raise PlanError(message, "keys", name)
+    keys = [renamed(tensor.key, names) for tensor in b.checkpoint]
+    if len(set(keys)) < len(keys):
+        twice = next(key for key in keys if keys.count(key) > 1)
+        raise PlanError(f"`keys` gives two tensors the name `{twice}`. Give each its own.", "keys")

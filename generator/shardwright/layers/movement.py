@@ -1,0 +1,139 @@
+"""`halo` and `reshard`, which only move data between chips."""
+
+from dataclasses import replace
+from math import prod
+
+from shardwright.errors import PlanError
+from shardwright.hardware import Layout, div_up
+from shardwright.layers.kind import ALL_DIMS, Kind, Spec, require_images
+from shardwright.manifest.kinds.movement import HaloSpec, ReshardSpec
+from shardwright.planning import collectives, estimate, ops
+from shardwright.planning.builder import Builder
+from shardwright.planning.context import IMAGE_DIMS, Context
+from shardwright.planning.expressions import call
+from shardwright.planning.placement import Replicate, Shape, TensorSpec, with_axes, with_size
+from shardwright.planning.router import route
+from shardwright.planning.steps import Collective, Value
+from shardwright.planning.windows import MAX_HALO_PIXEL_BYTES, Window, pad, take_windows
+
+
+class _RowMajorKind(Kind[Spec]):
+    boundary_layout = "row_major"
+
+    def wanted_layout(self, spec: Spec, context: Context) -> Layout | None:
+        return "row_major"
+
+    def alignment(self, spec: Spec, dim: int, after: int) -> int:
+        return 1
+
+
+class Halo(_RowMajorKind[HaloSpec]):
+    """The result is the chips' windows side by side, so its length depends on the mesh."""
+
+    def wanted_input(self, spec: HaloSpec, shape: Shape, context: Context) -> TensorSpec:
+        return _in_halo_shares(spec, context.whole(shape), context)
+
+    def lower(self, b: Builder, spec: HaloSpec, x: Value) -> Value:
+        require_images(spec, b.context)
+        b.class_name = "Halo"
+        b.summary = f"Extends each chip's {spec.dim} by {spec.left} before and {spec.right} after, with {spec.mode} at the ends."
+        dim, target = IMAGE_DIMS[spec.dim], _in_halo_shares(spec, x.spec, b.context)
+        axes, share, chips = target.axes(dim), target.local[dim], target.chips(dim)
+        if not axes:
+            given = route(b, x, target.in_layout("row_major"))
+            y = pad(b, given, dim, spec.left, spec.right, spec.mode)
+        else:
+            given = route(b, x, replace(target, layout=x.spec.layout, dtype=x.spec.dtype))
+            y = take_windows(b, given, [Window(dim, axes, share, spec.left, spec.right, True)], spec.mode)
+        result = given.spec.resized(dim, chips * (spec.left + share + spec.right))
+        return ops.relabel(y, replace(result, layout=y.spec.layout, dtype=y.spec.dtype))
+
+
+def _in_halo_shares(spec: HaloSpec, given: TensorSpec, context: Context) -> TensorSpec:
+    """The least shares that can supply a neighbour. They define the result, so no others will do."""
+    dim, split = IMAGE_DIMS[spec.dim], context.split(given, ALL_DIMS)
+    if not split.axes(dim):
+        return split
+    share = max(div_up(given.shape[dim], split.chips(dim)), spec.left, spec.right)
+    return replace(split, padded=with_size(split.padded, dim, share * split.chips(dim))).soiled()
+
+
+class Reshard(_RowMajorKind[ReshardSpec]):
+    def lower(self, b: Builder, spec: ReshardSpec, x: Value) -> Value:
+        require_images(spec, b.context)
+        b.class_name = "Reshard"
+        b.summary = f"Takes {spec.length} of the {spec.dim} from {spec.offset} on, and shares them out evenly again."
+        dim = IMAGE_DIMS[spec.dim]
+        if spec.offset >= x.spec.shape[dim]:
+            raise PlanError(f"the {spec.dim} is {x.spec.shape[dim]} long, so nothing lies at {spec.offset}.", "offset")
+        given = b.context.split(x.spec, ALL_DIMS, layout="row_major")
+        whole = replace(given, placement=with_axes(given.placement, given.axes(dim), Replicate()))
+        result = b.context.split(whole.resized(dim, spec.length), ALL_DIMS, layout="row_major")
+        if obstacle := _obstacle(given, result, dim, spec.offset):
+            b.decide("reshard", "cut the whole", f"slice_reshard_async cannot serve: {obstacle}")
+            return route(b, _cut_whole(b, route(b, x, whole.resized(dim, whole.shape[dim])), spec, dim), result)
+        reads_filler = spec.offset + spec.length > given.shape[dim]
+        x = route(b, x, replace(given, dirty=given.dirty - {dim} if reads_filler else given.dirty))
+        return _slice_reshard(b, x, result, dim, spec.offset)
+
+
+def _obstacle(given: TensorSpec, result: TensorSpec, dim: int, offset: int) -> str | None:
+    if len(given.axes(dim)) != 1 or given.axes(dim) != result.axes(dim):
+        return "it needs a dim that one axis splits"
+    if prod(given.local[:dim]) > 1:
+        return "it takes the leading dim only"
+    if given.pages[1] > MAX_HALO_PIXEL_BYTES:
+        return "a pixel is larger than a fabric packet"
+    old, new = given.local[dim], result.local[dim]
+    if offset >= new:
+        return "the offset is not within the first share"
+    for chip in range(given.chips(dim)):
+        first, end = offset + chip * new, offset + (chip + 1) * new
+        if first < (chip - 1) * old or min(end, given.padded[dim]) > (chip + 2) * old:
+            return "data would move over two hops"
+    return None
+
+
+def _cut_whole(b: Builder, x: Value, spec: ReshardSpec, dim: int) -> Value:
+    end = min(spec.offset + spec.length, x.spec.shape[dim])
+    kept = ops.cut(b, x, dim, spec.offset, end, "kept")
+    padded = ops.pad_zeros(b, kept, dim, 0, spec.offset + spec.length - end)
+    return ops.relabel(padded, x.spec.resized(dim, spec.length))
+
+
+def _slice_reshard(b: Builder, x: Value, result: TensorSpec, dim: int, offset: int) -> Value:
+    def leading(spec: TensorSpec) -> TensorSpec:
+        return spec.per_chip((spec.local[dim], *(1,) * dim, *spec.local[dim + 1 :]))
+
+    (axis,), old, new = x.spec.axes(dim), x.spec.local[dim], result.local[dim]
+    most_taken = max(
+        _taken_from_others(chip, old, new, offset, x.spec.padded[dim]) for chip in range(x.spec.chips(dim))
+    )
+    received = most_taken * x.spec.bytes // old
+    links = min(collectives.links(b.context), prod(x.spec.local[dim + 1 : -1]))
+    x = ops.reshape(b, x, leading(x.spec))
+    collectives.synchronise(b)
+    expression = call(
+        "ttnn.experimental.slice_reshard_async",
+        x,
+        dim=0,
+        output_dim_offset=offset,
+        output_dim_shape=result.padded[dim],
+        cluster_axis=axis,
+        final_semaphore=collectives.semaphores("reshard", axis),
+        barrier_semaphore=collectives.semaphores("barrier", axis),
+        num_links=links,
+        topology=collectives.topology_name("line"),
+    )
+    seconds = estimate.link_seconds(b.mesh.chip, received_bytes=received, hops=1, links=links)
+    collective = Collective("reshard", (axis,), dim, "line", links, "barrier", received, seconds, "row_major")
+    y = b.emit(
+        "reshard", expression, leading(result), "y", l1_bytes=collectives.COLLECTIVE_L1_BYTES, collective=collective
+    )
+    return ops.reshape(b, y, result)
+
+
+def _taken_from_others(chip: int, old: int, new: int, offset: int, total: int) -> int:
+    first, end = offset + chip * new, min(offset + (chip + 1) * new, total)
+    own = min(end, (chip + 1) * old) - max(first, chip * old)
+    return max(end - first, 0) - max(own, 0)

@@ -1,0 +1,44 @@
+"""`activation` and `upsample`, which each chip applies to whatever share it holds."""
+
+from dataclasses import replace
+from math import gcd
+
+from shardwright.hardware import Layout
+from shardwright.layers.kind import Kind, require_images
+from shardwright.manifest.kinds.movement import ActivationSpec, UpsampleSpec
+from shardwright.planning import ops
+from shardwright.planning.builder import Builder
+from shardwright.planning.context import HEIGHT, WIDTH, Context
+from shardwright.planning.expressions import call
+from shardwright.planning.router import route
+from shardwright.planning.steps import Value
+
+
+class Activation(Kind[ActivationSpec]):
+    def lower(self, b: Builder, spec: ActivationSpec, x: Value) -> Value:
+        b.class_name, b.summary = spec.function.title().replace("_", ""), f"Applies {spec.function}."
+        x = route(b, x, replace(x.spec, layout="tile", dtype=b.context.dtype, l1=None))
+        return ops.activate(b, x, spec.function)
+
+
+class Upsample(Kind[UpsampleSpec]):
+    def wanted_layout(self, spec: UpsampleSpec, context: Context) -> Layout | None:
+        return "row_major"
+
+    def alignment(self, spec: UpsampleSpec, dim: int, after: int) -> int:
+        return after // gcd(after, spec.scale_factor[dim - HEIGHT]) if dim in (HEIGHT, WIDTH) else after
+
+    def lower(self, b: Builder, spec: UpsampleSpec, x: Value) -> Value:
+        require_images(spec, b.context)
+        down, across = spec.scale_factor
+        b.class_name, b.summary = "Upsample", f"Repeats each pixel {down} times down and {across} times across."
+        return upsample(b, x, spec.scale_factor)
+
+
+def upsample(b: Builder, x: Value, scale: tuple[int, int]) -> Value:
+    """Filler stays at the end when everything is repeated, so shares need no exchange."""
+    x = route(b, x, replace(x.spec, dtype=b.context.dtype, l1=None).in_layout("row_major"))
+    factors = (1, *scale, 1)
+    shape, padded = (tuple(map(int.__mul__, sizes, factors)) for sizes in (x.spec.shape, x.spec.padded))
+    spec = replace(x.spec, shape=shape, padded=padded)
+    return b.emit("upsample", call("ttnn.upsample", x, scale), spec, "upsampled", l1_bytes=ops.stream_l1_bytes(spec))

@@ -1,0 +1,167 @@
+"""`sequential`: layers in a row. Each takes the last one's result as it lies, so nothing is converted twice."""
+
+from dataclasses import replace
+from difflib import get_close_matches
+from itertools import pairwise
+
+from shardwright.errors import PlanError
+from shardwright.hardware import Layout, round_up
+from shardwright.layers.kind import ALL_DIMS, Kind
+from shardwright.layers.registry import kind_named
+from shardwright.layers.residual import add_residual
+from shardwright.manifest.kinds import SequentialSpec
+from shardwright.manifest.kinds.movement import ActivationSpec
+from shardwright.manifest.layer import LayerSpec
+from shardwright.planning.builder import Builder
+from shardwright.planning.context import Context
+from shardwright.planning.placement import Shape, TensorSpec, shape_text
+from shardwright.planning.steps import Value
+
+# Attributes of the runtime's base classes and of tt_dit's, which a child must not hide.
+RESERVED_NAMES = frozenset(
+    {
+        *("CASES", "LAYOUT_HASH", "MESH", "add_module", "ccl_manager", "coresident_exclusions", "deallocate_weights"),
+        *("evict_coresident_exclusions", "forward", "from_torch", "gather", "gather_output", "in_turn", "is_loaded"),
+        *(
+            "is_transiently_sharded",
+            "load",
+            "load_state_dict",
+            "load_torch_state_dict",
+            "mesh_device",
+            "named_children",
+        ),
+        *("named_parameters", "register_coresident_exclusions", "register_eviction_hook", "resident", "save"),
+        *("semaphores", "shard", "shard_input", "take", "update_weights", "warm_up"),
+    }
+)
+MAX_ALIGNMENT_GROWTH = 2  # beyond this much filler, it is cheaper to re-cut the tensor when it has become small
+
+
+class Sequential(Kind[SequentialSpec]):
+    def wanted_input(self, spec: SequentialSpec, shape: Shape, context: Context) -> TensorSpec:
+        """As the first layer would like it, but in shares that serve the later layers too."""
+        name, first = next(iter(spec.layers.items()))
+        context = context.within(first)
+        try:
+            wanted = kind_named(first.kind).wanted_input(first, shape, context)
+        except PlanError as error:
+            error.path, error.layer = ("layers", name, *error.path), name
+            raise
+        if first.input_placement:
+            wanted = context.split(wanted, ALL_DIMS if first.input_placement == "sharded" else ())
+        padded = list(wanted.padded)
+        for dim in (dim for dim in ALL_DIMS if wanted.axes(dim)):
+            aligned = round_up(wanted.local[dim], self.alignment(spec, dim, 1))
+            if aligned <= max(MAX_ALIGNMENT_GROWTH * wanted.local[dim], 32):
+                padded[dim] = aligned * wanted.chips(dim)
+        return replace(wanted, padded=tuple(padded))
+
+    def wanted_layout(self, spec: SequentialSpec, context: Context) -> Layout | None:
+        first = next(iter(spec.layers))
+        is_skipped = any(start == first for start, _ in _spans(spec))
+        return "tile" if is_skipped else _wanted_layout(spec.layers[first], context)
+
+    def alignment(self, spec: SequentialSpec, dim: int, after: int) -> int:
+        for _ in range(min(spec.repeat, 16)):  # more halvings than any dim survives
+            for layer in reversed(spec.layers.values()):
+                after = kind_named(layer.kind).alignment(layer, dim, after)
+        return after
+
+    def lower(self, b: Builder, spec: SequentialSpec, x: Value) -> Value:
+        if spec.repeat > 1:
+            return self._repeat(b, spec, x)
+        spans, layers = _spans(spec), _fused(spec)
+        b.class_name = "Block"
+        b.summary = f"{', '.join(spec.layers) if len(spec.layers) <= 12 else f'{len(spec.layers)} layers'} in a row"
+        b.summary = f"Runs {b.summary}{', with skip connections' if spans else ''}."
+        order, attributes = list(spec.layers), _attributes(spec)
+        following = dict(pairwise(layers))
+        skips: dict[str, Value] = {}
+        for name in order:
+            skips[name] = x
+            ending = sorted((span for span in spans if span[1] == name), key=lambda span: -order.index(span[0]))
+            if name in layers:
+                then = self._layout_after(
+                    b, layers.get(following.get(name, "")), following.get(name), spans, bool(ending)
+                )
+                is_held = any(order.index(first) <= order.index(name) <= order.index(last) for first, last in spans)
+                x = b.child(
+                    attributes[name],
+                    layers[name],
+                    x,
+                    result="hidden" if is_held else "x",
+                    at=("layers", name),
+                    then=then,
+                )
+            for first, _ in ending:
+                if (skip := skips[first]).spec.shape != x.spec.shape:
+                    shapes = f"{shape_text(skip.spec.shape)} into {shape_text(x.spec.shape)}"
+                    raise PlanError(
+                        f"a residual needs equal shapes, and `{first}` to `{name}` turn {shapes}.", "residual"
+                    )
+                x = add_residual(b, x, skip)
+        if renames := {attribute: name for name, attribute in attributes.items() if attribute != name}:
+            b.rename_keys(renames)
+        return x
+
+    def _layout_after(
+        self, b: Builder, layer: LayerSpec | None, name: str | None, spans: list[tuple[str, str]], is_added_to: bool
+    ) -> Layout | None:
+        if is_added_to or any(first == name for first, _ in spans):
+            return "tile"
+        return _wanted_layout(layer, b.context) if layer else b.context.next_layout
+
+    def _repeat(self, b: Builder, spec: SequentialSpec, x: Value) -> Value:
+        b.class_name, b.summary = "Stack", f"Runs {spec.repeat} copies of a block in a row, each with its own weights."
+        # `keys` may name a copy, as `0.norm`, or what every copy has, as `norm`.
+        inner_keys = {ours: theirs for ours, theirs in spec.keys.items() if ours.split(".")[0] in spec.layers}
+        block = SequentialSpec(kind="sequential", layers=spec.layers, residual=spec.residual, keys=inner_keys)
+        for index in range(spec.repeat):
+            then = self.wanted_layout(block, b.context) if index < spec.repeat - 1 else b.context.next_layout
+            x = b.child(f"layers.{index}", block, x, then=then)
+        b.number_keys("layers")
+        b.handled_keys = frozenset(inner_keys)
+        return x
+
+
+def _wanted_layout(layer: LayerSpec, context: Context) -> Layout | None:
+    return layer.input_layout or kind_named(layer.kind).wanted_layout(layer, context.within(layer))
+
+
+def _spans(spec: SequentialSpec) -> list[tuple[str, str]]:
+    order = list(spec.layers)
+    if isinstance(spec.residual, bool):
+        return [(order[0], order[-1])] if spec.residual else []
+    for index, span in enumerate(spec.residual):
+        for name in (name for name in span if name not in order):
+            near = get_close_matches(name, order, n=1)
+            advice = f"Did you mean `{near[0]}`?" if near else f"It has {', '.join(order[:12])}."
+            raise PlanError(f"this `sequential` has no layer `{name}`. {advice}", "residual", index)
+        if order.index(span[0]) > order.index(span[1]):
+            raise PlanError(f"`{span[0]}` comes after `{span[1]}`. Write [first, last].", "residual", index)
+    return list(spec.residual)
+
+
+def _fused(spec: SequentialSpec) -> dict[str, LayerSpec]:
+    """A plain activation moves into the layer before it, if that can apply one and no skip ends or starts between."""
+    layers: dict[str, LayerSpec] = dict(spec.layers)
+    firsts, lasts = ({span[end] for span in _spans(spec)} for end in (0, 1))
+    for (name, layer), (next_name, activation) in pairwise(spec.layers.items()):
+        is_plain = isinstance(activation, ActivationSpec) and activation.model_fields_set <= {"kind", "function"}
+        can_apply = getattr(layer, "activation", "") is None and layer.dtype is None
+        if is_plain and can_apply and name not in lasts and next_name not in firsts:
+            layers[name] = layer.model_copy(update={"activation": layers.pop(next_name).function})  # type: ignore[attr-defined]
+    return layers
+
+
+def _attributes(spec: SequentialSpec) -> dict[str, str]:
+    """Numbers, as `nn.Sequential` gives its layers, and names that the class already has, cannot be attributes."""
+    attributes: dict[str, str] = {}
+    for name in spec.layers:
+        attribute = name
+        if name.isdigit() or name in RESERVED_NAMES or name.endswith("_mask"):
+            attribute = f"layer_{name}"
+            while attribute in spec.layers:
+                attribute += "_"
+        attributes[name] = attribute
+    return attributes

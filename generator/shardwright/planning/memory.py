@@ -1,0 +1,60 @@
+"""Whether a call, and all the modules of a mesh together, fit the chips' memories."""
+
+from collections.abc import Sequence
+
+from shardwright.errors import DoesNotFit
+from shardwright.planning.context import Mesh
+from shardwright.planning.plan import ModulePlan
+from shardwright.planning.steps import LayerPlan
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+
+
+def size_text(size: float) -> str:
+    for unit, name in ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
+        if size >= unit:
+            return f"{size / unit:.1f} {name}"
+    return f"{size:.0f} bytes"
+
+
+def check_call(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> None:
+    if (needed := module.peak_dram_bytes(case)) > mesh.dram_budget:
+        weights = size_text(module.layer.dram_bytes)
+        error = DoesNotFit(f"each chip needs {_shortfall('DRAM', needed, mesh.dram_budget)}. Weights take {weights}.")
+        error.layer = case.peaks.dram_at
+        raise error
+    if (needed := case.peaks.l1_bytes) > mesh.l1_budget:
+        advice = "Lower `l1_reserve` or `l1_small_size` if the pipeline allows it."
+        error = DoesNotFit(f"each core needs {_shortfall('L1', needed, mesh.l1_budget)}. {advice}")
+        error.layer = case.peaks.l1_at
+        raise error
+
+
+def mesh_dram_bytes(modules: Sequence[ModulePlan], mesh: Mesh) -> int:
+    """All modules are resident, and one runs at a time."""
+    weights = sum(module.layer.dram_bytes for module in modules)
+    call, name = max((case.peaks.dram_bytes, module.name) for module in modules for case in module.cases)
+    if weights + call > mesh.dram_budget:
+        raise DoesNotFit(
+            f"with every module loaded, each chip needs {_shortfall('DRAM', weights + call, mesh.dram_budget)}. "
+            f"Weights take {size_text(weights)}, and a call of `{name}` the rest. "
+            "Modules that are never loaded together can go in separate manifests."
+        )
+    return weights + call
+
+
+def mesh_l1_small_bytes(modules: Sequence[ModulePlan], mesh: Mesh) -> int:
+    """What a program keeps in L1_SMALL stays while it is cached, so every module and shape adds to it."""
+    needed = sum(module.layer.l1_small_bytes for module in modules)
+    if needed > mesh.l1_small_size:
+        largest = max(modules, key=lambda module: module.layer.l1_small_bytes)
+        raise DoesNotFit(
+            f"the modules together need {_shortfall('L1_SMALL', needed, mesh.l1_small_size)}, most of all "
+            f"`{largest.name}`. Open the device with an `l1_small_size` of {needed}, or use `config_tensors: dram`.",
+            "l1_small_size",
+        )
+    return needed
+
+
+def _shortfall(memory: str, needed: int, budget: int) -> str:
+    return f"{size_text(needed)} of {memory} and has {size_text(budget)}: {size_text(needed - budget)} short"

@@ -1,0 +1,84 @@
+"""A whole manifest, planned."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from shardwright.manifest.document import Host
+from shardwright.manifest.layer import LayerSpec
+from shardwright.planning.context import Mesh, Roles
+from shardwright.planning.decisions import Decision
+from shardwright.planning.placement import Shape, TensorSpec
+from shardwright.planning.steps import CheckpointTensor, LayerPlan, Member
+
+
+@dataclass(frozen=True, eq=False)
+class Specialisation:
+    """One layer for all the inputs that share its weights. It becomes a class."""
+
+    cases: tuple[LayerPlan, ...]
+    members: tuple[Member, ...]
+    children: "Mapping[str, Specialisation]"
+    dram_bytes: int  # weights and other resident tensors, with the children's
+    l1_small_bytes: int
+
+
+@dataclass(frozen=True)
+class ModulePlan:
+    name: str
+    spec: LayerSpec
+    tokens: bool  # its tensors are [B, S, D] to the user, and [B, 1, S, D] on the device
+    layer: Specialisation
+
+    @property
+    def cases(self) -> tuple[LayerPlan, ...]:
+        return self.layer.cases
+
+    @property
+    def checkpoint(self) -> tuple[CheckpointTensor, ...]:
+        return self.cases[0].checkpoint
+
+    def user_shape(self, spec: TensorSpec) -> Shape:
+        return (spec.shape[0], *spec.shape[2:]) if self.tokens else spec.shape
+
+    def peak_dram_bytes(self, case: LayerPlan) -> int:
+        """Per chip, with this module alone resident, and warm for all its shapes."""
+        return self.layer.dram_bytes + case.peaks.dram_bytes
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """A layout that `parallel: auto` weighed."""
+
+    roles: Roles
+    seconds: float | None  # estimated, for one call of every module and shape; None if it cannot be planned
+    reason: str  # why it won or lost
+
+
+@dataclass(frozen=True)
+class MeshPlan:
+    mesh: Mesh
+    roles: Roles
+    modules: tuple[ModulePlan, ...]
+    dram_bytes: int  # per chip: every module resident, and the largest call running
+    l1_small_bytes: int
+    decisions: tuple[Decision, ...] = ()
+    alternatives: tuple[Alternative, ...] = ()  # best first
+
+    def only(self, names: Collection[str] | None) -> "MeshPlan":
+        return replace(self, modules=tuple(module for module in self.modules if names is None or module.name in names))
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    file_name: str
+    host: Host
+    host_import: str
+    meshes: tuple[MeshPlan, ...]
+
+
+def roles_text(roles: Roles) -> str:
+    """As a manifest writes `parallel`."""
+    if roles[0] and roles[0] == roles[1]:
+        return f"{{{roles[0]}: [0, 1]}}"
+    return "{" + ", ".join(f"{role}: {axis}" for axis, role in enumerate(roles) if role) + "}"

@@ -1,0 +1,100 @@
+"""From a manifest to its plan, or to everything that stands in the way."""
+
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+
+from shardwright.errors import DoesNotFit, PlanError, Problem, ShardwrightError
+from shardwright.hardware import SYSTEMS
+from shardwright.layers.lowering import Lowering
+from shardwright.manifest.document import Host, Manifest
+from shardwright.manifest.layer import Compute, LayerSpec
+from shardwright.manifest.mesh import MeshSpec
+from shardwright.planning.context import Context, Mesh, Roles
+from shardwright.planning.decisions import decide
+from shardwright.planning.layouts import candidate_roles, choose_layout
+from shardwright.planning.memory import mesh_dram_bytes, mesh_l1_small_bytes
+from shardwright.planning.modules import plan_module
+from shardwright.planning.plan import MeshPlan, Plan, roles_text
+
+MAX_ADVISED_ERRORS = 3  # finding a mesh that would do means planning again for each
+
+
+def plan_manifest(
+    manifest: Manifest, meshes: Collection[str] | None = None, modules: Collection[str] | None = None
+) -> Plan:
+    """`meshes` and `modules` keep only those named. A layout is still chosen for all the modules of its mesh."""
+    plans: list[MeshPlan] = []
+    problems: list[Problem] = []
+    for name, spec in manifest.meshes.items():
+        if meshes is None or name in meshes:
+            try:
+                plans.append(plan_mesh(name, spec, manifest.modules[name], manifest.host).only(modules))
+            except PlanError as error:
+                problems += _problems(manifest, name, error)
+    if problems:
+        raise ShardwrightError(problems)
+    return Plan(manifest.name, manifest.file_name, manifest.host, manifest.host_import, tuple(plans))
+
+
+def plan_mesh(name: str, spec: MeshSpec, modules: Mapping[str, LayerSpec], host: Host) -> MeshPlan:
+    mesh = Mesh.from_spec(name, spec)
+    plan = partial(_plan_layout, mesh, spec, modules, host)
+    if spec.parallel == "auto":
+        return choose_layout(candidate_roles(mesh, modules.values()), plan)
+    role_of = {axis: role for role, axes in spec.parallel.items() for axis in axes}
+    return plan((role_of.get(0), role_of.get(1)))
+
+
+def _plan_layout(mesh: Mesh, spec: MeshSpec, modules: Mapping[str, LayerSpec], host: Host, roles: Roles) -> MeshPlan:
+    context = Context(mesh, roles, spec.sync, spec.collectives, Compute(), host, spec.parallel == "auto")
+    lowering = Lowering()
+    plans = []
+    for name, module in modules.items():
+        try:
+            plans.append(plan_module(name, module, context, lowering))
+        except PlanError as error:
+            error.module = name
+            raise
+    decision = decide("parallel", roles_text(roles), "as the manifest says", pinned=True)
+    return MeshPlan(
+        mesh, roles, tuple(plans), mesh_dram_bytes(plans, mesh), mesh_l1_small_bytes(plans, mesh), (decision,)
+    )
+
+
+def _problems(manifest: Manifest, mesh: str, first: PlanError) -> Iterator[Problem]:
+    """Planning stops at one module's error, so the others are planned alone to find theirs."""
+    spec, modules = manifest.meshes[mesh], manifest.modules[mesh]
+    errors = [first]
+    for name in (name for name in modules if first.module and name != first.module):
+        try:
+            plan_mesh(mesh, spec, {name: modules[name]}, manifest.host)
+        except PlanError as error:
+            errors.append(error)
+    for index, error in enumerate(errors):
+        message = f"on mesh `{mesh}`, {error.described()}"
+        if isinstance(error, DoesNotFit) and not error.path and index < MAX_ADVISED_ERRORS:
+            concerned = {error.module: modules[error.module]} if error.module else modules
+            message += f" {_mesh_that_would_do(spec, concerned, manifest.host)}"
+        path = ("modules", error.module, *error.path) if error.module else ("meshes", mesh, *error.path)
+        yield Problem(message, manifest.locate(path, mesh))
+
+
+def _mesh_that_would_do(spec: MeshSpec, modules: Mapping[str, LayerSpec], host: Host) -> str:
+    """Tries this mesh with any layout, and then larger ones, those of the same architecture first."""
+    mesh = Mesh.from_spec("", spec)
+    trials = (
+        {}
+        if spec.parallel == "auto"
+        else {"this mesh with `parallel: auto`": spec.model_copy(update={"parallel": "auto"})}
+    )
+    kept = spec.model_dump(include={"l1_small_size", "l1_reserve", "dram_reserve", "sync"})
+    for system in sorted(SYSTEMS.values(), key=lambda system: (system.chip.arch != mesh.chip.arch, system.chips)):
+        if system.chips * system.chip.arch.dram_bytes > mesh.chips * mesh.chip.arch.dram_bytes:
+            trials[f"a whole `system: {system.name}`"] = MeshSpec.model_validate({"system": system.name, **kept})
+    for description, trial in trials.items():
+        try:
+            plan = plan_mesh("", trial, modules, host)
+        except PlanError:
+            continue
+        return f"It fits {description}, as `parallel: {roles_text(plan.roles)}`."
+    return "No system that Shardwright knows holds it: use a smaller input, or bfloat8_b."

@@ -1,0 +1,50 @@
+"""Merges the plans of one layer for several inputs into what becomes one class."""
+
+from collections.abc import Hashable, Sequence
+
+from shardwright.planning.plan import Specialisation
+from shardwright.planning.steps import LayerPlan, Value
+
+
+class LookAlikes(Exception):
+    """Two different inputs or outputs have one shape on each chip, so that `forward` could not tell them apart."""
+
+
+class Specialiser:
+    def __init__(self) -> None:
+        self._merged: dict[tuple[LayerPlan, ...], Specialisation] = {}
+
+    def module(self, cases: Sequence[LayerPlan]) -> Specialisation:
+        """`gather_output` must also tell a module's outputs apart, to drop the right filler."""
+        for index in range(len(cases[0].outputs)):
+            wholes: dict[Hashable, Hashable] = {}
+            for spec in (case.outputs[index].spec for case in cases):
+                whole = (spec.shape, spec.placement)
+                if wholes.setdefault((spec.local, bool(spec.l1)), whole) != whole:
+                    raise LookAlikes
+        return self._layer(tuple(cases))
+
+    def _layer(self, plans: tuple[LayerPlan, ...]) -> Specialisation:
+        if plans not in self._merged:
+            cases = _distinct(plans)
+            members = tuple(dict.fromkeys(member for case in cases for member in case.members))
+            children = {name: self._layer(tuple(case.children[name] for case in cases)) for name in cases[0].children}
+            dram = sum(part.dram_bytes for part in members) + sum(part.dram_bytes for part in children.values())
+            small = sum(part.l1_small_bytes for part in members) + sum(
+                part.l1_small_bytes for part in children.values()
+            )
+            self._merged[plans] = Specialisation(cases, members, children, dram, small)
+        return self._merged[plans]
+
+
+def _as_a_chip_sees_it(value: Value) -> Hashable:
+    return value.spec.local, value.spec.dtype, value.spec.layout, bool(value.spec.l1)
+
+
+def _distinct(plans: Sequence[LayerPlan]) -> tuple[LayerPlan, ...]:
+    cases: dict[Hashable, LayerPlan] = {}
+    for plan in plans:
+        first = cases.setdefault(tuple(map(_as_a_chip_sees_it, plan.inputs)), plan)
+        if (first.inputs, first.outputs) != (plan.inputs, plan.outputs):
+            raise LookAlikes
+    return tuple(cases.values())

@@ -1,0 +1,25 @@
+"""Jinja, set up so that a template can neither miss a value nor print one unfiltered by mistake."""
+
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from shardwright.render.literal import comment_lines, docstring, literal
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("shardwright_templates", ""),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    environment.filters.update(literal=literal, comment_lines=comment_lines, docstring=docstring)
+    return environment
+
+
+def template(name: str) -> Template:
+    return _environment().get_template(name)

@@ -1,0 +1,88 @@
+"""Lays out a plan's steps as the statements of a `forward`, and names its variables."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, groupby
+
+from shardwright.planning.expressions import Call, Expression, Index, Name, Symbol, call
+from shardwright.planning.liveness import step_inputs
+from shardwright.planning.steps import LayerPlan, Step, Value
+from shardwright.render.literal import resolved
+
+FREE_INPUT = Name("free_input")
+MIN_LOOP = 4  # fewer calls read better written out
+
+
+@dataclass(frozen=True)
+class Statement:
+    expression: Expression
+    targets: tuple[Name, ...] = ()
+    comment: str | None = None
+    condition: Expression = None
+    loop: Expression = None  # what `index` runs over
+    returns: bool = False
+
+
+def statements(plan: LayerPlan, member: Callable[[Symbol], Expression]) -> tuple[Statement, ...]:
+    """A variable takes the name that its value would like, unless one that is still needed has it."""
+    last_use = {value.id: index for index, step in enumerate(plan.steps) for value in step_inputs(step)}
+    last_use.update((value.id, len(plan.steps)) for value in plan.outputs)
+    names = {value.id: value.name for value in plan.inputs}
+    holders = {value.name: value.id for value in plan.inputs}
+
+    def meaning(symbol: Symbol) -> Expression:
+        return Name(names[symbol.id]) if isinstance(symbol, Value) else member(symbol)
+
+    body = []
+    for index, step in enumerate(plan.steps):
+        expression = resolved(step.expression, meaning)
+        for value in step.results:
+            free_names = (name for name in _spellings(value.name) if last_use.get(holders.get(name, 0), 0) <= index)
+            names[value.id] = next(free_names)
+            holders[names[value.id]] = value.id
+        targets = tuple(Name(names[value.id]) for value in step.results)
+        body.append(_with_free(Statement(expression, targets, step.comment), step, plan))
+
+    results = tuple(meaning(value) for value in plan.outputs)
+    body = _with_loops(body)
+    if body[-1].targets == results and not body[-1].loop:
+        return (*body[:-1], replace(body[-1], targets=(), returns=True))
+    return (*body, Statement(results[0] if len(results) == 1 else results, returns=True))
+
+
+def _spellings(name: str) -> Iterator[str]:
+    yield name
+    yield "y" if name == "x" else f"next_{name}"
+    yield from (f"{name}_{number}" for number in count(3))
+
+
+def _with_free(statement: Statement, step: Step, plan: LayerPlan) -> Statement:
+    if step.frees is None:
+        return statement
+    is_callers = step.frees.buffer == plan.inputs[0].buffer
+    if not step.child:
+        return replace(statement, condition=FREE_INPUT) if is_callers else statement
+    assert isinstance(statement.expression, Call)
+    keywords = ((FREE_INPUT.path, FREE_INPUT if is_callers else True),)
+    return replace(statement, expression=replace(statement.expression, keywords=keywords))
+
+
+def _with_loops(body: Sequence[Statement]) -> list[Statement]:
+    """Equal calls of one list's items, in order, become a loop."""
+
+    def pattern(numbered: tuple[int, Statement]) -> tuple[int, Statement]:
+        position, statement = numbered
+        match statement.expression:
+            case Call(Index(owner, int(item))) as expression:
+                any_item = replace(expression, function=Index(owner, Name("index")))
+                return position - item, replace(statement, expression=any_item)
+        return position, statement
+
+    result = []
+    for (offset, general), group in groupby(enumerate(body), pattern):
+        run = list(group)
+        if len(run) < MIN_LOOP:
+            result += [statement for _, statement in run]
+        else:
+            result.append(replace(general, loop=call("range", run[0][0] - offset, run[-1][0] - offset + 1)))
+    return result

@@ -1,0 +1,37 @@
+"""What generated layers need beside ttnn and torch."""
+
+from .errors import LoadingError, OutOfMemory, Unplanned
+from .layer import Case, Layer, checked
+from .mesh import Mesh, choose_mesh
+from .module import IncompatibleKeys, Module, ModuleList, Parameter
+from .resident import allocate, prepare_conv, real_mask
+from .semaphores import Semaphores
+from .state import fold, move_numbered, pad_to, rename, unwrap
+from .tensors import Spread, upload, width_sharded
+
+__all__ = [
+    "Case",
+    "IncompatibleKeys",
+    "Layer",
+    "LoadingError",
+    "Mesh",
+    "Module",
+    "ModuleList",
+    "OutOfMemory",
+    "Parameter",
+    "Semaphores",
+    "Spread",
+    "Unplanned",
+    "allocate",
+    "checked",
+    "choose_mesh",
+    "fold",
+    "move_numbered",
+    "pad_to",
+    "prepare_conv",
+    "real_mask",
+    "rename",
+    "unwrap",
+    "upload",
+    "width_sharded",
+]

@@ -1,0 +1,214 @@
+"""What every generated class adds to its host's `Module`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
+
+import torch
+import ttnn
+
+from .errors import LoadingError, OutOfMemory, Unplanned
+from .mesh import Mesh
+from .module import IncompatibleKeys, Module, upload_like
+from .resident import Resident, Residents
+from .state import State
+from .tensors import Shape, Spread, describe
+
+AnyLayer = TypeVar("AnyLayer", bound="Layer")
+Forward = TypeVar("Forward", bound=Callable[..., Any])
+
+# `Layer` is mixed into whichever `Module` the pipeline uses, and so must not bring one of its own.
+if TYPE_CHECKING:
+    _HostModule = Module
+else:
+    _HostModule = object
+
+
+@dataclass(frozen=True)
+class Case:
+    """One input that a layer was planned for."""
+
+    input: Spread
+    output: Spread
+    more_inputs: Mapping[str, Spread] = field(default_factory=dict)
+    more_outputs: Mapping[str, Spread] = field(default_factory=dict)
+    mode: str | None = None
+
+    @property
+    def inputs(self) -> dict[str, Spread]:
+        return {"x": self.input, **self.more_inputs}
+
+    @property
+    def outputs(self) -> dict[str, Spread]:
+        return {"x": self.output, **self.more_outputs}
+
+
+class Layer(_HostModule):
+    MESH: ClassVar[Mesh]
+    CASES: ClassVar[tuple[Case, ...]]
+    LAYOUT_HASH: ClassVar[str]  # changes whenever saved weights would no longer fit
+
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None) -> None:
+        super().__init__()
+        self.MESH.check(mesh_device, type(self).__name__)
+        self.mesh_device = mesh_device
+        self.ccl_manager = ccl_manager
+        self._residents = Residents()
+        self._absent_keys: list[str] = []
+        if hasattr(self, "register_eviction_hook"):
+            self.register_eviction_hook(self._residents.release)
+        else:  # an older tt_dit. A newer one refuses to shard a class that overrides this method.
+            vars(self)["deallocate_weights"] = self._deallocate_weights_and_residents
+
+    @classmethod
+    def from_torch(
+        cls: type[AnyLayer], module: torch.nn.Module, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None
+    ) -> AnyLayer:
+        layer = cls(mesh_device, ccl_manager)
+        layer.load_torch_state_dict(module.state_dict())
+        return layer
+
+    def load_torch_state_dict(self, state_dict: Mapping[str, torch.Tensor], *, strict: bool = True) -> IncompatibleKeys:
+        """Reports what is missing by the checkpoint's names, and not by those of the parameters made from them."""
+        missing, unexpected = super().load_torch_state_dict(state_dict, strict=False)
+        absent = [prefix + key for prefix, layer in walk(self) for key in getattr(layer, "_absent_keys", ())]
+        result = IncompatibleKeys(absent or missing, unexpected)
+        if strict:
+            result.raise_if_any(type(self).__name__)
+        return result
+
+    def update_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
+        """Overwrites this layer's own device weights where they lie, so that captured traces stay valid."""
+        state, parameters = dict(state_dict), dict(self.named_parameters())
+        self._prepare_torch_state(state)
+        if unknown := [key for key in state if key not in parameters or parameters[key].on_host]:
+            raise LoadingError(f"{type(self).__name__} cannot update {', '.join(unknown)} in place. Load it anew.")
+        for name, tensor in state.items():
+            new = upload_like(parameters[name], tensor)
+            ttnn.copy(new, parameters[name].data)
+            ttnn.deallocate(new)
+
+    def shard_input(self, tensor: torch.Tensor, name: str | None = None, *, mode: str | None = None) -> ttnn.Tensor:
+        """Pads and splits a whole tensor onto the mesh. One on torch's `meta` device is only allocated.
+
+        `name` picks an argument of `forward`, and `mode` a case, where the shape alone does not.
+        """
+        planned = [(case.mode, *entry) for case in self.CASES for entry in case.inputs.items()]
+        for its_mode, its_name, spread in planned:
+            if spread.shape == tuple(tensor.shape) and name in (None, its_name) and mode in (None, its_mode):
+                return spread.upload(tensor, self.mesh_device)
+        listed = (
+            f"{its_name} of {list(spread.shape)}" + f" in {its_mode}" * bool(its_mode)
+            for its_mode, its_name, spread in planned
+        )
+        raise Unplanned(
+            f"{self._title} was planned for {', '.join(dict.fromkeys(listed))}, and not for {name or 'an input'} of "
+            f"{list(tensor.shape)}{f' in {mode}' if mode else ''}. Add the shape to its `input` in the manifest."
+        )
+
+    def gather_output(self, tensor: ttnn.Tensor, name: str | None = None) -> torch.Tensor:
+        """A result of `forward`, whole and without filler. `name` picks one of several results."""
+        planned = [
+            spread for case in self.CASES for its_name, spread in case.outputs.items() if name in (None, its_name)
+        ]
+        alike = [spread for spread in planned if spread.local == tuple(tensor.shape)]
+        matches = [spread for spread in alike if spread.holds(tensor)] or alike
+        if not matches:
+            raise Unplanned(f"{self._title} yields {'; or '.join(map(str, planned))}. This is {_describe(tensor)}.")
+        if len({(spread.shape, spread.split) for spread in matches}) > 1:
+            names = " or ".join(map(repr, self.CASES[0].outputs))
+            raise Unplanned(f"the results of {self._title} look alike on the chips. Say which this is: {names}.")
+        return matches[0].download(tensor, self.MESH.shape)
+
+    def case_index(self, *tensors: ttnn.Tensor) -> int:
+        """Which of `CASES` these arguments of `forward` are."""
+        for tensor in tensors:
+            if not isinstance(tensor, ttnn.Tensor) or not ttnn.is_tensor_storage_on_device(tensor):
+                raise Unplanned(f"{self._title} takes tensors on the mesh, as `shard_input` makes them.")
+            if not tensor.is_allocated():
+                raise Unplanned(f"{self._title} was given a tensor that has been deallocated.")
+        for index, case in enumerate(self.CASES):
+            spreads = (case.input, *case.more_inputs.values())
+            if len(tensors) == len(spreads) and all(map(Spread.holds, spreads, tensors)):
+                return index
+        planned = "; or ".join(" with ".join(map(str, case.inputs.values())) for case in self.CASES)
+        raise Unplanned(
+            f"{self._title} was planned for {planned}. It got {' with '.join(map(_describe, tensors))}. "
+            "Use `shard_input`, or change `input`, `dtype`, `input_layout` or `input_placement` in the manifest."
+        )
+
+    def take(self, state: State, shapes: Mapping[str, Shape]) -> State:
+        """Removes these tensors from `state`. Gives them in float32 if all are there, and otherwise nothing."""
+        self._absent_keys = [key for key in self._absent_keys if key not in shapes]
+        self._absent_keys += [key for key in shapes if key not in state]
+        taken = {key: state.pop(key) for key in shapes if key in state}
+        for key, tensor in taken.items():
+            if tuple(tensor.shape) != shapes[key]:
+                planned = f"{type(self).__name__} was planned for a `{key}` of shape {list(shapes[key])}"
+                raise LoadingError(f"{planned}, and this one is {list(tensor.shape)}. Check the manifest's sizes.")
+        if len(taken) < len(shapes):
+            return {}
+        self._residents.release_derived()
+        return {key: tensor.detach().float() for key, tensor in taken.items()}
+
+    def resident(self, make: Callable[..., Any], *args: Any, **kwargs: Any) -> Resident:
+        """Device tensors that `make` builds at first use. They go when the weights do."""
+        self._residents.append(Resident(make, args, kwargs, copies=1))
+        return self._residents[-1]
+
+    def in_turn(self, make: Callable[..., Any], *args: Any, **kwargs: Any) -> Resident:
+        """Two such, used in turn, so that a fast chip never writes to one that a slow chip still reads."""
+        self._residents.append(Resident(make, args, kwargs, copies=2))
+        return self._residents[-1]
+
+    @property
+    def _title(self) -> str:
+        return f"{type(self).__name__} on mesh `{self.MESH.name}`"
+
+    def _deallocate_weights_and_residents(self) -> None:
+        super().deallocate_weights()
+        self._residents.release()
+
+
+def walk(module: Module, prefix: str = "") -> Iterator[tuple[str, Module]]:
+    yield prefix, module
+    for name, child in module.named_children():
+        yield from walk(child, f"{prefix}{name}.")
+
+
+def checked(forward: Forward) -> Forward:
+    """Refuses inputs that were not planned, and says what to change if a chip runs out of memory."""
+
+    @wraps(forward)
+    def checked_forward(self: Layer, x: ttnn.Tensor, *more: ttnn.Tensor, **keywords: Any) -> Any:
+        named = [keywords[name] for name in self.CASES[0].more_inputs if name in keywords]
+        case = self.CASES[self.case_index(x, *more, *named)]
+        try:
+            return forward(self, x, *more, **keywords)
+        except OutOfMemory as error:
+            raise OutOfMemory(
+                f"in {type(self).__name__} for input {list(case.input.shape)}, {error}"
+            ) from error.__cause__
+        except RuntimeError as error:
+            if advice := _memory_advice(str(error)):
+                raise OutOfMemory(f"{self._title}, with input {list(case.input.shape)}, {advice}") from error
+            raise
+
+    return cast(Forward, checked_forward)
+
+
+def _memory_advice(message: str) -> str | None:
+    """ttnn raises a plain RuntimeError, so its text is all there is to go by."""
+    again = "for this mesh in the manifest, and generate again."
+    if "Out of Memory" in message and "L1_SMALL" in message:
+        return f"ran out of L1_SMALL. Open the device with a larger `l1_small_size`, set the same {again}"
+    if "Out of Memory" in message and "DRAM" in message:
+        return f"ran out of DRAM. Free what else the chips hold, or set `dram_reserve` to that much {again}"
+    if "Out of Memory" in message or "clash with L1 buffers" in message or "beyond max L1 size" in message:
+        return f"ran out of L1. The pipeline keeps more there than was planned: raise `l1_reserve` {again}"
+    return None
+
+
+def _describe(tensor: ttnn.Tensor) -> str:
+    return describe(tensor.shape, tensor.dtype, tensor.layout, tensor.memory_config())

@@ -1,0 +1,86 @@
+"""Device tensors that are made on first use, so that a warm `forward` uploads and creates nothing."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+import ttnn
+
+from .module import Parameter
+from .tensors import Shape, upload
+
+
+class Resident:
+    """Calling it gives what `make` returned. Arguments of the first call go before those given here."""
+
+    def __init__(self, make: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], copies: int) -> None:
+        self._make, self._args, self._kwargs, self._copies = make, args, kwargs, copies
+        self.parameters = [argument for argument in args if hasattr(argument, "load_torch_tensor")]
+        self._made_from: list[ttnn.Tensor] = []
+        self._made: list[Any] = []
+        self._turn = 0
+
+    def __call__(self, *first: Any) -> Any:
+        sources = [parameter.data for parameter in self.parameters]
+        if not self._made or any(new is not old for new, old in zip(sources, self._made_from, strict=True)):
+            self.release()
+            self._made = [self._make(*first, *self._args, **self._kwargs) for _ in range(self._copies)]
+            self._made_from = sources
+            if self._copies > 1:  # other chips write to these, so every chip must have them first
+                ttnn.synchronize_device(_tensors(self._made)[0].device())
+        self._turn = (self._turn + 1) % self._copies
+        return self._made[self._turn]
+
+    def release(self) -> None:
+        for tensor in _tensors(self._made):
+            ttnn.deallocate(tensor)
+        self._made, self._made_from = [], []
+
+
+class Residents(list[Resident]):
+    def release(self) -> None:
+        for resident in self:
+            resident.release()
+
+    def release_derived(self) -> None:
+        """Those made from weights, which new weights outdate."""
+        for resident in self:
+            if resident.parameters:
+                resident.release()
+
+
+def _tensors(made: Any) -> list[ttnn.Tensor]:
+    if isinstance(made, dict | list | tuple):
+        return [tensor for part in (made.values() if isinstance(made, dict) else made) for tensor in _tensors(part)]
+    return [made] if isinstance(made, ttnn.Tensor) else []
+
+
+def prepare_conv(
+    device: ttnn.MeshDevice, weight: Parameter, bias: Parameter | None, arguments: Mapping[str, Any], **formats: Any
+) -> dict[str, ttnn.Tensor | None]:
+    """The prepared layout depends on the slices and the shape, so this takes the very arguments that conv2d gets."""
+    shared = {"device": device, "input_memory_config": ttnn.DRAM_MEMORY_CONFIG, **formats, **arguments}
+    return {
+        "weight_tensor": ttnn.prepare_conv_weights(
+            weight_tensor=weight.data, weights_format="OIHW", has_bias=bias is not None, **shared
+        ),
+        "bias_tensor": None if bias is None else ttnn.prepare_conv_bias(bias_tensor=bias.data, **shared),
+    }
+
+
+def real_mask(
+    device: ttnn.MeshDevice, *, dim: int, real: int, padded: int, axes: Sequence[int], dtype: ttnn.DataType
+) -> ttnn.Tensor:
+    """1 for the first `real` entries of `dim` and 0 for its filler, split over `axes`."""
+    mask = (torch.arange(padded) < real).float().reshape([-1 if index == dim else 1 for index in range(4)])
+    split = [dim if axis in axes else None for axis in (0, 1)]
+    return upload(mask, device, split=split, dtype=dtype, layout=ttnn.TILE_LAYOUT)
+
+
+def allocate(
+    device: ttnn.MeshDevice, shape: Shape | list[Shape], dtype: ttnn.DataType, layout: ttnn.Layout
+) -> ttnn.Tensor | list[ttnn.Tensor]:
+    """An unfilled buffer on every chip, or a list of them."""
+    if isinstance(shape, list):
+        return [allocate(device, one, dtype, layout) for one in shape]
+    return ttnn.allocate_tensor_on_device(ttnn.Shape(shape), dtype, layout, device, ttnn.DRAM_MEMORY_CONFIG)

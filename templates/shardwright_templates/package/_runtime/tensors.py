@@ -1,0 +1,101 @@
+"""Moves tensors between torch, where they are whole, and the mesh, where they are padded and split."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Literal
+
+import torch
+import ttnn
+
+from .state import fold, pad_to
+
+Shape = tuple[int, ...]
+
+
+def width_sharded(*, grid: tuple[int, int], shard: tuple[int, int]) -> ttnn.MemoryConfig:
+    """L1 of a rectangle of (columns, rows) cores, each with one shard of (height, width)."""
+    cores = ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(grid[0] - 1, grid[1] - 1))])
+    spec = ttnn.ShardSpec(cores, shard, ttnn.ShardOrientation.ROW_MAJOR)
+    return ttnn.MemoryConfig(ttnn.TensorMemoryLayout.WIDTH_SHARDED, ttnn.BufferType.L1, spec)
+
+
+def upload(
+    tensor: torch.Tensor,
+    device: ttnn.MeshDevice,
+    *,
+    split: Sequence[int | None],
+    dtype: ttnn.DataType,
+    layout: ttnn.Layout,
+    memory_config: ttnn.MemoryConfig | None = ttnn.DRAM_MEMORY_CONFIG,
+) -> ttnn.Tensor:
+    """`split` gives the dim that each mesh axis splits. With no `memory_config`, the result stays on the host."""
+    if tensor.is_meta and memory_config is not None:
+        shape = [size // _chips(device.shape, split, dim) for dim, size in enumerate(tensor.shape)]
+        return ttnn.allocate_tensor_on_device(ttnn.Shape(shape), dtype, layout, device, memory_config)
+    if tensor.is_meta:
+        tensor = torch.zeros(tensor.shape, dtype=torch.bfloat16)
+    first, second = split
+    if first is not None and first == second:
+        other = int(first == 0)
+        tensor, first = fold(tensor, dim=first, into=other, parts=device.shape[0]), other
+    placements = [ttnn.PlacementReplicate() if dim is None else ttnn.PlacementShard(dim) for dim in (first, second)]
+    mapper = ttnn.create_mesh_mapper(device, ttnn.MeshMapperConfig(placements, device.shape))
+    # Converting on the host keeps the device free of programs and temporaries that no plan counts.
+    host = ttnn.from_torch(tensor.detach().cpu().contiguous(), dtype=dtype, layout=layout, mesh_mapper=mapper)
+    return host if memory_config is None else ttnn.to_device(host, device, memory_config=memory_config)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How a tensor lies on the mesh. Filler is at the end of each dim, and axis 0 makes the coarser cut."""
+
+    shape: Shape  # whole, as in torch
+    local: Shape  # on each chip, where [B, S, D] is [B, 1, S, D]
+    split: tuple[int | Literal["sum"] | None, ...] = (None, None)  # the dim of `local` that each axis splits
+    dtype: ttnn.DataType = ttnn.bfloat16
+    layout: ttnn.Layout = ttnn.TILE_LAYOUT
+    memory_config: ttnn.MemoryConfig = ttnn.DRAM_MEMORY_CONFIG
+
+    def __str__(self) -> str:
+        return f"{list(self.shape)}, which on each chip is {describe(self.local, self.dtype, self.layout, self.memory_config)}"
+
+    def holds(self, tensor: ttnn.Tensor) -> bool:
+        """Whether a device tensor has this form. Any cut over the cores' L1 stands for the planned one."""
+        if (tuple(tensor.shape), tensor.dtype, tensor.layout) != (self.local, self.dtype, self.layout):
+            return False
+        return bool(tensor.is_sharded() == self.memory_config.is_sharded())
+
+    def upload(self, whole: torch.Tensor, device: ttnn.MeshDevice) -> ttnn.Tensor:
+        split = [dim if isinstance(dim, int) else None for dim in self.split]
+        padded = [size * _chips(device.shape, split, dim) for dim, size in enumerate(self.local)]
+        tensor = pad_to(whole.reshape(self._device_shape), padded)
+        return upload(
+            tensor, device, split=split, dtype=self.dtype, layout=self.layout, memory_config=self.memory_config
+        )
+
+    def download(self, tensor: ttnn.Tensor, mesh_shape: Sequence[int], replica: Sequence[int] = (0, 0)) -> torch.Tensor:
+        """Along an axis that splits nothing, only the chip at `replica` is read."""
+        shares = ttnn.get_device_tensors(tensor)
+
+        def join(axis: int, part: Callable[[int], torch.Tensor]) -> torch.Tensor:
+            if (dim := self.split[axis]) is None:
+                return part(replica[axis])
+            parts = [part(index) for index in range(mesh_shape[axis])]
+            return torch.stack(parts).sum(0) if dim == "sum" else torch.cat(parts, dim)
+
+        padded = join(0, lambda row: join(1, lambda column: ttnn.to_torch(shares[row * mesh_shape[1] + column])))
+        return padded[tuple(map(slice, self._device_shape))].reshape(self.shape).as_subclass(torch.Tensor)
+
+    @property
+    def _device_shape(self) -> Shape:
+        return self.shape if len(self.shape) == len(self.local) else (self.shape[0], 1, *self.shape[1:])
+
+
+def describe(shape: Sequence[int], dtype: ttnn.DataType, layout: ttnn.Layout, memory_config: ttnn.MemoryConfig) -> str:
+    where = " sharded over cores" if memory_config.is_sharded() else ""
+    return f"{list(shape)} {dtype.name.lower()} in {layout.name.lower()} layout{where}"
+
+
+def _chips(mesh_shape: Sequence[int], split: Sequence[int | None], dim: int) -> int:
+    return prod(mesh_shape[axis] for axis, split_dim in enumerate(split) if split_dim == dim)
