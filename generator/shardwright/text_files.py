@@ -1,7 +1,9 @@
 """Reading a user's text file, however an editor saved it. Cheap to import, so that cached runs can use it."""
 
 import codecs
+import json
 from pathlib import Path
+from typing import Any
 
 from shardwright.errors import Location, Problem, ShardwrightError
 
@@ -20,14 +22,14 @@ def file_error(path: Path | str, message: str) -> ShardwrightError:
     return ShardwrightError(Problem(message, Location(str(path))))
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = file.read(limit + 1)
     except OSError as error:
         raise file_error(path, f"cannot be read: {error.strerror}. Check the path and its permissions.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise file_error(path, f"is larger than the limit of {MAX_FILE_BYTES >> 20} MiB. Is it the right file?")
+    if len(data) > limit:
+        raise file_error(path, f"is larger than the limit of {limit >> 20} MiB. Is it the right file?")
     return data
 
 
@@ -41,6 +43,28 @@ def decode(data: bytes, file: str) -> str:
         message = f"this is not {encoding.upper()} text (byte 0x{data[error.start]:02x}). Save the file as UTF-8."
         raise ShardwrightError(Problem(message, Location(file, len(lines), len(lines[-1]) + 1))) from None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse_json(data: bytes, path: Path) -> dict[str, Any]:
+    """A JSON object, in which no key has two values."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        entries: dict[str, Any] = {}
+        for key, value in pairs:
+            if entries.setdefault(key, value) is not value and entries[key] != value:
+                raise file_error(path, f"the key {key[:60]!a} is repeated with another value. Keep one of them.")
+        return entries
+
+    try:
+        value = json.loads(decode(data, str(path)), object_pairs_hook=unique)
+    except json.JSONDecodeError as error:
+        message = f"this is not valid JSON: {error.msg}. JSON has no comments, single quotes or closing commas."
+        raise ShardwrightError(Problem(message, Location(str(path), error.lineno, error.colno))) from None
+    except (RecursionError, ValueError):
+        raise file_error(path, "its nesting is too deep, or a number too long. Is it the right file?") from None
+    if not isinstance(value, dict):
+        raise file_error(path, "this is not a JSON object ({...}). Is it the right file?")
+    return value
 
 
 def _encoding_of(data: bytes) -> str:

@@ -39,4 +39,6 @@ def heads_text(heads: Sequence[int | None]) -> str:
     real = [head for head in heads if head is not None]
     runs = [[head for _, head in run] for _, run in groupby(enumerate(real), lambda item: item[1] - item[0])]
     filler = len(heads) - len(real)
-    return " + ".join(filter(None, [", ".join(span_text(run[0], run[-1]) for run in runs), filler and f"{filler} filler"]))
+    return " + ".join(
+        filter(None, [", ".join(span_text(run[0], run[-1]) for run in runs), filler and f"{filler} filler"])
+    )

@@ -169,7 +169,9 @@ def _collectives(layer: LayerPlan) -> Iterator[CollectiveReport]:
 def _layers(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> Iterator[LayerReport]:
     first_paths: dict[LayerPlan, str] = {}
 
-    def visit(layer: LayerPlan, owner: Specialisation, path: str, depth: int, is_in_repeat: bool) -> Iterator[LayerReport]:
+    def visit(
+        layer: LayerPlan, owner: Specialisation, path: str, depth: int, is_in_repeat: bool
+    ) -> Iterator[LayerReport]:
         first = first_paths.setdefault(layer, path)
         yield LayerReport(
             path=path,

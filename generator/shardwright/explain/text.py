@@ -7,7 +7,8 @@ import click
 from shardwright.explain import wording
 from shardwright.explain.heads import HeadsReport, heads_text
 from shardwright.explain.report import CaseReport, LayerReport, MeshReport, Report
-from shardwright.explain.wording import bytes_text, time_text
+from shardwright.explain.wording import bytes_text, l1_text, time_text
+from shardwright.manifest.scalars import printable
 from shardwright.planning.decisions import Decision
 from shardwright.planning.memory import size_text
 from shardwright.planning.placement import shape_text
@@ -16,7 +17,7 @@ _LAYER_COLUMNS = ("layer", "kind", "output per chip", "programs", "L1", "DRAM", 
 
 
 def render_text(report: Report) -> str:
-    lines = [_heading(f"{report.name} (from {report.file})"), report.basis]
+    lines = [_heading(f"{report.name} (from {printable(report.file)})"), report.basis]
     for mesh in report.meshes:
         lines += ["", f"{_heading(f'Mesh {mesh.name}')}: {wording.mesh_text(mesh)}", *_indented(_mesh(mesh))]
     return "\n".join(lines)
@@ -26,12 +27,17 @@ def _mesh(mesh: MeshReport) -> Iterator[str]:
     yield (
         f"DRAM {size_text(mesh.dram_bytes)} of {size_text(mesh.dram_limit_bytes)}; "
         f"L1_SMALL {size_text(mesh.l1_small_bytes)} of {size_text(mesh.l1_small_limit_bytes)}; "
-        f"a step may use {size_text(mesh.l1_limit_bytes)} of L1"
+        f"a step may use {l1_text(mesh.l1_limit_bytes)} of L1"
     )
     yield from _decisions(mesh.decisions)
     if len(mesh.alternatives) > 1:
         rows = [
-            (str(rank) if layout.estimated_seconds is not None else "-", layout.parallel, time_text(layout.estimated_seconds), layout.reason)
+            (
+                str(rank) if layout.estimated_seconds is not None else "-",
+                layout.parallel,
+                time_text(layout.estimated_seconds),
+                layout.reason,
+            )
             for rank, layout in enumerate(mesh.alternatives, 1)
         ]
         yield from _section("Layouts, best first", _table(("rank", "parallel", "est. time", "why"), rows, right={2}))
@@ -60,7 +66,7 @@ def _case(case: CaseReport, module: str) -> Iterator[str]:
 
 
 def _layer_cells(layer: LayerReport, module: str) -> tuple[str, ...]:
-    sizes = map(bytes_text, (layer.l1_bytes, layer.dram_bytes, layer.weight_bytes, layer.received_bytes))
+    sizes = (l1_text(layer.l1_bytes), *map(bytes_text, (layer.dram_bytes, layer.weight_bytes, layer.received_bytes)))
     what = (layer.path or module, layer.kind, shape_text(layer.output.chip_shape), str(layer.programs))
     return (*what, *sizes, time_text(layer.estimated_seconds), f"as {layer.same_as}" if layer.same_as else "")
 
@@ -72,7 +78,11 @@ def _decisions(decisions: Sequence[Decision]) -> Iterator[str]:
 def _heads(heads: HeadsReport) -> Iterator[str]:
     yield wording.waste_text(heads)
     rows = [
-        (" ".join(f"({row},{column})" for row, column in share.chips), heads_text(share.query_heads), heads_text(share.kv_heads))
+        (
+            " ".join(f"({row},{column})" for row, column in share.chips),
+            heads_text(share.query_heads),
+            heads_text(share.kv_heads),
+        )
         for share in heads.shares
     ]
     yield from _table(("chips", "query heads", "KV heads"), rows)

@@ -3,7 +3,7 @@
 from shardwright.explain.heads import HeadsReport
 from shardwright.explain.report import CaseReport, CollectiveReport, MeshReport
 from shardwright.planning.decisions import Decision
-from shardwright.planning.memory import size_text
+from shardwright.planning.memory import KIB, size_text
 from shardwright.planning.placement import shape_text
 
 COLLECTIVE_COLUMNS = ("#", "layer", "op", "axis", "dim", "topology", "links", "layout", "sync", "received", "est. time")
@@ -20,6 +20,11 @@ def time_text(seconds: float | None) -> str:
 
 def bytes_text(size: int) -> str:
     return size_text(size) if size else "-"
+
+
+def l1_text(size: int) -> str:
+    """A core has little more than one MiB, so that unit would hide the differences."""
+    return f"{size / KIB:,.0f} KiB"
 
 
 def count_text(count: int, noun: str) -> str:
@@ -44,7 +49,7 @@ def case_text(case: CaseReport) -> str:
 def totals_text(case: CaseReport) -> str:
     return (
         f"{count_text(case.programs, 'program')}, {size_text(case.received_bytes)} received, "
-        f"peak L1 {size_text(case.peak_l1_bytes)}, peak DRAM {size_text(case.peak_dram_bytes)}, "
+        f"peak L1 {l1_text(case.peak_l1_bytes)}, peak DRAM {size_text(case.peak_dram_bytes)}, "
         f"estimated {time_text(case.estimated_seconds)}"
     )
 

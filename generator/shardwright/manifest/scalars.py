@@ -41,6 +41,11 @@ def show(value: Any) -> str:
     return f"`{text}`" if isinstance(value, str) else text
 
 
+def printable(text: str) -> str:
+    """With line ends and other control characters spelled out."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
 def either(choices: Iterable[object]) -> str:
     *others, last = map(str, choices)
     return f"{', '.join(others)} or {last}" if others else last

@@ -1,0 +1,59 @@
+"""`shardwright check-weights`."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import click
+
+from shardwright.checkpoints import Match, match_module
+from shardwright.commands.selection import plan_selected
+from shardwright.manifest.scalars import printable
+from shardwright.safetensors_headers import StoredTensor, read_headers
+
+_NAMES_IN_A_NOTE = 4
+
+
+def run_check_weights(
+    manifest: Path, checkpoint: Path, *, modules: Sequence[str], checkpoint_prefix: str | None
+) -> int:
+    stored = read_headers(checkpoint)
+    plan = plan_selected(manifest, modules=modules)
+    matches: dict[tuple[str, object], Match] = {}
+    for module in (module for mesh in plan.meshes for module in mesh.modules):
+        # `per_mesh` can give a module other tensors on some meshes.
+        if module.checkpoint and (key := (module.name, frozenset(module.checkpoint))) not in matches:
+            matches[key] = match_module(module, stored, checkpoint_prefix)
+    taken = {name for match in matches.values() for name in match.found.values()}
+
+    lines, failed = [], False
+    for (name, _), match in matches.items():
+        faults = list(_faults(match, stored, taken))
+        failed |= bool(faults)
+        place = f" under `{match.prefix}`" if match.prefix else ""
+        fitting = len(match.found) - len(match.misshapen)
+        lines += [f"{name}: {fitting} of {len(match.found) + len(match.missing)} tensors match{place}", *faults]
+        if match.rivals:
+            lines.append(f"  It fits as well under {_some(match.rivals)}. Choose with --prefix.")
+    seen = taken.union(*(match.extra for match in matches.values()))
+    if not matches:
+        lines.append("No module has weights.")
+    elif elsewhere := [name for name in stored if name not in seen]:
+        lines.append(f"Outside these modules, and not checked: {_some(elsewhere)}.")
+    if failed:
+        lines.append("Mend the manifest's sizes, map other names with `keys`, or say where a module is with --prefix.")
+    click.echo("\n".join(map(printable, lines)))
+    return int(failed)
+
+
+def _faults(match: Match, stored: Mapping[str, StoredTensor], taken: Collection[str]) -> Iterator[str]:
+    for name, shape in match.missing.items():
+        yield f"  missing    {name}: the manifest needs {list(shape)}"
+    for name, shape in match.misshapen.items():
+        yield f"  misshapen  {name}: the manifest needs {list(shape)}, and the checkpoint has {list(stored[name].shape)}"
+    for name in (name for name in match.extra if name not in taken):
+        yield f"  extra      {name}: {list(stored[name].shape)}, which the manifest does not use"
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_IN_A_NOTE
+    return ", ".join(names[:_NAMES_IN_A_NOTE]) + (f" and {more} more" if more > 0 else "")
