@@ -156,11 +156,11 @@ class Builder:
         self.steps.append(
             Step("layer", call(child, x, *extras), (y,), plan.programs, plan.seconds, child=(child, plan))
         )
-        self.checkpoint += (CheckpointTensor(f"{name}.{tensor.key}", tensor.shape) for tensor in plan.checkpoint)
+        self.checkpoint += (replace(tensor, key=f"{name}.{tensor.key}") for tensor in plan.checkpoint)
         return y
 
-    def checkpoint_tensor(self, key: str, shape: Shape) -> CheckpointTensor:
-        tensor = CheckpointTensor(key, shape)
+    def checkpoint_tensor(self, key: str, shape: Shape, *, optional: bool = False) -> CheckpointTensor:
+        tensor = CheckpointTensor(key, shape, optional)
         if tensor not in self.checkpoint:
             self.checkpoint.append(tensor)
         return tensor

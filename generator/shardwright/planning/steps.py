@@ -27,6 +27,7 @@ class CheckpointTensor(Symbol):
 
     key: str
     shape: Shape
+    optional: bool = False  # a checkpoint may lack it, and it is then zero
 
 
 @dataclass(frozen=True)
