@@ -1,9 +1,20 @@
 """`linear`, `mlp` and `attention`."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from shardwright.manifest.fields import Flag, Size
+from pydantic import BeforeValidator, Field, model_validator
+
+from shardwright.manifest.fields import Flag, PositiveNumber, Record, Size
 from shardwright.manifest.layer import Activation, LayerSpec
+
+MAX_HEADS = 4096
+
+HeadCount = Annotated[int, Field(ge=1, le=MAX_HEADS)]
+Chunk = Annotated[int, Field(ge=32, le=4096)]
+MlpProjection = Literal["gate_proj", "up_proj", "down_proj"]
+AttentionProjection = Literal["q_proj", "k_proj", "v_proj", "o_proj"]
+
+_BIAS = "true: each projection has one, which is zero if the checkpoint lacks it. A list: exactly these have one."
 
 
 class LinearSpec(LayerSpec):
@@ -11,14 +22,95 @@ class LinearSpec(LayerSpec):
     out_features: Size
     bias: Flag = True
     activation: Activation | None = None
-    split: Literal["auto", "in", "out", "none"] = "auto"
+    split: Literal["auto", "in", "out", "none"] = Field("auto", description="Which features the `tensor` role splits.")
 
 
 class MlpSpec(LayerSpec):
     kind: Literal["mlp"]
     hidden_features: Size
+    out_features: Size | None = Field(None, description="Default: those of the input.")
+    activation: Activation = "silu"
+    gated: Flag = Field(False, description="down(activation(gate(x)) * up(x)), and not down(activation(up(x))).")
+    bias: Flag | tuple[MlpProjection, ...] = Field(True, description=_BIAS)
+
+    @model_validator(mode="after")
+    def _check_biases(self) -> "MlpSpec":
+        if not self.gated and isinstance(self.bias, tuple) and "gate_proj" in self.bias:
+            raise ValueError("`bias` lists `gate_proj`, which only a gated MLP has. Add `gated: true`, or drop it.")
+        return self
+
+
+class QkNorm(Record):
+    eps: PositiveNumber = 1e-6
+    unit_offset: Flag = Field(False, description="Scale by 1 + weight, as Gemma does.")
+
+
+class RopeScaling(Record):
+    """Named as in transformers' `rope_scaling`. `linear` takes only `factor`."""
+
+    rope_type: Literal["linear", "llama3"]
+    factor: PositiveNumber
+    low_freq_factor: PositiveNumber = 1.0
+    high_freq_factor: PositiveNumber = 4.0
+    original_max_position_embeddings: Size = 8192
+
+    @model_validator(mode="after")
+    def _check_band(self) -> "RopeScaling":
+        if self.high_freq_factor <= self.low_freq_factor:
+            raise ValueError("`high_freq_factor` must be above `low_freq_factor`.")
+        return self
+
+
+class Rope(Record):
+    theta: PositiveNumber | None = None
+    scaling: RopeScaling | None = None
+    dims: Size | None = Field(None, description="Rotate only so many leading values of each head.")
+    tables: Flag = Field(False, description="`forward` takes `cos` and `sin`, each [1, tokens, head_dim].")
+    pairs: Literal["halves", "adjacent"] = Field(
+        "halves", description="Value i turns with i + head_dim/2, as in transformers, or with i + 1, as in FLUX."
+    )
+
+    @model_validator(mode="after")
+    def _check_source(self) -> "Rope":
+        if self.tables == (self.theta is not None):
+            raise ValueError("`rope` needs either `theta`, or `tables: true` for tables that the caller passes.")
+        if self.tables and (self.scaling or self.dims):
+            raise ValueError("`scaling` and `dims` shape the tables that `theta` gives. With `tables`, leave them out.")
+        return self
+
+
+def _as_joint(value: Any) -> Any:
+    return value if value is None or isinstance(value, dict | Joint) else {"tokens": value}
+
+
+class Joint(Record):
+    """A second stream with its own projections. Each token of either stream attends to both."""
+
+    tokens: Size
+    features: Size | None = Field(None, description="Default: those of the input.")
+    output: Flag = Field(True, description="false: only the first stream has a result, as in SD3's last block.")
+    rope: Flag = Field(True, description="Whether `rope`, if there is one, turns this stream too.")
 
 
 class AttentionSpec(LayerSpec):
     kind: Literal["attention"]
-    heads: Size
+    heads: HeadCount
+    kv_heads: HeadCount | None = Field(None, description="Default: `heads`.")
+    head_dim: Size | None = Field(None, description="Default: the input's features over `heads`.")
+    scale: PositiveNumber | None = Field(None, description="Of the scores. Default: 1 / sqrt(head_dim).")
+    causal: Flag = False
+    qk_norm: Flag | QkNorm = Field(False, description="RMSNorm over each query and key head.")
+    bias: Flag | tuple[AttentionProjection, ...] = Field(False, description=_BIAS)
+    rope: Rope | None = None
+    joint: Annotated[Joint | None, BeforeValidator(_as_joint)] = None
+    padded_heads: HeadCount | None = Field(None, description="Pins the query heads of all chips, with filler.")
+    q_chunk: Chunk | None = Field(None, description="Pins the queries that a core takes at a time.")
+    k_chunk: Chunk | None = Field(None, description="Pins the keys that a core takes at a time.")
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> "AttentionSpec":
+        if self.heads % (self.kv_heads or 1):
+            raise ValueError(f"{self.kv_heads} `kv_heads` do not divide {self.heads} `heads`. Check the model's config.")
+        if self.joint and self.causal:
+            raise ValueError("joint attention cannot be causal. Leave out `causal` or `joint`.")
+        return self
