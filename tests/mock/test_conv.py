@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 import ttnn
 
-from shardwright.testing import Hazard, warm
+from shardwright.testing import Hazard, allocated_bytes, measure, warm
 
 RM, TILE = ttnn.ROW_MAJOR_LAYOUT, ttnn.TILE_LAYOUT
 
@@ -12,7 +12,12 @@ def slices(count, direction=ttnn.Conv2dDRAMSliceWidth):
     return ttnn.Conv2dSliceConfig(slice_type=direction, num_slices=count)
 
 
-def conv_arguments(mesh, **changes):
+def conv_arguments(mesh, count=2, shard_layout=None, activation=None, **changes):
+    config = ttnn.Conv2dConfig(
+        weights_dtype=ttnn.bfloat16,
+        shard_layout=shard_layout and getattr(ttnn.TensorMemoryLayout, shard_layout),
+        activation=activation and ttnn.UnaryWithParam(getattr(ttnn.UnaryOpType, activation)),
+    )
     return {
         "device": mesh.device,
         "batch_size": 1,
@@ -25,13 +30,13 @@ def conv_arguments(mesh, **changes):
         "padding": (1, 1),
         "dilation": (1, 1),
         "groups": 1,
-        "conv_config": ttnn.Conv2dConfig(weights_dtype=ttnn.bfloat16),
-        "slice_config": slices(2),
+        "conv_config": config,
+        "slice_config": slices(count),
     } | changes
 
 
-def prepare(weight, bias, arguments):
-    source = {"input_memory_config": ttnn.DRAM_MEMORY_CONFIG, "input_layout": TILE, "input_dtype": ttnn.bfloat16}
+def prepare(weight, bias, arguments, layout=TILE):
+    source = {"input_memory_config": ttnn.DRAM_MEMORY_CONFIG, "input_layout": layout, "input_dtype": ttnn.bfloat16}
     return {
         "weight_tensor": ttnn.prepare_conv_weights(
             weight_tensor=weight, weights_format="OIHW", has_bias=True, **source, **arguments
@@ -65,7 +70,7 @@ def test_prepared_weights_split_over_chips(open_mesh, rounding, tolerance):
         {"dilation": (2, 2), "groups": 4, "kernel_size": (3, 2)},
         {"in_channels": 3, "out_channels": 5},
         {"kernel_size": (1, 1), "padding": (0, 0)},
-        {"conv_config": ttnn.Conv2dConfig(activation=ttnn.UnaryWithParam(ttnn.UnaryOpType.RELU))},
+        {"activation": "RELU"},
     ],
 )
 def test_host_weights_match_tenstorrents_golden_function(chip, changes):
@@ -87,23 +92,16 @@ def test_host_weights_match_tenstorrents_golden_function(chip, changes):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"slice_config": slices(1)}, "slice_config 1 x DRAMSliceWidth, not 2"),
+        ({"count": 1}, "slice_config 1 x DRAMSliceWidth, not 2"),
         ({"input_height": 32}, "input_height 32, not 16"),
-        (
-            {
-                "conv_config": ttnn.Conv2dConfig(
-                    weights_dtype=ttnn.bfloat16, shard_layout=ttnn.TensorMemoryLayout.BLOCK_SHARDED
-                )
-            },
-            "shard_layout",
-        ),
+        ({"shard_layout": "BLOCK_SHARDED"}, "shard_layout"),
     ],
 )
 def test_weights_prepared_for_another_conv_are_a_hazard(open_mesh, changes, cause):
     chip = open_mesh((1, 1), values=False)
     host = host_parameters(torch.ones(32, 32, 3, 3), torch.ones(32))
     x, arguments = chip.allocate([1, 16, 64, 32]), conv_arguments(chip)
-    right, wrong = prepare(*host, arguments), prepare(*host, arguments | changes)
+    right, wrong = prepare(*host, arguments), prepare(*host, conv_arguments(chip, **changes))
     for name in right:
         with pytest.raises(Hazard, match=f"{cause}.*wrong values"):
             ttnn.conv2d(input_tensor=x, **(right | {name: wrong[name]}), **arguments)
@@ -121,6 +119,32 @@ def test_height_slices_of_ragged_tiles_are_a_hazard(chip):
         convolve(44, TILE)
     convolve(44, RM)
     convolve(64, TILE)
+
+
+def test_weights_prepared_for_tiles_of_few_channels_are_a_hazard(chip):
+    host = host_parameters(torch.ones(32, 16, 3, 3), torch.ones(32))
+    arguments = conv_arguments(chip, in_channels=16, shard_layout="HEIGHT_SHARDED")
+    tiles, rows = (chip.allocate([1, 16, 64, 16], layout) for layout in (TILE, RM))
+    _, (own, _) = ttnn.conv2d(input_tensor=tiles, weight_tensor=host[0], return_weights_and_bias=True, **arguments)
+    with pytest.raises(Hazard, match=f"reads {own.padded_shape[2]} rows"):
+        ttnn.conv2d(input_tensor=tiles, **prepare(*host, arguments), **arguments)
+    ttnn.conv2d(input_tensor=tiles, weight_tensor=own, **arguments)
+    ttnn.conv2d(input_tensor=rows, **prepare(*host, arguments, RM), **arguments)
+
+
+def test_peak_l1_holds_a_conv_and_its_circular_buffers(open_mesh):
+    chip = open_mesh((1, 1), wrappers=False)
+    host = host_parameters(torch.ones(32, 32, 3, 3), torch.ones(32))
+    x, arguments = chip.allocate([1, 16, 64, 32]), conv_arguments(chip)
+    prepared = prepare(*host, arguments)
+    peaks = []
+    for _ in range(2):  # the second finds its programs cached
+        with measure(chip.device) as m:
+            ttnn.conv2d(input_tensor=x, **prepared, **arguments)
+        peaks.append(m.peak_l1)
+    assert m.programs == 2 * 5
+    assert peaks[0] == peaks[1] > 3 * 32 * 32 * 2 * 2  # a block each of activations and weights
+    assert allocated_bytes(chip.device, "l1_small") > 0
 
 
 def test_a_warm_conv_needs_prepared_weights(chip):

@@ -10,7 +10,11 @@ from shardwright.testing.mock.ops.elementwise import BINARY
 
 RM = ttnn.ROW_MAJOR_LAYOUT
 Op = ttnn.UnaryOpType
-SHARDED = ttnn.create_sharded_memory_config((128, 96), ttnn.CoreGrid(y=2, x=2), ttnn.ShardStrategy.HEIGHT)
+
+
+def sharded():
+    return ttnn.create_sharded_memory_config((128, 96), ttnn.CoreGrid(y=2, x=2), ttnn.ShardStrategy.HEIGHT)
+
 
 # ttnn, then torch. Each chip's x and y are [1, 2, 64, 96].
 MOVEMENT = {
@@ -20,8 +24,8 @@ MOVEMENT = {
     "row-major view": (lambda x, y: ttnn.reshape(ttnn.to_layout(x, RM), (64, 192)), lambda x, y: x.view(64, 192)),
     "squeeze": (lambda x, y: ttnn.unsqueeze(ttnn.squeeze(x, 0), 1), lambda x, y: x.squeeze(0).unsqueeze(1)),
     "typecast": (lambda x, y: ttnn.typecast(x, ttnn.float32), lambda x, y: x),
-    "sharding": (lambda x, y: ttnn.sharded_to_interleaved(ttnn.interleaved_to_sharded(x, SHARDED)), lambda x, y: x),
-    "memory": (lambda x, y: ttnn.to_memory_config(x, SHARDED), lambda x, y: x),
+    "sharding": (lambda x, y: ttnn.sharded_to_interleaved(ttnn.interleaved_to_sharded(x, sharded())), lambda x, y: x),
+    "memory": (lambda x, y: ttnn.to_memory_config(x, sharded()), lambda x, y: x),
     "reallocate": (lambda x, y: ttnn.reallocate(ttnn.clone(x)), lambda x, y: x),
     "pad": (
         lambda x, y: ttnn.pad(ttnn.to_layout(x, RM), [(1, 2), (0, 3), (0, 0)], 5.0),
@@ -64,6 +68,16 @@ ARITHMETIC = {
     "leaky_relu": (lambda x, y: ttnn.leaky_relu(x, 0.1), lambda x, y: F.leaky_relu(x, 0.1)),
     "elu": (lambda x, y: ttnn.elu(x, alpha=0.5), lambda x, y: F.elu(x, 0.5)),
     "softplus": (lambda x, y: ttnn.softplus(x, beta=2.0), lambda x, y: F.softplus(x, 2)),
+    "subalpha": (lambda x, y: ttnn.subalpha(x, y, 3.0), lambda x, y: x - 3 * y),
+    "swiglu": (lambda x, y: ttnn.swiglu(ttnn.concat([x, y], 3)), lambda x, y: x * F.silu(y)),
+    "max_pool2d": (
+        lambda x, y: ttnn.max_pool2d(ttnn.to_layout(x, RM), 1, 2, 64, 96, [2, 3], [1, 2], [0, 1], [1, 1]),
+        lambda x, y: F.max_pool2d(x.permute(0, 3, 1, 2), (2, 3), (1, 2), (0, 1)).permute(0, 2, 3, 1),
+    ),
+    "avg_pool2d": (
+        lambda x, y: ttnn.avg_pool2d(ttnn.to_layout(x, RM), 1, 2, 64, 96, [2, 2], [2, 2], [0, 0]),
+        lambda x, y: x.reshape(1, 2, 32, 2, 96).mean((1, 3))[None],
+    ),
     "sum": (lambda x, y: ttnn.sum(x, 2, True), lambda x, y: x.sum(2, True)),
     "mean": (lambda x, y: ttnn.mean(x, dim=[1, 3], scalar=2.0), lambda x, y: 2 * x.mean((1, 3))),
     "max": (lambda x, y: ttnn.max(x), lambda x, y: x.max()),

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardwright.testing.mock.errors import FreedTensor, Hazard, MockError, UnknownValues, UnwrappedOp
 from shardwright.testing.mock.mesh import mock_mesh
+from shardwright.testing.mock.runtime_root import find_wheel, quieten_ttnn
 
 if TYPE_CHECKING:
     from shardwright.testing.mock.measure import Measurement, allocated_bytes, measure, warm
@@ -28,5 +29,6 @@ _NEEDS_TTNN = dict.fromkeys(("Measurement", "allocated_bytes", "measure", "warm"
 def __getattr__(name: str) -> Any:
     if name not in _NEEDS_TTNN:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    import_module(f"{__name__}.mock.runtime_root").quieten_ttnn()
+    find_wheel()
+    quieten_ttnn()
     return getattr(import_module(f"{__name__}.{_NEEDS_TTNN[name]}"), name)

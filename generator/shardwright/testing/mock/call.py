@@ -84,7 +84,7 @@ class Call:
         return self.session.on_host.find(tensor) or read_host(tensor)
 
     def evaluate(self, function: Callable[..., Any], *operands: Any) -> tuple[Any, ...] | None:
-        """`function` of each chip's values, or None if any are unknown. Operands that are no tensors pass as they are."""
+        """`function` of each chip's values, or None if any are unknown. Other operands pass as they are."""
         known = []
         for operand in operands:
             known.append(self.values(operand) if isinstance(operand, ttnn.Tensor) else operand)

@@ -8,7 +8,6 @@ from typing import Any, Literal, NamedTuple
 
 import ttnn
 
-from shardwright.hardware import div_up, round_up
 from shardwright.testing.mock import session as sessions
 from shardwright.testing.mock.errors import MockError
 from shardwright.testing.mock.session import Event, HostWork
@@ -27,7 +26,7 @@ class Measurement:
     """Filled in as its `with` block ends. The first three need `graph=True`, and the rest the mock's wrappers."""
 
     programs: int = 0
-    peak_l1: int = 0  # per core: buffers and circular buffers, beyond what was resident before
+    peak_l1: int = 0  # per core, beyond what was resident before; ttnn reports no working buffers for most non-conv ops
     peak_dram: int = 0  # per chip, with what was resident before
     received_bytes: int = 0  # the most that one chip receives in all
     collectives: list[Collective] = field(default_factory=list)
@@ -105,19 +104,26 @@ def _capturing_graph(mesh_device: Any, measurement: Measurement) -> Iterator[Non
         nodes = capture.end_graph_capture()
     started = (node["params"]["name"] for node in nodes if node["node_type"] == "function_start")
     measurement.programs = sum(name.endswith("Operation") for name in started)
-    measurement.peak_l1 = ttnn.graph.extract_resource_usage_per_core(nodes).peak_total
-    measurement.peak_dram = resident + _peak_dram_growth(mesh_device, nodes)
-
-
-def _peak_dram_growth(mesh_device: Any, nodes: list[dict[str, Any]]) -> int:
     banks = ttnn.get_memory_view(mesh_device, ttnn.BufferType.DRAM).num_banks
-    alignment = ttnn.get_dram_alignment()
+    measurement.peak_l1 = _peak_growth(nodes, ttnn.BufferType.L1)
+    measurement.peak_dram = resident + banks * _peak_growth(nodes, ttnn.BufferType.DRAM)
+
+
+def _peak_growth(nodes: list[dict[str, Any]], memory: Any) -> int:
+    """Replays one bank of `memory`.
+
+    ttnn's `extract_resource_usage_per_core` overcounts: it keeps circular buffers until the next program starts.
+    """
     level = peak = 0
+    circular: list[int] = []  # where the running program's buffers start and end; they are stacked from a fixed base
     for node in nodes:
-        sign = {"buffer_allocate": 1, "buffer_deallocate": -1}.get(node["node_type"])
-        buffer = node["params"]
-        if sign and buffer["type"] == "DRAM" and buffer["size"]:
-            pages = div_up(int(buffer["size"]), int(buffer["page_size"]))
-            level += sign * round_up(pages, banks) * round_up(int(buffer["page_size"]), alignment)
-            peak = max(peak, level)
+        kind, params = node["node_type"], node["params"]
+        if kind in ("buffer_allocate", "buffer_deallocate") and int(params["buffer_type"]) == memory.value:
+            level += int(params["max_size_per_bank"]) * (1 if kind == "buffer_allocate" else -1)
+        elif kind == "circular_buffer_allocate" and memory == ttnn.BufferType.L1:
+            if not int(params["globally_allocated"]):  # else it lies in a tensor
+                circular += int(params["address"]), int(params["address"]) + int(params["size"])
+        elif kind == "function_end" and params["name"].endswith("Operation"):
+            circular.clear()
+        peak = max(peak, level + (max(circular) - min(circular) if circular else 0))
     return peak

@@ -46,6 +46,8 @@ def mock_mesh(
         raise MockError(f"fabric must be 'line' or 'ring', not {fabric!r}")
     if l1_reserve < 0 or l1_small_size < 0 or l1_reserve + l1_small_size > hardware.chip.arch.l1_bytes:
         raise MockError(f"l1_reserve and l1_small_size must be 0 or more, and {hardware.chip.arch.l1_bytes} at most")
+    if links is not None and links < 1:
+        raise MockError(f"links must be 1 or more, not {links}")
     if _is_open:
         raise MockError("a mock mesh is already open: leave its `with` block before opening another")
     point_ttnn_at_mock(system, _pair("grid", grid or (hardware.chip.columns, hardware.chip.rows)))

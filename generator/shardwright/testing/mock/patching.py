@@ -40,12 +40,17 @@ def wrapped_ttnn(session: Session) -> Iterator[None]:
         for op_class in OP_CLASSES:
             patch(op_class, "__call__", _wrap_op_class(op_class.__call__))
         for op in RULES:
-            *path, name = op.split(".")[1:]
-            owner = reduce(lambda parent, child: getattr(parent, child, None), path, ttnn)
-            function = getattr(owner, name, None)  # another release may lack it
+            owner, name, function = find_function(op)
             if function is not None and not isinstance(function, OP_CLASSES):
                 patch(owner, name, _wrap_function(op, function))
         yield
+
+
+def find_function(op: str) -> tuple[Any, str, Any]:
+    """The module or class that has `op`, its name there, and the function, or None in a release that lacks it."""
+    *path, name = op.split(".")[1:]
+    owner = reduce(lambda parent, child: getattr(parent, child, None), path, ttnn)
+    return owner, name, getattr(owner, name, None)
 
 
 def _wrap_op_class(real: Callable[..., Any]) -> Callable[..., Any]:

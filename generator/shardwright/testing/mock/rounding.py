@@ -28,12 +28,12 @@ def as_stored(values: torch.Tensor, dtype: Any, rounding: bool) -> torch.Tensor:
 
 
 def _round_blocks(values: torch.Tensor, bits: int) -> torch.Tensor:
-    rows = torch.atleast_1d(values)
+    rows = values.reshape(values.shape or 1)
     width = rows.shape[-1]
-    blocks = F.pad(rows, (0, -width % BLOCK)).unflatten(-1, (-1, BLOCK))
+    blocks = torch.unflatten(F.pad(rows, (0, -width % BLOCK)), -1, (-1, BLOCK))
     finite = blocks.isfinite()
     _, exponent = torch.frexp(blocks.abs().where(finite, 0).amax(-1, keepdim=True))
     step = torch.exp2((exponent - bits).clamp(min=-126).float())
     largest = 2**bits - 1
     rounded = (blocks / step).round().clamp(-largest, largest) * step
-    return rounded.where(finite, blocks).flatten(-2)[..., :width].reshape(values.shape)
+    return torch.where(finite, rounded, blocks).flatten(-2)[..., :width].reshape(values.shape)

@@ -1,17 +1,23 @@
 """Points ttnn at a mock cluster, through a private runtime root whose kernel compiler does nothing."""
 
-import atexit
+import importlib.metadata
 import importlib.util
 import os
 import shutil
 import struct
 import tempfile
+import warnings
+from contextlib import suppress
+from multiprocessing.util import Finalize
 from pathlib import Path
 
 import yaml
 
 from shardwright.testing.mock.descriptor import describe_cluster, harvested_grid
 from shardwright.testing.mock.errors import MockError
+
+CHECKED_RELEASE = "0.81.1"
+ROOT_PREFIX = "shardwright-mock-"
 
 # ttnn compiles kernels even for a mock, and the wheel has no compiler. Kernels never run, so any ELF serves.
 NO_OP_COMPILER = """#!/bin/sh
@@ -46,7 +52,8 @@ def point_ttnn_at_mock(system: str, grid: tuple[int, int]) -> None:
             f"once. Mock the {system} with a grid of {grid[0]}x{grid[1]} in another process."
         )
     cluster = describe_cluster(system, grid)
-    root = _lay_out_root(_find_wheel())
+    root = _lay_out_root(find_wheel())
+    _warn_of_other_release()
     (root / "cluster.yaml").write_text(yaml.safe_dump(cluster))
     quieten_ttnn()
     os.environ.update(
@@ -64,18 +71,29 @@ def point_ttnn_at_mock(system: str, grid: tuple[int, int]) -> None:
     _mocked = (system, grid)
 
 
-def _find_wheel() -> Path:
+def find_wheel() -> Path:
     spec = importlib.util.find_spec("ttnn")
-    if spec is None or spec.origin is None:
+    if spec is None or spec.origin is None or importlib.util.find_spec("torch") is None:
         raise MockError(
-            "the mock cluster needs ttnn and torch: pip install 'shardwright[verify]', on Linux with Python 3.10 or 3.12"
+            "the mock cluster needs ttnn and torch: pip install 'shardwright[verify]', "
+            "on Linux with Python 3.10 or 3.12"
         )
     return Path(spec.origin).parent
 
 
+def _warn_of_other_release() -> None:
+    try:
+        release = importlib.metadata.version("ttnn")
+    except importlib.metadata.PackageNotFoundError:
+        release = "built from source"
+    if release != CHECKED_RELEASE:
+        message = f"the mock was checked with ttnn {CHECKED_RELEASE}, and this is ttnn {release}: results may differ"
+        warnings.warn(message, stacklevel=5)
+
+
 def _lay_out_root(wheel: Path) -> Path:
-    root = Path(tempfile.mkdtemp(prefix="shardwright-mock-"))
-    atexit.register(_remove_root, root, os.getpid())
+    _remove_abandoned_roots()
+    root = _claim_root()
     tools = root / "runtime/sfpi/compiler/bin"
     tools.mkdir(parents=True)
     for part in ("tt_metal", "ttnn", "runtime/hw"):
@@ -86,9 +104,26 @@ def _lay_out_root(wheel: Path) -> Path:
     return root
 
 
-def _remove_root(root: Path, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child shares its parent's root
-        shutil.rmtree(root, ignore_errors=True)
+def _claim_root() -> Path:
+    """A folder that is locked for as long as this process lives, and removed as it ends."""
+    import fcntl  # not on Windows, where this package is imported only to say that ttnn is missing
+
+    root = Path(tempfile.mkdtemp(prefix=ROOT_PREFIX))
+    # Unlike atexit, this also runs in a child of multiprocessing, and only in the process that asked for it.
+    Finalize(None, shutil.rmtree, (root, True), exitpriority=0)
+    fcntl.flock(os.open(root / "new.lock", os.O_CREAT), fcntl.LOCK_EX)
+    (root / "new.lock").rename(root / "lock")  # so that nobody finds it before it is held
+    return root
+
+
+def _remove_abandoned_roots() -> None:
+    """A process that crashed or was killed could not remove its own."""
+    import fcntl
+
+    for lock in Path(tempfile.gettempdir()).glob(f"{ROOT_PREFIX}*/lock"):
+        with suppress(OSError), lock.open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(lock.parent)
 
 
 def _inert_elf() -> bytes:

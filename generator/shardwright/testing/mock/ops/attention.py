@@ -57,7 +57,7 @@ def joint_attention(
 ) -> Any:
     def attend(*parts: torch.Tensor) -> Any:
         queries, keys, values = (torch.cat(parts[index::3], 2) for index in range(3))
-        return _attend(queries, keys, values, scale=scale).split([q.shape[2], joint_q.shape[2]], 2)
+        return _attend(queries, keys, values, scale=scale).split_with_sizes([q.shape[2], joint_q.shape[2]], 2)
 
     return call.compute(attend, q, k, v, joint_q, joint_k, joint_v)
 
@@ -78,7 +78,7 @@ def split_heads(
 
     def split(x: torch.Tensor, kv: torch.Tensor | None) -> Any:
         x = x if kv is None else torch.cat([x, kv], -1)
-        q, k, v = x.reshape(x.shape[0], x.shape[-2], sum(counts), -1).transpose(1, 2).split(counts, 1)
+        q, k, v = x.reshape(x.shape[0], x.shape[-2], sum(counts), -1).transpose(1, 2).split_with_sizes(counts, 1)
         return q, k.mT if transpose_k_heads or transpose_key else k, v
 
     return call.compute(split, tensor, separate_kv)
@@ -122,7 +122,7 @@ def rotary_pairs(call: Call, tensor: Tensor, cos: Tensor, sin: Tensor, turn: Ten
     _check_head_size(call, tensor.shape[-1])
 
     def rotate(x: torch.Tensor, matrix: torch.Tensor, *tables: torch.Tensor) -> Any:
-        turned = (x.unflatten(-1, (-1, TILE)) @ matrix.flatten(0, -2)[:TILE, :TILE]).flatten(-2)
+        turned = (torch.unflatten(x, -1, (-1, TILE)) @ matrix.flatten(0, -2)[:TILE, :TILE]).flatten(-2)
         return _rotate(call, x, turned, *tables, token=0 if is_decode_mode else None)
 
     return call.compute(rotate, tensor, turn, cos, sin)

@@ -1,4 +1,4 @@
-"""Convolution and upsampling, over tensors whose channels come last."""
+"""Convolution, pooling and upsampling, over tensors whose channels come last."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 import ttnn
 
-from shardwright.hardware import TILE
+from shardwright.hardware import TILE, round_up
 from shardwright.testing.mock.call import Call, Tensor
 from shardwright.testing.mock.ops.activations import fused
 from shardwright.testing.mock.rounding import as_stored
@@ -106,6 +106,21 @@ def _check_slices(call: Call, tensor: Tensor, width: int, slices: Any) -> None:
         )
 
 
+def _check_channel_padding(call: Call, tensor: Tensor, weight: Tensor) -> None:
+    """Slices of tiled input reach the conv row-major, with channels padded to 8. Prepared weights expect 32."""
+    given = call.arguments.values
+    channels, (height, width), slices = given["in_channels"], given["kernel_size"], given["slice_config"]
+    sliced = slices is not None and slices.num_slices > 1 and tensor.layout == ttnn.TILE_LAYOUT
+    if not sliced or given["groups"] > 1 or _config(call).shard_layout != ttnn.TensorMemoryLayout.HEIGHT_SHARDED:
+        return
+    rows = height * round_up(round_up(channels, 8) * width, TILE)
+    if call.traits(weight).prepared and rows != weight.padded_shape[-2] == height * width * round_up(channels, TILE):
+        raise call.hazard(
+            f"reads {rows} rows of weights for slices of {channels} channels, and prepare_conv_weights lays out "
+            f"{weight.padded_shape[-2]} for tiled input. Silicon would give wrong values: pass row-major input"
+        )
+
+
 @rule("conv2d", ignore=f"{CONV_ARGUMENTS} return_output_dim")
 def conv2d(call: Call, tensor: Tensor, weight: Tensor, /, bias_tensor: Tensor, return_weights_and_bias: bool) -> Any:
     given, config = call.arguments.values, _config(call)
@@ -114,6 +129,7 @@ def conv2d(call: Call, tensor: Tensor, weight: Tensor, /, bias_tensor: Tensor, r
     for name, parameter in parameters.items():
         _check_parameter(call, name, parameter, arguments)
     _check_slices(call, tensor, given["input_width"], given["slice_config"])
+    _check_channel_padding(call, tensor, weight)
     if not ttnn.is_tensor_storage_on_device(tensor):
         call.host_work("upload")
     activate = fused(call, config.activation)
@@ -138,6 +154,41 @@ def conv2d(call: Call, tensor: Tensor, weight: Tensor, /, bias_tensor: Tensor, r
         for prepared, values in zip(result[-1], raw, strict=False):
             call.store(prepared, None, Traits(prepared=Prepared(values, arguments)))
     return result
+
+
+@rule(
+    "max_pool2d",
+    "avg_pool2d",
+    ignore="applied_shard_scheme config_tensor_in_dram deallocate_input dram_slice_config reallocate_halo_output",
+)
+def pool2d(
+    call: Call,
+    tensor: Tensor,
+    batch: int,
+    height: int,
+    width: int,
+    channels: int,
+    /,
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    ceil_mode: bool,
+    dilation: Sequence[int] = (1, 1),
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    top, bottom, left, right = _sides(padding)
+    if (top, left) != (bottom, right):
+        raise call.unwrapped("padding that differs between opposite sides")
+    window = tuple(kernel_size), tuple(stride), (top, left)
+
+    def pool(x: torch.Tensor) -> Any:
+        x = x.reshape(batch, height, width, -1)[..., :channels].permute(0, 3, 1, 2)
+        if call.op == "ttnn.max_pool2d":
+            return F.max_pool2d(x, *window, tuple(dilation), ceil_mode).permute(0, 2, 3, 1)
+        return F.avg_pool2d(x, *window, ceil_mode, count_include_pad, divisor_override).permute(0, 2, 3, 1)
+
+    return call.compute(pool, tensor)
 
 
 @rule("upsample")

@@ -36,6 +36,8 @@ BINARY: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "subtract": torch.sub,
 }
 
+GATES = {"geglu": "gelu", "glu": "sigmoid", "reglu": "relu", "swiglu": "silu"}
+
 
 def _elementwise(call: Call, function: Callable[..., torch.Tensor], *operands: Any) -> Tensor:
     """Kernels work on whole tiles, so `function` also acts on the padding."""
@@ -125,3 +127,18 @@ def mac(call: Call, a: Any, b: Any, c: Any, /) -> Tensor:
 @rule("lerp")
 def lerp(call: Call, start: Tensor, end: Tensor, weight: Any, /) -> Tensor:
     return _elementwise(call, lambda x, y, w: x + w * (y - x), start, end, weight)
+
+
+@rule("addalpha", "subalpha")
+def add_multiple(call: Call, a: Tensor, b: Tensor, alpha: float, /) -> Tensor:
+    factor = alpha if call.op == "ttnn.addalpha" else -alpha
+    return _elementwise(call, lambda x, y: x + factor * y, a, b)
+
+
+@rule(*GATES)
+def gated(call: Call, tensor: Tensor, dim: int, /) -> Tensor:
+    def gate(x: torch.Tensor) -> torch.Tensor:
+        value, switch = x.chunk(2, dim)
+        return value * fused(call, GATES[call.event.op])(switch)
+
+    return call.compute(gate, tensor)

@@ -93,7 +93,7 @@ def apply_statistics(call: Call, tensor: Tensor, stats: Tensor, /, epsilon: floa
     def normalize(x: torch.Tensor, gathered: torch.Tensor, gamma: Affine, beta: Affine) -> torch.Tensor:
         def mean_of(column: int) -> torch.Tensor:
             sums = gathered[..., : x.shape[-2], column::stride].sum(-1)
-            return sums.reshape(*x.shape[:-1], 1) / (x.shape[-1] * chips)
+            return torch.div(sums.reshape(*x.shape[:-1], 1), x.shape[-1] * chips)
 
         variance = mean_of(0)
         if _is_centered(call):
@@ -160,7 +160,7 @@ def fused_norm(
 
     def finish(x: torch.Tensor, gamma: Affine, beta: Affine) -> torch.Tensor:
         x = x * (1 if gamma is None else gamma) + (0 if beta is None else beta)  # these may differ by token
-        return x.unflatten(-1, (heads, -1)).transpose(-2, -3)
+        return torch.unflatten(x, -1, (heads, -1)).transpose(-2, -3)
 
     result = call.run()
     shards = normalized and call.evaluate(finish, normalized, weight, bias)

@@ -49,8 +49,8 @@ def from_torch(call: Call, source: Any, /, device: Any, mesh_mapper: Any, pad_va
     if session.values and (device is not None or not session.rounding):
         # ttnn may convert on the device, so the host does it again, without loss.
         whole = torch.as_tensor(source).detach()
-        dtype = ttnn.float32 if whole.is_floating_point() else ttnn.int32
-        shards = read_host(ttnn.from_torch(whole, dtype, mesh_mapper=mesh_mapper))
+        whole = whole.float() if whole.is_floating_point() else whole.int()
+        shards = read_host(ttnn.from_torch(whole, mesh_mapper=mesh_mapper))
         if device is not None and mesh_mapper is not None:
             _require_every_chip(call, len(shards), device)
     return call.store(call.run(), shards, _uploaded_traits(call.run(), pad_value))
@@ -145,6 +145,11 @@ def read(call: Call, tensor: Tensor, /, mesh_composer: Any = None) -> Any:
 @rule("Tensor.to_torch_with_padded_shape", transfer=True)
 def read_with_padding(call: Call, tensor: Tensor, /) -> Any:
     return call.real(_on_host(call, tensor))
+
+
+@rule("Tensor.extract_shard", ignore="core core_id", transfer=True)
+def extract_shard(call: Call, tensor: Tensor, /) -> Tensor:
+    raise call.unwrapped("one core's shard")
 
 
 @rule("aggregate_tensor", transfer=True)

@@ -1,0 +1,54 @@
+"""A script that opens parts of every system, and gathers along their axes. Forking saves an import for each."""
+
+import multiprocessing
+
+from shardwright.hardware import SYSTEMS
+from shardwright.testing import mock_mesh
+from shardwright.testing.mock.runtime_root import quieten_ttnn
+
+PARTS = {
+    "n150": ["1x1"],
+    "n300": ["1x2"],
+    "t3k": ["4x1"],
+    "galaxy": ["8x4:ring"],
+    "p150": ["1x1"],
+    "p300": ["1x2"],
+    "p150x4": ["1x4:ring", "2x2"],
+    "p150x8": ["2x4", "1x8"],
+    "bh_galaxy": ["4x8"],
+}
+
+
+def check(system, part):
+    shape, _, fabric = part.partition(":")
+    shape = tuple(map(int, shape.split("x")))
+    with mock_mesh(system, shape, fabric=fabric or "line") as device:
+        grid, chip = device.compute_with_storage_grid_size(), SYSTEMS[system].chip
+        assert (tuple(device.shape), grid.x, grid.y) == (shape, chip.columns, chip.rows)
+        assert device.arch().name.lower() == chip.arch.name
+        x = torch.randn(*shape, 32, 32).bfloat16()
+        mapper = ttnn.ShardTensor2dMesh(device, shape, (0, 1))
+        tensor = ttnn.from_torch(x, layout=ttnn.TILE_LAYOUT, device=device, mesh_mapper=mapper)
+        topology = ttnn.Topology.Ring if fabric else ttnn.Topology.Linear
+        for axis in (axis for axis in (0, 1) if shape[axis] > 1):
+            tensor = ttnn.all_gather(
+                tensor, axis, cluster_axis=axis, topology=topology, num_links=SYSTEMS[system].links
+            )
+        assert torch.equal(ttnn.to_torch(ttnn.get_device_tensors(tensor)[-1]), x)
+
+
+def check_system(system):
+    for part in PARTS[system]:
+        check(system, part)
+
+
+if __name__ == "__main__":
+    quieten_ttnn()
+    import torch
+    import ttnn
+
+    for name in SYSTEMS:
+        child = multiprocessing.get_context("fork").Process(target=check_system, args=[name])
+        child.start()
+        child.join()
+        print(name, child.exitcode, flush=True)
