@@ -1,22 +1,17 @@
 """A plan as the keyword arguments that `ttnn.conv2d` and the preparation of its weights share."""
 
-from shardwright.planning.conv.l1 import is_depthwise_1d
 from shardwright.planning.conv.records import ConvPlan, ConvProblem
 from shardwright.planning.expressions import Expression, Name, call, dtype_name, layout_name
 
 
 def conv_arguments(problem: ConvProblem, plan: ConvPlan, compute_config: Expression) -> dict[str, Expression]:
     top, bottom, left, right = problem.padding
-    batch, height, width = problem.batch, problem.height, problem.width
-    if problem.is_matmul and is_depthwise_1d(problem, height):
-        # ttnn would lay the weights out for its 1-D depthwise kernel. A matmul does not care how pixels are arranged.
-        batch, height, width = 1, batch * width, 1
     return {
         "in_channels": problem.in_channels,
         "out_channels": problem.out_channels,
-        "batch_size": batch,
-        "input_height": height,
-        "input_width": width,
+        "batch_size": problem.batch,
+        "input_height": problem.height,
+        "input_width": problem.width,
         "kernel_size": problem.kernel_size,
         "stride": problem.stride,
         "padding": (top, left) if (top, left) == (bottom, right) else problem.padding,

@@ -11,10 +11,9 @@ TALLEST_BLOCK = 8  # in tiles; a taller one leaves too few blocks to overlap rea
 def block_heights(candidate: Candidate) -> list[int]:
     """In tiles, tallest first. ttnn logs a line on every call for a block that does not divide a core's share."""
     sharding = candidate.sharding
-    if sharding.depthwise_1d:  # its weights are repeated for each row of the block
-        return [1]
     shared = gcd(*(sharding.footprint(piece, candidate.buffering).rows.out_tiles for piece in candidate.slices))
-    return [tiles for tiles in range(TALLEST_BLOCK, 0, -1) if shared % tiles == 0]
+    heights = (tiles for tiles in range(TALLEST_BLOCK, 1, -1) if shared % tiles == 0)
+    return [*(tiles for tiles in heights if candidate.with_buffering(block_tiles=tiles).refusal is None), 1]
 
 
 def spend_spare_l1(candidate: Candidate, budget: int, pins: ConvPins) -> Candidate:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from math import gcd
 
 from shardwright.hardware import TILE, TILE_BYTES, VALUE_BYTES, Chip, DType, Layout, div_up, round_up
 from shardwright.planning.conv.records import ConvProblem
@@ -54,9 +53,10 @@ def has_ragged_output(problem: ConvProblem) -> bool:
 
 
 def flattening_programs(problem: ConvProblem) -> int:
-    """bfloat8_b is widened, flattened, has its padding cleared and is narrowed again."""
+    """bfloat8_b is widened, flattened, has any padding cleared and is narrowed again."""
     height, width = problem.output_size
-    return 3 + (problem.batch * height * width % TILE != 0) if problem.dtype == "bfloat8_b" else 1
+    padded = problem.batch * height * width % TILE != 0 or problem.out_channels % TILE != 0
+    return 3 + padded if problem.dtype == "bfloat8_b" else 1
 
 
 def flattening_scratch_bytes(problem: ConvProblem, chip: Chip) -> int:
@@ -74,22 +74,24 @@ def flattening_table_bytes(problem: ConvProblem, chip: Chip) -> int:
     """ttnn keeps a table with the program that flattens a ragged tiled output: a page for each new tile."""
     (height, width), channels = problem.output_size, problem.out_channels
     tiles = div_up(problem.batch * height * width, TILE) * div_up(channels, TILE)
-    segments = _most_segments(width) * (2 if channels > FACE else 1)
+    segments = _most_segments(problem.batch * height, width) * (2 if channels > FACE else 1)
     return buffer_bytes(chip, tiles, (segments + segments % 16) * SEGMENT_BYTES)  # ttnn's own way to pad a page
 
 
 @lru_cache(maxsize=1024)
-def _most_segments(width: int) -> int:
+def _most_segments(rows: int, width: int) -> int:
     """The table gives every source of a new tile as many segments as its longest run of pixels."""
-    step = gcd(width, TILE)
-    starts = range(max(0, width // TILE - 2) * TILE, width, step)  # further left, tiles only repeat these cuts
-    return max(len(runs) * max(runs) for runs in (list(_runs(start, width)) for start in starts))
+    most = 0
+    for row in range(min(rows, TILE)):  # after which the cuts repeat, as they do along a row but for its end
+        for column in range(-row * width % TILE, width, TILE)[-2:]:
+            runs = list(_runs(column, width, min(TILE, (rows - row) * width - column)))
+            most = max(most, len(runs) * max(runs))
+    return most
 
 
-def _runs(column: int, width: int) -> Iterator[int]:
-    """The 32 pixels from a column on, cut where they pass into another tile or row."""
-    left = TILE
-    while left:
-        run = min(left, TILE - column % TILE, width - column)
+def _runs(column: int, width: int, pixels: int) -> Iterator[int]:
+    """The pixels from a column on, cut where they pass into another tile or row."""
+    while pixels:
+        run = min(pixels, TILE - column % TILE, width - column)
         yield run
-        column, left = (column + run) % width, left - run
+        column, pixels = (column + run) % width, pixels - run

@@ -71,21 +71,20 @@ class Sharding:
         self._halo_tile = TILE_BYTES[halo_dtype(problem)]
         self._value = self._halo_tile // TILE**2
         self._pixel = self.columns.in_channels * self._value
-        self.block_width, self.weight_tiles = self._weight_matrix()
+        self.block_width, self._steps = self._blocks()
+        self.weight_tiles = problem.kernel_size[1] if self.depthwise_1d else self.block_width * self._steps
         self._footprints: dict[tuple[Slice, int], Footprint] = {}
 
-    def _weight_matrix(self) -> tuple[int, int]:
-        """The tiles across an activation block, and down the whole prepared weight."""
+    def _blocks(self) -> tuple[int, int]:
+        """The tiles across an activation block, and how many such blocks are summed for one output."""
         (kernel_height, kernel_width), channels = self.problem.kernel_size, self.columns.in_channels
         if self.depthwise_1d:
             burst = 8192 if self.chip.arch.name == "wormhole_b0" else 16384  # the longest single read of the NoC
             joined = channels % TILE == 0 and self.problem.dilation[1] == 1 and self._pixel * kernel_width <= burst
-            return div_up(channels * (kernel_width if joined else 1), TILE), kernel_width
+            return (channels * kernel_width // TILE, 1) if joined else (div_up(channels, TILE), kernel_width)
         if self.layout == "width":
-            across = channels * kernel_height * kernel_width // TILE
-            return across, across * self.columns.in_cores
-        across = div_up(channels * kernel_width, TILE)
-        return across, across * kernel_height * self.columns.in_cores
+            return channels * kernel_height * kernel_width // TILE, self.columns.in_cores
+        return div_up(channels * kernel_width, TILE), kernel_height * self.columns.in_cores
 
     def footprint(self, piece: Slice, buffering: Buffering) -> Footprint:
         # Only a conv in one piece lets the block's height decide its number of cores.
@@ -147,8 +146,9 @@ class Sharding:
         buffered = block * (2 if buffering.act_double else 1)
 
         weights = block if self.depthwise_1d else self.block_width * columns.out_tiles
-        if self.layout == "height" and rows.out_tiles > block_height:
-            weights *= problem.kernel_size[0]  # all of them stay, for the next block
+        several_blocks = rows.out_tiles > block_height
+        if self.layout == "height" and several_blocks:
+            weights *= self._steps  # all of them stay, for the next block
         elif buffering.weights_double:
             weights *= 2
         bias = columns.out_tiles if problem.bias else 0
@@ -163,12 +163,13 @@ class Sharding:
                 activations = shared + (0 if shared and out_tile == self._halo_tile else buffered * self._halo_tile)
 
         partial_tile = out_tile
-        if problem.packer_accumulation:
-            steps = self.weight_tiles // self.block_width * (columns.out_cores if self.layout == "block" else 1)
+        if problem.packer_accumulation and not self.depthwise_1d:
+            steps = self._steps * (columns.out_cores if self.layout == "block" else 1)
             if steps > (1 if problem.bias else 2):
                 partial_tile = TILE_BYTES["float32" if problem.fp32_accumulation else "bfloat16"]
         untilizes = self.output_layout == "row_major" and not self.sliced
-        apart = (untilizes or partial_tile != out_tile) and not self.depthwise_1d  # else they build up in the output
+        # Partial sums that are not kept apart build up in the output.
+        apart = several_blocks and self._steps > 1 if self.depthwise_1d else untilizes or partial_tile != out_tile
         partials = block_height * columns.out_tiles * partial_tile if apart else 0
         return (weights + bias) * weight_tile + activations + block * out_tile + partials + SCRATCHPAD_BYTES
 
@@ -199,8 +200,10 @@ class Sharding:
             return "one slice would read the whole input, which ttnn then lays out differently from the weights"
         if is_depthwise_1d(problem, height.reads) != self.depthwise_1d:
             return "ttnn would take a slice of one row for a 1-D depthwise conv, whose weights differ"
-        pixels = problem.batch * height.writes * width.writes
-        if self.layout == "width" and pixels % TILE and buffering.block_tiles != 1:
+        if self.depthwise_1d and buffering.block_tiles != 1:
+            return "ttnn repeats a 1-D depthwise conv's weights for each row of a block, and slices may differ in it"
+        ragged = problem.output_size[1] % TILE if self.sliced else problem.batch * height.writes * width.writes % TILE
+        if self.layout == "width" and ragged and buffering.block_tiles != 1:
             return "ttnn miscounts the blocks of width shards that end in part of a tile"
         footprint = self.footprint(piece, buffering)
         if max(footprint.in_pixels, footprint.rows.halo_pixels) > INDEX_LIMIT:

@@ -55,11 +55,11 @@ def _block(chosen: Candidate) -> str:
     tiles = chosen.buffering.block_tiles
     if tiles == 0:
         return "a core's whole share, which needs the weights of only one kernel row at a time"
-    if chosen.sharding.depthwise_1d:
-        return "a 1-D depthwise convolution repeats its weights for each row of a block"
     if tiles == TALLEST_BLOCK:
         return "tall enough to reuse the weights, with blocks left to overlap"
-    return "the tallest that " + ("divides each core's share" if tiles == block_heights(chosen)[0] else "fits")
+    return "the tallest that " + (
+        "ttnn can cut each core's share into" if tiles == block_heights(chosen)[0] else "fits"
+    )
 
 
 def _double(enabled: bool) -> str:

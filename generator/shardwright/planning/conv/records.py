@@ -94,3 +94,4 @@ class ConvPlan:
     decisions: tuple[Decision, ...]
     move_halo: bool = True  # ttnn's `reallocate_halo_output`, which a sliced conv cannot turn off
     untilize_result: bool = False  # the result is flat, and only in row-major is its reshape to an image a view
+    zero_bias: bool = False  # the caller passes a bias of zeros, where the problem has none

@@ -7,7 +7,6 @@ from shardwright.errors import DoesNotFit, FieldPath, PlanError
 from shardwright.hardware import TILE, Chip
 from shardwright.planning.conv import dram
 from shardwright.planning.conv.candidate import Candidate
-from shardwright.planning.conv.l1 import is_depthwise_1d
 from shardwright.planning.conv.records import ConvPins, ConvProblem, Direction
 from shardwright.planning.conv.routes import DIRECTIONS, find_routes, tensors_bytes
 from shardwright.planning.conv.search import Search
@@ -34,8 +33,6 @@ def check_problem(problem: ConvProblem) -> None:
             "use a smaller kernel or dilation, or more padding",
             "kernel_size",
         )
-    if problem.is_matmul and is_depthwise_1d(problem, problem.batch * problem.height * problem.width):
-        raise PlanError("ttnn cannot run a depthwise 1x1 convolution of one pixel without a bias: add one", "bias")
 
 
 def check_pins(problem: ConvProblem, pins: ConvPins) -> None:
@@ -154,8 +151,6 @@ def _nothing_fits(search: Search) -> DoesNotFit:
         if 2 * least.sharding.least_conv_buffers() > least.l1_bytes:
             cause += ", mostly for blocks of channels and weights, which no slice makes smaller"
             remedies = remedies[1:] + ["set weight_dtype: bfloat8_b"] * (problem.weight_dtype != "bfloat8_b")
-        if least.sharding.depthwise_1d:
-            cause += " (ttnn keeps all channels of a 1-D depthwise convolution on one core)"
         if least.l1_bytes <= chip.arch.l1_bytes:
             remedies.insert(0, f"lower l1_reserve or l1_small_size by {least.l1_bytes - search.budget:,}")
     if problem.dtype == "float32":

@@ -13,6 +13,8 @@ from shardwright.planning.conv.slices import Cutter, whole
 SHARD_LAYOUTS: tuple[ShardLayout, ...] = ("height", "block", "width")
 # A first slice can need a little more than a larger one, as its cores' shares fall differently on the rows.
 UNEVENNESS = 1.15
+# The growth from one count to the next, while none is near to fitting.
+STRIDE = 1.3
 # Up to this count each one is tried. Above it, only those that make the largest slice smaller.
 EVERY_COUNT = 16
 # Tile products that a core does in about the time that it takes to launch a program.
@@ -122,11 +124,17 @@ class Search:
             convolving = (footprint.halo or footprint.input) + footprint.output
             return footprint.before_conv <= self.budget * UNEVENNESS and convolving <= beside_buffers * UNEVENNESS
 
-        if limit < 2 or beside_buffers < 0 or not is_near(limit):
+        if beside_buffers < 0:
             return
-        count = 2 + bisect_left(range(2, limit), True, key=is_near)
+        # Thin slices need more L1 again, as their few outputs leave few cores to hold their input. So the first count
+        # that is near cannot be bisected for over the whole range.
+        low = high = 2
+        while high <= limit and not is_near(high):
+            low, high = high + 1, max(high + 1, min(limit, int(high * STRIDE)))
+        count = low + bisect_left(range(low, high), True, key=is_near)
         while count <= limit:
-            yield count
+            if is_near(count):
+                yield count
             size = div_up(cutter.most, count)
             count = count + 1 if count < EVERY_COUNT or size == 1 else div_up(cutter.most, size - 1)
 
