@@ -24,6 +24,33 @@ def test_attention_with_fewer_kv_heads(chip):
     chip.check(masked, attend(q, k, v, mask))
 
 
+def test_windows_over_queries_split_among_chips(mesh):
+    q, k, v = torch.randn(3, 1, 2, 128, 32)
+    tensors = mesh.up(q, (None, 2)), mesh.up(k), mesh.up(v)
+
+    def run(offsets, is_causal):
+        return T.scaled_dot_product_attention(
+            *tensors,
+            is_causal=is_causal,
+            cu_window_seqlens=mesh.rows(torch.tensor([0, 50, 128]), dtype=ttnn.int32),
+            windowed_q_token_offset_tensor=mesh.rows(torch.tensor(offsets), (None, 0), dtype=ttnn.int32),
+        )
+
+    windows = torch.block_diag(torch.ones(50, 50), torch.ones(78, 78))
+    mesh.check(run([0, 32, 64, 96], False), attend(q, k, v, windows.log()), 2)
+    mesh.check(run([0, 32, 64, 96], True), attend(q, k, v, windows.tril().log()), 2)
+    for wrong in (80, 128):
+        with pytest.raises(Hazard, match=f"offset {wrong}"):
+            run([0, 32, 64, wrong], True)
+
+
+@pytest.mark.parametrize("is_causal", [True, False])
+def test_a_sliding_window_matches_tenstorrents_golden_function(chip, is_causal):
+    parts, options = torch.randn(3, 1, 2, 64, 32), {"is_causal": is_causal, "sliding_window_size": 16}
+    golden = ttnn.get_golden_function(T.scaled_dot_product_attention)(*parts, **options)
+    chip.check(T.scaled_dot_product_attention(*map(chip.up, parts), **options), golden)
+
+
 def test_joint_attention(chip):
     image, prompt = torch.randn(3, 1, 2, 70, 64), torch.randn(3, 1, 2, 13, 64)
     config = ttnn.SDPAProgramConfig(compute_with_storage_grid_size=(8, 8), q_chunk_size=32, k_chunk_size=32)

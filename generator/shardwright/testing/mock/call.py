@@ -52,6 +52,8 @@ class Call:
                     f"{self.op} got a tensor of shape {list(tensor.shape)} whose memory was freed. "
                     "Freeing a view, such as the result of a reshape or to_layout that moved nothing, frees its base"
                 )
+            if tensor.device().id() < self.session.device.id():  # meshes are numbered as they are opened
+                raise FreedTensor(f"{self.op} got a tensor of a mesh that has been closed: upload it again")
 
     def run(self) -> Any:
         """The result of the real call, which is made once."""

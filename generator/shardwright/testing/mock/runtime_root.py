@@ -61,6 +61,7 @@ def point_ttnn_at_mock(system: str, grid: tuple[int, int]) -> None:
         TT_METAL_MOCK_CLUSTER_DESC_PATH=str(root / "cluster.yaml"),
         TT_METAL_CACHE=str(root / "cache"),
         TT_METAL_LOGS_PATH=str(root),  # else ttnn writes into ./generated
+        OMPI_MCA_orte_tmpdir_base=str(root),  # else its MPI leaves a folder behind
         TT_METAL_INSPECTOR="0",
         TT_METAL_INSPECTOR_RPC="0",
         TT_METAL_DISABLE_BACKTRACE="1",

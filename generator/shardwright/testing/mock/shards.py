@@ -11,7 +11,7 @@ Shards = tuple[torch.Tensor, ...]
 
 def per_chip(function: Callable[..., Any], *operands: Any) -> tuple[Any, ...]:
     """`function` of each chip's operands. An operand is Shards, of all chips or of one, or a constant."""
-    chips = max(len(operand) for operand in operands if isinstance(operand, tuple))
+    chips = max((len(operand) for operand in operands if isinstance(operand, tuple)), default=1)
     done: dict[tuple[int, ...], Any] = {}
     results = []
     for chip in range(chips):

@@ -19,6 +19,14 @@ def _check_head_size(call: Call, size: float) -> None:
         )
 
 
+def _check_offset(call: Call, offset: int, queries: int, keys: int) -> None:
+    if offset % TILE or offset + queries > keys:
+        raise call.hazard(
+            f"puts {queries} queries at offset {offset} among {keys} keys. Silicon would give wrong values: "
+            f"start on a multiple of {TILE}, and end within the keys"
+        )
+
+
 def _attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, **options: Any) -> torch.Tensor:
     k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
     return F.scaled_dot_product_attention(q.contiguous(), k, v, **options)
@@ -34,13 +42,39 @@ def attention(
     attn_mask: Tensor,
     is_causal: bool,
     scale: float | None,
+    sliding_window_size: int | None = None,
+    cu_window_seqlens: Tensor = None,
+    windowed_q_token_offset: int = 0,
+    windowed_q_token_offset_tensor: Tensor = None,
     output_concat_heads: bool = False,
 ) -> Tensor:
+    queries, keys = query.shape[2], key.shape[2]
+
+    def visible(boundaries: torch.Tensor | None, own_offset: torch.Tensor | None) -> torch.Tensor:
+        """Which keys each query sees, in windows that are fixed or that slide."""
+        offset = windowed_q_token_offset if own_offset is None else int(own_offset)
+        _check_offset(call, offset, queries, keys)
+        rows, columns = torch.arange(queries)[:, None] + offset, torch.arange(keys)
+        if boundaries is not None:
+            windows = [torch.bucketize(tokens, boundaries.flatten(), right=True) for tokens in (rows, columns)]
+            seen = windows[0] == windows[1]
+        else:
+            size = sliding_window_size or 0
+            seen = rows - columns < size if is_causal else (rows - columns).abs() <= size // 2
+        return seen & (columns <= rows) if is_causal else seen
+
     def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
-        y = _attend(q, k, v, attn_mask=mask, is_causal=is_causal, scale=scale)
+        y = _attend(q, k, v, attn_mask=mask, is_causal=is_causal and mask is None, scale=scale)
         return y.transpose(1, 2) if output_concat_heads else y
 
-    return call.compute(attend, query, key, value, attn_mask)
+    result = call.run()
+    if cu_window_seqlens is None and not sliding_window_size:
+        return call.compute(attend, query, key, value, attn_mask)
+    if attn_mask is not None:
+        raise call.unwrapped("both a mask and windows")
+    known = call.values(query) is not None  # a mask for unknown values would cost memory for nothing
+    masks = call.evaluate(visible, cu_window_seqlens, windowed_q_token_offset_tensor) if known else None
+    return call.store(result, masks and call.evaluate(attend, query, key, value, masks))
 
 
 @rule("transformer.joint_scaled_dot_product_attention", ignore="joint_strategy")
