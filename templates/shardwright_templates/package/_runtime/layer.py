@@ -43,6 +43,9 @@ class Case:
     def outputs(self) -> dict[str, Spread]:
         return {"x": self.output, **self.more_outputs}
 
+    def allocate_inputs(self, device: ttnn.MeshDevice) -> list[ttnn.Tensor]:
+        return [spread.allocate(device) for spread in self.inputs.values()]
+
 
 class Layer(_HostModule):
     MESH: ClassVar[Mesh]
@@ -65,8 +68,17 @@ class Layer(_HostModule):
     def from_torch(
         cls: type[AnyLayer], module: torch.nn.Module, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None
     ) -> AnyLayer:
+        return cls.from_state_dict(module.state_dict(), mesh_device, ccl_manager)
+
+    @classmethod
+    def from_state_dict(
+        cls: type[AnyLayer],
+        state_dict: Mapping[str, torch.Tensor],
+        mesh_device: ttnn.MeshDevice,
+        ccl_manager: Any = None,
+    ) -> AnyLayer:
         layer = cls(mesh_device, ccl_manager)
-        layer.load_torch_state_dict(module.state_dict())
+        layer.load_torch_state_dict(state_dict)
         return layer
 
     def load_torch_state_dict(self, state_dict: Mapping[str, torch.Tensor], *, strict: bool = True) -> IncompatibleKeys:
@@ -88,6 +100,18 @@ class Layer(_HostModule):
             new = upload_like(parameters[name], tensor)
             ttnn.copy(new, parameters[name].data)
             ttnn.deallocate(new)
+
+    def warm_up(self) -> None:
+        """Calls every case once. Until the weights change, `forward` then uploads, creates and compiles nothing."""
+        for case in self.CASES:
+            inputs = case.allocate_inputs(self.mesh_device)
+            results = self.run_case(case, *inputs)
+            for tensor in (*inputs, *(results if isinstance(results, tuple) else [results])):
+                ttnn.deallocate(tensor)
+
+    def run_case(self, case: Case, *tensors: ttnn.Tensor) -> Any:
+        """Calls the layer, with whatever else its host's `forward` wants to be told."""
+        return self(*tensors)
 
     def shard_input(self, tensor: torch.Tensor, name: str | None = None, *, mode: str | None = None) -> ttnn.Tensor:
         """Pads and splits a whole tensor onto the mesh. One on torch's `meta` device is only allocated.

@@ -34,11 +34,11 @@ def unwrap(state: State, name: str, *, drop: Sequence[str]) -> None:
                 state[key.removeprefix(f"{name}.")] = tensor
 
 
-def pad_to(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    """Adds leading dims, and then zeros at the end of each dim."""
+def pad_to(tensor: torch.Tensor, shape: Sequence[int], filler: float = 0) -> torch.Tensor:
+    """Adds leading dims, and then `filler` at the end of each dim."""
     tensor = tensor.reshape(*[1] * (len(shape) - tensor.ndim), *tensor.shape)
     amounts = [amount for old, new in zip(tensor.shape[::-1], shape[::-1], strict=True) for amount in (0, new - old)]
-    return torch.nn.functional.pad(tensor, amounts) if any(amounts) else tensor
+    return torch.nn.functional.pad(tensor, amounts, value=filler) if any(amounts) else tensor
 
 
 def fold(tensor: torch.Tensor, *, dim: int, into: int, parts: int) -> torch.Tensor:

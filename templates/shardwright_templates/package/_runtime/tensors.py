@@ -58,7 +58,8 @@ class Spread:
     memory_config: ttnn.MemoryConfig = ttnn.DRAM_MEMORY_CONFIG
 
     def __str__(self) -> str:
-        return f"{list(self.shape)}, which on each chip is {describe(self.local, self.dtype, self.layout, self.memory_config)}"
+        share = describe(self.local, self.dtype, self.layout, self.memory_config)
+        return f"{list(self.shape)}, which on each chip is {share}"
 
     def holds(self, tensor: ttnn.Tensor) -> bool:
         """Whether a device tensor has this form. Any cut over the cores' L1 stands for the planned one."""
@@ -66,13 +67,18 @@ class Spread:
             return False
         return bool(tensor.is_sharded() == self.memory_config.is_sharded())
 
-    def upload(self, whole: torch.Tensor, device: ttnn.MeshDevice) -> ttnn.Tensor:
+    def upload(self, whole: torch.Tensor, device: ttnn.MeshDevice, filler: float = 0) -> ttnn.Tensor:
         split = [dim if isinstance(dim, int) else None for dim in self.split]
         padded = [size * _chips(device.shape, split, dim) for dim, size in enumerate(self.local)]
-        tensor = pad_to(whole.reshape(self._device_shape), padded)
+        tensor = pad_to(whole.reshape(self._device_shape), padded, filler)
         return upload(
             tensor, device, split=split, dtype=self.dtype, layout=self.layout, memory_config=self.memory_config
         )
+
+    def allocate(self, device: ttnn.MeshDevice) -> ttnn.Tensor:
+        """A tensor of this form, whose values are whatever its memory held."""
+        shape = ttnn.Shape(self.local)
+        return ttnn.allocate_tensor_on_device(shape, self.dtype, self.layout, device, self.memory_config)
 
     def download(self, tensor: ttnn.Tensor, mesh_shape: Sequence[int], replica: Sequence[int] = (0, 0)) -> torch.Tensor:
         """Along an axis that splits nothing, only the chip at `replica` is read."""

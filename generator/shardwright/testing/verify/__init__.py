@@ -1,0 +1,1 @@
+"""Runs generated layers on ttnn, and compares them with torch."""
