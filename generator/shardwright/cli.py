@@ -85,6 +85,8 @@ def explain(path: Path, **options: Any) -> None:
 @click.option("--checkpoint", type=_PATH, metavar="FILE", help="Use the weights of this safetensors file.")
 @_prefix
 @click.option("--device", is_flag=True, help="Run on a card, not on the mock cluster.")
+@click.option("--generated", type=_PATH, metavar="DIR", help="Check the packages in DIR as they are, not fresh code.")
+@click.option("--all-values", is_flag=True, help="Compute values however long that takes.")
 @click.option("--fit-only", is_flag=True, help="Check that it runs, and compute no values.")
 @_as_json
 def verify(paths: tuple[Path, ...], **options: Any) -> int:

@@ -36,7 +36,7 @@ class _Use:
 
 
 def slice_tables(plans: Sequence[MeshPlan]) -> dict[MeshShape, Mapping[Key, Row]]:
-    """The table's key says nothing of kernel, batch or architecture, so a count must serve every conv that shares it."""
+    """A key says nothing of kernel, batch or architecture, so its count must serve every conv that shares it."""
     uses: dict[MeshShape, dict[Key, dict[_Use, None]]] = {}
     for plan in plans:
         for key, use in _uses(plan):

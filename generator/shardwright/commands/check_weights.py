@@ -49,7 +49,7 @@ def _faults(match: Match, stored: Mapping[str, StoredTensor], taken: Collection[
     for name, shape in match.missing.items():
         yield f"  missing    {name}: the manifest needs {list(shape)}"
     for name, shape in match.misshapen.items():
-        yield f"  misshapen  {name}: the manifest needs {list(shape)}, and the checkpoint has {list(stored[name].shape)}"
+        yield f"  misshapen  {name}: the manifest needs {list(shape)}, and it is {list(stored[name].shape)}"
     for name in (name for name in match.extra if name not in taken):
         yield f"  extra      {name}: {list(stored[name].shape)}, which the manifest does not use"
 

@@ -38,7 +38,5 @@ def heads_text(heads: Sequence[int | None]) -> str:
     """Such as `4-6 + 1 filler`."""
     real = [head for head in heads if head is not None]
     runs = [[head for _, head in run] for _, run in groupby(enumerate(real), lambda item: item[1] - item[0])]
-    filler = len(heads) - len(real)
-    return " + ".join(
-        filter(None, [", ".join(span_text(run[0], run[-1]) for run in runs), filler and f"{filler} filler"])
-    )
+    held, filler = ", ".join(span_text(run[0], run[-1]) for run in runs), len(heads) - len(real)
+    return f"{held or 'none'}{f' + {filler} filler' if filler else ''}"

@@ -10,7 +10,7 @@ from shardwright.planning.decisions import Decision
 from shardwright.planning.plan import MeshPlan, ModulePlan, Plan, Specialisation, roles_text
 from shardwright.planning.steps import LayerPlan, join_path
 
-BASIS = "Figures are planned, not measured, and are per chip (L1 per core). Times are estimates that no card has calibrated."
+BASIS = "Figures are planned, not measured: per chip, and L1 per core. Times are estimates, calibrated on no card."
 
 
 @dataclass(frozen=True)

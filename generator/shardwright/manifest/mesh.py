@@ -22,9 +22,9 @@ Axes = Annotated[tuple[Literal[0, 1], ...], Field(min_length=1), BeforeValidator
 class CollectivePins(Record):
     topology: Topology | None = None
     links: Count | None = None
-    workers: Count | None = Field(None, description="Workers per link.")
-    chunks: Count | None = Field(None, description="Chunks per synchronisation.")
-    buffers: Count | None = Field(None, description="Buffers per channel.")
+    workers: Count | None = Field(default=None, description="Workers per link.")
+    chunks: Count | None = Field(default=None, description="Chunks per synchronisation.")
+    buffers: Count | None = Field(default=None, description="Buffers per channel.")
 
 
 class MeshSpec(Record):

@@ -12,6 +12,14 @@ _INTEGER = re.compile(rf"[-+]?{_DIGITS}")
 _FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _WORDS: dict[str, Scalar] = {"": None, "~": None, "null": None, "true": True, "false": False}
 _LONGEST_SHOWN = 60
+# What other software calls our words, where the spelling gives no clue. Both sides are folded.
+_OTHER_NAMES = {
+    **{"t3000": "t3k", "loudbox": "t3k", "tg": "galaxy"},
+    **{"fp32": "float32", "bfp8": "bfloat8b", "swish": "silu", "gelupytorchtanh": "gelutanh"},
+    **{"tp": "tensor", "channels": "tensor", "sp": "sequence", "dp": "batch", "data": "batch", "cfg": "batch"},
+    **{"numheads": "heads", "numattentionheads": "heads", "numkeyvalueheads": "kvheads", "numgroups": "groups"},
+    **{"intermediatesize": "hiddenfeatures", "epsilon": "eps", "elementwiseaffine": "affine"},
+}
 
 
 def read_scalar(text: str) -> Scalar:
@@ -54,6 +62,8 @@ def either(choices: Iterable[object]) -> str:
 def nearest(word: object, choices: Iterable[str]) -> str | None:
     by_fold = {fold(choice): choice for choice in choices}
     folded = fold(str(word)[:_LONGEST_SHOWN])
+    if _OTHER_NAMES.get(folded) in by_fold:
+        return by_fold[_OTHER_NAMES[folded]]
     close = difflib.get_close_matches(folded, by_fold, n=1, cutoff=0.65)
     close = close or [choice for choice in by_fold if len(folded) >= 3 and choice.startswith(folded)]
     if not close and len(folded) >= 4:  # a misspelt first word, as `kernal` is for `kernel_size`

@@ -17,6 +17,7 @@ from shardwright.manifest.scalars import Scalar, read_scalar, show
 MAX_DEPTH = 64
 MAX_VALUES = 200_000  # with every alias counted as the values that it stands for
 
+_TOO_DEEP = f"values are nested deeper than the limit of {MAX_DEPTH} levels."
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -69,6 +70,8 @@ def read_tree(text: str, file: str) -> tuple[Node, list[Problem]]:
 def _syntax_problem(error: yaml.MarkedYAMLError, text: str, file: str) -> Problem:
     mark, start = error.problem_mark, error.context_mark
     line, column = (mark.line, mark.column) if mark else (0, 0)
+    if "nesting depth" in str(error.problem):  # the scanner reads ahead of us, and has a limit of its own
+        return Problem(_TOO_DEEP, Location(file, line + 1, column + 1))
     message = f"this is not valid YAML: {error.problem}"
     if error.context and start and start.line != line:
         message += f" {error.context} that began on line {start.line + 1}"
@@ -119,7 +122,7 @@ class _Builder:
         self.values += values
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            raise self._stop(f"values are nested deeper than the limit of {MAX_DEPTH} levels.", event)
+            raise self._stop(_TOO_DEEP, event)
         if self.values > MAX_VALUES:
             message = f"with its aliases expanded, the manifest passes the limit of {MAX_VALUES:,} values. Split it."
             raise self._stop(message, event)

@@ -1,0 +1,49 @@
+"""diffusers' `AutoencoderKL`. Defaults are those of its constructor."""
+
+from collections.abc import Sequence
+
+from shardwright.errors import ShardwrightError
+from shardwright.importing.config import Config, flow, input_lines
+from shardwright.manifest.fields import Count, Size, SizePair
+from shardwright.manifest.scalars import show
+
+
+def vae_modules(config: Config, resolutions: Sequence[tuple[int, int]], batch: int) -> list[str]:
+    channels = config.get("block_out_channels", tuple[Size, ...], (64,))
+    _require_plain_decoder(config, len(channels))
+    factor, latent_channels = 2 ** (len(channels) - 1), config.get("latent_channels", Size, 4)
+    resolutions = resolutions or [config.get("sample_size", SizePair, (32, 32))]
+    for size in (size for resolution in resolutions for size in resolution if size % factor):
+        nearest = " or ".join(str(near) for near in (size - size % factor, size - size % factor + factor) if near)
+        message = f"this decoder enlarges {factor} times, so it cannot make {size} pixels."
+        raise ShardwrightError(f"{message} Give --resolution a multiple of {factor}, such as {nearest}.")
+
+    shapes = [[batch, height // factor, width // factor, latent_channels] for height, width in resolutions]
+    fields = [
+        "kind: vae_decoder",
+        *input_lines(shapes, [f"the latent (N, H, W, C) of {height}x{width} pixels" for height, width in resolutions]),
+        f"block_out_channels: {flow(list(channels))}",
+        f"layers_per_block: {config.get('layers_per_block', Count, 1)}",
+        f"norm_num_groups: {config.get('norm_num_groups', Size, 32)}",
+        f"out_channels: {config.get('out_channels', Size, 3)}",
+    ]
+    if not config.get("mid_block_add_attention", bool, True):
+        fields.append("mid_block_add_attention: false")
+    if config.get("use_post_quant_conv", bool, True):
+        fields.append("post_quant_conv: true")
+    return [
+        "# As `AutoencoderKL.decode`: the caller first undoes `scaling_factor` and `shift_factor`.",
+        "Decoder:",
+        *(f"  {field}" for field in fields),
+    ]
+
+
+def _require_plain_decoder(config: Config, blocks: int) -> None:
+    if (activation := config.get("act_fn", str, "silu")).lower() not in ("silu", "swish"):
+        raise config.refusal(f"`act_fn` is {show(activation)}, and `vae_decoder` has only SiLU.")
+    types = config.get("up_block_types", tuple[str, ...], ("UpDecoderBlock2D",) * blocks)
+    for name in (name for name in types if name != "UpDecoderBlock2D"):
+        raise config.refusal(f"`up_block_types` has {show(name)}, and `vae_decoder` has only UpDecoderBlock2D.")
+    if not blocks or len(types) != blocks:
+        message = f"it has {blocks} `block_out_channels` and {len(types)} `up_block_types`."
+        raise config.refusal(f"{message} A decoder needs one of each for every block.")

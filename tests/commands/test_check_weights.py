@@ -1,0 +1,82 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+SMOOTH = {"weight": (64, 32, 3, 3), "bias": (64,)}
+
+
+def save(path, shapes, prefix=""):
+    save_file({prefix + name: np.zeros(shape, np.float16) for name, shape in shapes.items()}, path, {"format": "pt"})
+    return path
+
+
+def test_each_fault_is_named(cli, demo):
+    result = cli("check-weights", demo, save("w.safetensors", {"weight": (64, 16, 3, 3), "scale": (2,)}))
+    assert result.exit_code == 1
+    assert result.stdout.splitlines()[:4] == [
+        "Smooth: 0 of 2 tensors match",
+        "  missing    bias: the manifest needs [64]",
+        "  misshapen  weight: the manifest needs [64, 32, 3, 3], and it is [64, 16, 3, 3]",
+        "  extra      scale: [2], which the manifest does not use",
+    ]
+
+
+def test_only_the_header_is_read(cli, demo):
+    path = Path(save("w.safetensors", SMOOTH))
+    os.truncate(path, 8 + int.from_bytes(path.read_bytes()[:8], "little"))
+    result = cli("check-weights", demo, path)
+    assert (result.exit_code, result.stdout) == (0, "Smooth: 2 of 2 tensors match\n")
+
+
+def test_a_module_is_found_by_shape_or_by_prefix(cli, demo):
+    norm = {"a.weight": (64,), "a.bias": (64,)}
+    save("w.safetensors", norm | {f"b.{index}.{name}": shape for index in (10, 2) for name, shape in SMOOTH.items()})
+    found = cli("check-weights", demo, "w.safetensors")
+    assert found.exit_code == 0
+    assert "match under `b.2`\n  It fits as well under b.10." in found.stdout
+    assert cli("check-weights", demo, "w.safetensors", "--prefix", "b.10.").exit_code == 0
+    assert "misshapen  a.weight" in cli("check-weights", demo, "w.safetensors", "--prefix", "a").stdout
+
+
+def test_a_namesake_is_checked_though_another_would_fit(cli, demo):
+    save("w.safetensors", SMOOTH | {"net.smooth.weight": (1,)})
+    result = cli("check-weights", demo, "w.safetensors")
+    assert result.exit_code == 1
+    assert "missing    net.smooth.bias" in result.stdout
+
+
+def test_keys_may_point_into_a_larger_checkpoint(cli, demo, edit):
+    edit(demo, "padding: 1", "bias: false, keys: {weight: conv1.weight}")
+    result = cli("check-weights", demo, save("w.safetensors", {"conv1.weight": SMOOTH["weight"], "fc.bias": (9,)}))
+    assert result.exit_code == 0
+    assert "not checked: fc.bias" in result.stdout
+
+
+def test_shards_are_read_through_their_index(cli, demo):
+    files = {name: save(f"{name}.safetensors", {name: shape}) for name, shape in SMOOTH.items()}
+    Path("model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    assert cli("check-weights", demo, ".").exit_code == 0
+    os.remove(files["bias"])
+    assert "bias.safetensors: error: cannot be read" in cli("check-weights", demo, ".").stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "not a safetensors file"),
+        (b"version https://git-lfs.example/spec/v1\n", "git lfs pull"),
+        (b"PK\x03\x04" + bytes(40), "torch's own format"),
+        (b"\xff" * 8 + b"{}", "not a safetensors file"),
+        (b"\x40" + bytes(7) + b'{"a"', "ends within its header"),
+        (b"\x07" + bytes(7) + b'{"a":1}', "has no shape"),
+    ],
+)
+def test_a_damaged_checkpoint_is_bad_input(content, cause, cli, demo):
+    Path("w.safetensors").write_bytes(content)
+    result = cli("check-weights", demo, "w.safetensors")
+    assert result.exit_code == 2
+    assert cause in result.stderr

@@ -1,0 +1,50 @@
+"""The exported counts against those that ttnn was found to need with the hand-written Conv2d's settings."""
+
+import csv
+from pathlib import Path
+
+import pytest
+import yaml
+
+with (Path(__file__).parents[1] / "data" / "hand_slice_table.csv").open() as file:
+    ROWS = list(csv.DictReader(file))
+
+
+def exported(cli, meshes, modules):
+    Path("m.yaml").write_text(yaml.safe_dump({"version": 1, "name": "m", "meshes": meshes, "modules": modules}))
+    result, names = cli("slice-table", "m.yaml"), {}
+    assert result.exit_code == 0, result.stderr
+    exec(result.stdout, names)
+    return names["SLICE_PARAMS"], result.stdout
+
+
+def conv(height, width, in_channels, out_channels, **fields):
+    sizes = {"input": [1, height, width, in_channels], "out_channels": out_channels}
+    return {"kind": "conv2d", "kernel_size": 3, "padding": 1, **sizes, **fields}
+
+
+@pytest.mark.parametrize(("system", "chip"), [("t3k", "n150"), ("p150x4", "p150")])
+@pytest.mark.parametrize("parallel", [{"tensor": 1}, {"height": 1}])
+def test_counts_are_the_fewest_that_ttnn_runs(system, chip, parallel, cli):
+    fewest = {
+        tuple(int(row[name]) for name in ("height", "width", "in_channels", "out_channels")): int(count)
+        for row in ROWS
+        if int(row["height"]) <= 1024 and (count := row[f"{chip}_fewest_width"]).isdigit()
+    }
+    mesh = {"system": system, "shape": [1, 4], "parallel": parallel, "l1_reserve": 0}
+    table, _ = exported(cli, {"mesh": mesh}, {f"Conv{index}": conv(*key) for index, key in enumerate(fewest)})
+    assert len(fewest) > 25
+    assert table == {(1, 4): fewest}
+
+
+def test_convs_that_share_a_key_get_a_count_that_serves_both(cli):
+    meshes, key = {"mesh": {"system": "n150"}}, (512, 512, 256, 256)
+    small, large = {"Small": conv(*key)}, {"Large": conv(*key, input=[2, 512, 512, 256])}
+    counts = [exported(cli, meshes, modules)[0][1, 1][key] for modules in (small, large, small | large)]
+    assert counts[0] < counts[1] == counts[2]
+
+
+def test_what_conv2d_cannot_run_is_left_out_with_its_reason(cli):
+    table, text = exported(cli, {"mesh": {"system": "n150"}}, {"Grouped": conv(64, 64, 32, 32, groups=4)})
+    assert table == {(1, 1): {}}
+    assert "(64, 64, 32, 32) is left out: Conv2d has no groups" in text
