@@ -1,4 +1,5 @@
 import gc
+from pathlib import Path
 
 import pytest
 import torch
@@ -61,3 +62,10 @@ def test_misuse_says_what_to_do(open_mesh):
         pass
     with pytest.raises(MockError, match="dram, l1, l1_small"):
         allocated_bytes(chip.device, "sram")
+
+
+def test_the_example_in_the_manual():
+    manual = (Path(__file__).parents[2] / "docs/mock.md").read_text()
+    names = {}
+    exec(manual.split("```python")[1].split("```")[0], names)
+    assert names["m"].calls == ["relu", "all_gather"]

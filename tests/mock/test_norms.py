@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 import ttnn
 
+from shardwright.hardware import WORMHOLE
 from shardwright.testing import Hazard, measure
 
 E = ttnn.experimental
@@ -111,9 +112,16 @@ def test_group_norm_from_dram(chip, channels):
     )
     (gamma, beta), mask = ttnn.dram_group_norm_params_from_torch([weight, bias], channels, 32, chip.device, None, grid)
     options = {"epsilon": EPSILON, "weight": gamma, "bias": beta, "core_grid": grid, "inplace": False}
-    chip.check(ttnn.group_norm(chip.up(x), num_groups=32, input_mask=mask, num_out_blocks=-1, **options), expected)
+    with measure(chip.device) as m:
+        chip.check(ttnn.group_norm(chip.up(x), num_groups=32, input_mask=mask, num_out_blocks=-1, **options), expected)
+    assert 0 < m.peak_l1 < WORMHOLE.l1_bytes  # its cores have circular buffers of their own, which do not add up
     with pytest.raises(Hazard, match="input mask"):
         ttnn.group_norm(chip.up(x), num_groups=32, input_mask=ttnn.ones_like(mask), num_out_blocks=-1, **options)
+
+
+def test_group_norm_of_ragged_channels_is_a_hazard(chip):
+    with pytest.raises(Hazard, match="16 channels"):
+        ttnn.group_norm(chip.allocate([1, 1, 256, 16]), num_groups=4, inplace=False, core_grid=ttnn.CoreGrid(y=1, x=1))
 
 
 def test_block_sharded_group_norm_unpacks_gamma(chip):
@@ -152,4 +160,4 @@ def test_fused_group_norm_spans_the_axis(mesh):
     mesh.check(y, F.silu(expected), 2)
     assert (m.programs, m.created, m.received_bytes) == (1, 3, 3 * 256)
     with pytest.raises(Hazard, match="too small"):
-        run(mesh.rows(torch.zeros(1, 1, 2, 64), dtype=ttnn.float32))
+        run(mesh.rows(torch.zeros(1, 1, 1, 64), dtype=ttnn.float32))

@@ -83,6 +83,7 @@ ARITHMETIC = {
     "max": (lambda x, y: ttnn.max(x), lambda x, y: x.max()),
     "var": (lambda x, y: ttnn.var(x, -1, correction=False), lambda x, y: x.var(-1, correction=0)),
     "var default": (lambda x, y: ttnn.var(x, -1), lambda x, y: x.var(-1)),
+    "fast sum": (lambda x, y: ttnn.experimental.fast_reduce_nc(x, dims=[1]), lambda x, y: x.sum(1, True)),
     "cumsum": (lambda x, y: ttnn.cumsum(x, 1), lambda x, y: x.cumsum(1)),
     "softmax": (lambda x, y: ttnn.softmax(x, dim=-1), lambda x, y: x.softmax(-1)),
     "matmul": (lambda x, y: ttnn.matmul(x, y, transpose_b=True), lambda x, y: x @ y.mT),

@@ -6,7 +6,7 @@ from typing import Any
 
 from shardwright.hardware import SYSTEMS, System, div_up
 from shardwright.testing.mock.errors import MockError
-from shardwright.testing.mock.runtime_root import point_ttnn_at_mock
+from shardwright.testing.mock.runtime_root import point_ttnn_at_mock, temporary_files_in_root
 
 _is_open = False
 
@@ -53,7 +53,8 @@ def mock_mesh(
     point_ttnn_at_mock(system, _pair("grid", grid or (hardware.chip.columns, hardware.chip.rows)))
 
     with ExitStack() as stack:
-        device = stack.enter_context(_open_device((rows, columns), fabric, l1_small_size))
+        with temporary_files_in_root():
+            device = stack.enter_context(_open_device((rows, columns), fabric, l1_small_size))
         if l1_reserve:
             stack.callback(_occupy_l1(device, l1_reserve).deallocate)
         if wrappers:

@@ -7,7 +7,8 @@ import shutil
 import struct
 import tempfile
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.util import Finalize
 from pathlib import Path
 
@@ -61,7 +62,6 @@ def point_ttnn_at_mock(system: str, grid: tuple[int, int]) -> None:
         TT_METAL_MOCK_CLUSTER_DESC_PATH=str(root / "cluster.yaml"),
         TT_METAL_CACHE=str(root / "cache"),
         TT_METAL_LOGS_PATH=str(root),  # else ttnn writes into ./generated
-        OMPI_MCA_orte_tmpdir_base=str(root),  # else its MPI leaves a folder behind
         TT_METAL_INSPECTOR="0",
         TT_METAL_INSPECTOR_RPC="0",
         TT_METAL_DISABLE_BACKTRACE="1",
@@ -70,6 +70,19 @@ def point_ttnn_at_mock(system: str, grid: tuple[int, int]) -> None:
     if harvested_grid(system, grid) != grid:
         os.environ["TT_METAL_CORE_GRID_OVERRIDE_TODEPRECATE"] = f"{grid[0] - 1},{grid[1] - 1}"
     _mocked = (system, grid)
+
+
+@contextmanager
+def temporary_files_in_root() -> Iterator[None]:
+    """ttnn starts MPI as it first opens the cluster, and MPI leaves a folder behind in TMPDIR."""
+    before = os.environ.get("TMPDIR")
+    os.environ["TMPDIR"] = os.environ["TT_METAL_RUNTIME_ROOT"]
+    try:
+        yield
+    finally:
+        del os.environ["TMPDIR"]
+        if before is not None:
+            os.environ["TMPDIR"] = before
 
 
 def find_wheel() -> Path:

@@ -14,7 +14,7 @@ from shardwright.testing.mock.shards import Shards
 
 Packed = torch.Tensor | None
 
-GROUP_BYTES = 8  # a mean and a variance
+GROUP_BYTES = 4  # a mean and a variance, in bfloat16
 
 
 def _normalize(x: torch.Tensor, groups: int, epsilon: float) -> torch.Tensor:
@@ -88,8 +88,9 @@ def fused_group_norm(
     activation: str | None,
 ) -> Tensor:
     axis, activate = Axis(call, tensor, cluster_axis), fused(call, activation)
-    sent, buffers = num_groups * GROUP_BYTES, as_list(persistent_output_buffer)
-    if buffers and stored_bytes(buffers[0]) < sent * axis.length:
+    buffers = as_list(persistent_output_buffer)
+    sent = sum(map(stored_bytes, buffers)) // axis.length  # each chip fills its own part on all chips
+    if buffers and sent < num_groups * GROUP_BYTES:
         raise call.hazard(
             f"has a statistics buffer that is too small for {num_groups} groups on {axis.length} chips, so silicon "
             "would write out of bounds: create it with the same groups and axis"

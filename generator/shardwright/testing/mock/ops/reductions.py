@@ -6,6 +6,7 @@ import torch
 
 from shardwright.testing.mock.call import Call, Tensor
 from shardwright.testing.mock.rules import rule
+from shardwright.testing.mock.shards import embed
 
 REDUCTIONS: dict[str, Callable[..., torch.Tensor]] = {
     "max": torch.amax,
@@ -25,6 +26,12 @@ def reduce(
     dims = (dim,) if isinstance(dim, int) else tuple(dim or range(len(tensor.shape)))
     options = {"correction": int(bool(correction))} if name in ("std", "var") else {}
     return call.compute(lambda x: REDUCTIONS[name](x * scalar, dims, **options), tensor)
+
+
+@rule("experimental.fast_reduce_nc", ignore="output")
+def fast_reduce_nc(call: Call, tensor: Tensor, /, dims: Sequence[int]) -> Tensor:
+    shape = tuple(call.run().shape)  # which may show the tile padding
+    return call.compute(lambda x: embed(x.sum(tuple(dims), keepdim=True), shape, 0.0), tensor)
 
 
 @rule("argmax", ignore="keepdim")
