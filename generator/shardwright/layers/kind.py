@@ -36,7 +36,7 @@ class Kind(ABC, Generic[Spec]):
         return "tile"
 
     def alignment(self, spec: Spec, dim: int, after: int) -> int:
-        """What each chip's share of the input's `dim` should be a multiple of, for the output's to be one of `after`."""
+        """The multiple that shares of the input's `dim` should be, for the output's to be multiples of `after`."""
         return after
 
     def cases(self, spec: Spec, shapes: Sequence[Shape]) -> list[tuple[Spec, Shape]]:

@@ -60,6 +60,7 @@ class Lowering:
             outputs=outputs,
             steps=steps,
             members=tuple(b.members),
+            program_memory=frozenset(b.program_memory),
             state_edits=tuple(b.state_edits),
             checkpoint=tuple(b.checkpoint),
             mixins=tuple(b.mixins),

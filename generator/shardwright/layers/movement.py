@@ -36,7 +36,7 @@ class Halo(_RowMajorKind[HaloSpec]):
     def lower(self, b: Builder, spec: HaloSpec, x: Value) -> Value:
         require_images(spec, b.context)
         b.class_name = "Halo"
-        b.summary = f"Extends each chip's {spec.dim} by {spec.left} before and {spec.right} after, with {spec.mode} at the ends."
+        b.summary = f"Extends each chip's {spec.dim} by {spec.left} before and {spec.right} after ({spec.mode})."
         dim, target = IMAGE_DIMS[spec.dim], _in_halo_shares(spec, x.spec, b.context)
         axes, share, chips = target.axes(dim), target.local[dim], target.chips(dim)
         if not axes:

@@ -3,22 +3,24 @@
 from dataclasses import replace
 from math import gcd
 
-from shardwright.hardware import Layout
+from shardwright.hardware import TILE, TILE_BYTES, Layout, div_up
 from shardwright.layers.kind import Kind, require_images
 from shardwright.manifest.kinds.movement import ActivationSpec, UpsampleSpec
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
-from shardwright.planning.context import HEIGHT, WIDTH, Context
+from shardwright.planning.context import CHANNELS, HEIGHT, WIDTH, Context
 from shardwright.planning.expressions import call
 from shardwright.planning.router import route
 from shardwright.planning.steps import Value
 
 
 class Activation(Kind[ActivationSpec]):
+    def wanted_layout(self, spec: ActivationSpec, context: Context) -> Layout | None:
+        return None
+
     def lower(self, b: Builder, spec: ActivationSpec, x: Value) -> Value:
         b.class_name, b.summary = spec.function.title().replace("_", ""), f"Applies {spec.function}."
-        x = route(b, x, replace(x.spec, layout="tile", dtype=b.context.dtype, l1=None))
-        return ops.activate(b, x, spec.function)
+        return ops.activate(b, _in_own_dtype(b, x), spec.function)
 
 
 class Upsample(Kind[UpsampleSpec]):
@@ -35,10 +37,20 @@ class Upsample(Kind[UpsampleSpec]):
         return upsample(b, x, spec.scale_factor)
 
 
+def _in_own_dtype(b: Builder, x: Value) -> Value:
+    return route(b, x, replace(x.spec, dtype=b.context.dtype, l1=None).in_layout(x.spec.layout), any_layout=True)
+
+
 def upsample(b: Builder, x: Value, scale: tuple[int, int]) -> Value:
     """Filler stays at the end when everything is repeated, so shares need no exchange."""
-    x = route(b, x, replace(x.spec, dtype=b.context.dtype, l1=None).in_layout("row_major"))
+    x = _in_own_dtype(b, x)
+    # ttnn takes tiles too if none is padded, and then buffers a row of them on the way in and out.
+    l1_bytes = 4 * div_up(x.spec.local[CHANNELS], TILE) * TILE_BYTES[x.spec.dtype]
+    is_aligned = x.spec.dtype == "bfloat16" and not any(size % TILE for size in x.spec.local[WIDTH:])
+    if x.spec.layout != "tile" or not is_aligned or l1_bytes > b.mesh.l1_budget:
+        x = ops.to_layout(b, x, "row_major")
+        l1_bytes = ops.stream_l1_bytes(x.spec)
     factors = (1, *scale, 1)
     shape, padded = (tuple(map(int.__mul__, sizes, factors)) for sizes in (x.spec.shape, x.spec.padded))
-    spec = replace(x.spec, shape=shape, padded=padded)
-    return b.emit("upsample", call("ttnn.upsample", x, scale), spec, "upsampled", l1_bytes=ops.stream_l1_bytes(spec))
+    spec = replace(x.spec, shape=shape, padded=padded, layout="row_major")
+    return b.emit("upsample", call("ttnn.upsample", x, scale), spec, "upsampled", l1_bytes=l1_bytes)

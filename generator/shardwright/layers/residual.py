@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
+from shardwright.planning.placement import TensorSpec
 from shardwright.planning.router import find_route, route
 from shardwright.planning.steps import Value
 
@@ -11,12 +12,13 @@ from shardwright.planning.steps import Value
 def add_residual(b: Builder, y: Value, skip: Value, name: str = "x") -> Value:
     """The sum lies as whichever of the two is cheaper to bring the other to."""
 
-    def seconds(like: Value) -> float:
-        return sum(find_route(b.context, value.spec, targets[like]).seconds for value in (y, skip))
+    def like(value: Value) -> TensorSpec:
+        spec = replace(value.spec, dtype=b.context.dtype, l1=None).soiled()
+        return replace(spec, layout="tile") if spec.dtype == "bfloat8_b" else spec
 
-    targets = {
-        value: replace(value.spec, layout="tile", dtype=b.context.dtype, l1=None).soiled() for value in (y, skip)
-    }
-    target = targets[min(targets, key=seconds)]
+    def seconds(target: TensorSpec) -> float:
+        return sum(find_route(b.context, value.spec, target).seconds for value in (y, skip))
+
+    target = min(like(y), like(skip), key=seconds)
     y, skip = route(b, y, target), route(b, skip, target)
     return ops.elementwise(b, "add", y, skip, name=name, spec=replace(target, dirty=y.spec.dirty | skip.spec.dirty))

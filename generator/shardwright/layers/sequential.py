@@ -58,8 +58,7 @@ class Sequential(Kind[SequentialSpec]):
 
     def wanted_layout(self, spec: SequentialSpec, context: Context) -> Layout | None:
         first = next(iter(spec.layers))
-        is_skipped = any(start == first for start, _ in _spans(spec))
-        return "tile" if is_skipped else _wanted_layout(spec.layers[first], context)
+        return "tile" if first in _span_ends(spec)[0] else _wanted_layout(spec.layers[first], context)
 
     def alignment(self, spec: SequentialSpec, dim: int, after: int) -> int:
         for _ in range(min(spec.repeat, 16)):  # more halvings than any dim survives
@@ -70,46 +69,25 @@ class Sequential(Kind[SequentialSpec]):
     def lower(self, b: Builder, spec: SequentialSpec, x: Value) -> Value:
         if spec.repeat > 1:
             return self._repeat(b, spec, x)
-        spans, layers = _spans(spec), _fused(spec)
-        b.class_name = "Block"
-        b.summary = f"{', '.join(spec.layers) if len(spec.layers) <= 12 else f'{len(spec.layers)} layers'} in a row"
-        b.summary = f"Runs {b.summary}{', with skip connections' if spans else ''}."
-        order, attributes = list(spec.layers), _attributes(spec)
-        following = dict(pairwise(layers))
-        skips: dict[str, Value] = {}
-        for name in order:
-            skips[name] = x
-            ending = sorted((span for span in spans if span[1] == name), key=lambda span: -order.index(span[0]))
+        spans, layers, attributes = _spans(spec), _fused(spec), _attributes(spec)
+        listed = ", ".join(spec.layers) if len(spec.layers) <= 12 else f"{len(spec.layers)} layers"
+        b.class_name, b.summary = "Block", f"Runs {listed} in a row{', with skip connections' if spans else ''}."
+        layouts = _layouts_after(spec, layers, b.context)
+        skips: dict[tuple[str, str], Value] = {}
+        for name in spec.layers:
+            skips.update((span, x) for span in spans if span[0] == name)
             if name in layers:
-                then = self._layout_after(
-                    b, layers.get(following.get(name, "")), following.get(name), spans, bool(ending)
-                )
-                is_held = any(order.index(first) <= order.index(name) <= order.index(last) for first, last in spans)
-                x = b.child(
-                    attributes[name],
-                    layers[name],
-                    x,
-                    result="hidden" if is_held else "x",
-                    at=("layers", name),
-                    then=then,
-                )
-            for first, _ in ending:
-                if (skip := skips[first]).spec.shape != x.spec.shape:
+                result = "hidden" if skips else "x"
+                x = b.child(attributes[name], layers[name], x, result=result, at=("layers", name), then=layouts[name])
+            for first, last in [span for span in reversed(skips) if span[1] == name]:
+                if (skip := skips.pop((first, last))).spec.shape != x.spec.shape:
                     shapes = f"{shape_text(skip.spec.shape)} into {shape_text(x.spec.shape)}"
-                    raise PlanError(
-                        f"a residual needs equal shapes, and `{first}` to `{name}` turn {shapes}.", "residual"
-                    )
+                    message = f"a residual needs equal shapes, and `{first}` to `{last}` turn {shapes}."
+                    raise PlanError(message, "residual")
                 x = add_residual(b, x, skip)
         if renames := {attribute: name for name, attribute in attributes.items() if attribute != name}:
             b.rename_keys(renames)
         return x
-
-    def _layout_after(
-        self, b: Builder, layer: LayerSpec | None, name: str | None, spans: list[tuple[str, str]], is_added_to: bool
-    ) -> Layout | None:
-        if is_added_to or any(first == name for first, _ in spans):
-            return "tile"
-        return _wanted_layout(layer, b.context) if layer else b.context.next_layout
 
     def _repeat(self, b: Builder, spec: SequentialSpec, x: Value) -> Value:
         b.class_name, b.summary = "Stack", f"Runs {spec.repeat} copies of a block in a row, each with its own weights."
@@ -126,6 +104,22 @@ class Sequential(Kind[SequentialSpec]):
 
 def _wanted_layout(layer: LayerSpec, context: Context) -> Layout | None:
     return layer.input_layout or kind_named(layer.kind).wanted_layout(layer, context.within(layer))
+
+
+def _layouts_after(spec: SequentialSpec, layers: dict[str, LayerSpec], context: Context) -> dict[str, Layout | None]:
+    """What each layer's result will be needed as, looking past layers that take either."""
+    firsts, lasts = _span_ends(spec)
+    layouts, wanted = {}, context.next_layout
+    for name in reversed(spec.layers):
+        layouts[name] = wanted = "tile" if name in lasts else wanted
+        if name in layers:
+            wanted = "tile" if name in firsts else _wanted_layout(layers[name], context) or wanted
+    return layouts
+
+
+def _span_ends(spec: SequentialSpec) -> tuple[set[str], set[str]]:
+    spans = _spans(spec)
+    return {first for first, _ in spans}, {last for _, last in spans}
 
 
 def _spans(spec: SequentialSpec) -> list[tuple[str, str]]:
@@ -145,12 +139,14 @@ def _spans(spec: SequentialSpec) -> list[tuple[str, str]]:
 def _fused(spec: SequentialSpec) -> dict[str, LayerSpec]:
     """A plain activation moves into the layer before it, if that can apply one and no skip ends or starts between."""
     layers: dict[str, LayerSpec] = dict(spec.layers)
-    firsts, lasts = ({span[end] for span in _spans(spec)} for end in (0, 1))
+    firsts, lasts = _span_ends(spec)
     for (name, layer), (next_name, activation) in pairwise(spec.layers.items()):
-        is_plain = isinstance(activation, ActivationSpec) and activation.model_fields_set <= {"kind", "function"}
+        if not isinstance(activation, ActivationSpec) or activation.model_fields_set - {"kind", "function"}:
+            continue
         can_apply = getattr(layer, "activation", "") is None and layer.dtype is None
-        if is_plain and can_apply and name not in lasts and next_name not in firsts:
-            layers[name] = layer.model_copy(update={"activation": layers.pop(next_name).function})  # type: ignore[attr-defined]
+        if can_apply and name not in lasts and next_name not in firsts:
+            layers[name] = layer.model_copy(update={"activation": activation.function})
+            del layers[next_name]
     return layers
 
 
@@ -159,7 +155,7 @@ def _attributes(spec: SequentialSpec) -> dict[str, str]:
     attributes: dict[str, str] = {}
     for name in spec.layers:
         attribute = name
-        if name.isdigit() or name in RESERVED_NAMES or name.endswith("_mask"):
+        if name.isdigit() or name in RESERVED_NAMES:
             attribute = f"layer_{name}"
             while attribute in spec.layers:
                 attribute += "_"

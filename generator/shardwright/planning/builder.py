@@ -20,6 +20,7 @@ from shardwright.planning.steps import (
     LayerPlan,
     Member,
     Parameter,
+    ProgramMemory,
     Resident,
     Step,
     Value,
@@ -45,6 +46,7 @@ class Builder:
         self.mode: str | None = None
         self.steps: list[Step] = []
         self.members: list[Member] = []
+        self.program_memory: set[ProgramMemory] = set()
         self.state_edits: list[Expression] = []
         self.checkpoint: list[CheckpointTensor] = []
         self.handled_keys: frozenset[str] = frozenset()  # entries of the manifest's `keys` that the kind applied itself
@@ -72,6 +74,13 @@ class Builder:
                 return known
         self.inputs.append(self.value(name, spec))
         return self.inputs[-1]
+
+    def rename(self, value: Value, name: str) -> Value:
+        """Gives the last step's result a name that says what it is. Any other value keeps its own."""
+        if not self.steps or [result.id for result in self.steps[-1].results] != [value.id]:
+            return value
+        self.steps[-1] = replace(self.steps[-1], results=(replace(self.steps[-1].results[0], name=name),))
+        return replace(value, name=name)
 
     def owns(self, value: Value) -> bool:
         """Whether this layer made the tensor, and so may overwrite it or give it away."""
@@ -189,7 +198,7 @@ class Builder:
         on_host: bool = False,
         comment: str | None = None,
     ) -> Parameter:
-        """A weight. `value` makes a torch tensor of `shape` (rank 2 or more), and `split` gives the axes of its dims."""
+        """A weight. `value` makes a torch tensor of `shape`, of rank 2 or more. `split` gives each dim's axes."""
         placement, total_shape = REPLICATED, shape
         mesh_axes: list[int | None] = [None] * len(shape)
         for dim, axes in (split or {}).items():
@@ -227,16 +236,15 @@ class Builder:
         make: Call,
         *,
         dram_bytes: int,
-        l1_small_bytes: int = 0,
         in_turn: bool = False,
         comment: str | None = None,
     ) -> Resident:
-        """`call(resident, *more)` gives what `make` returns, with `more` before its arguments. Bytes are of one copy."""
+        """`call(resident, *more)` gives what `make(*more, ...)` returned at first use. `dram_bytes` is of one copy."""
         size = dram_bytes * (2 if in_turn else 1)
         if in_turn:  # each use needs a pair of its own, or one would overwrite what another still holds
             taken = sum(isinstance(member, Resident) and member.name.startswith(name) for member in self.members)
             name = f"{name}_{taken + 1}" if taken else name
-        return self._add(Resident(name, make, in_turn, comment=comment, dram_bytes=size, l1_small_bytes=l1_small_bytes))
+        return self._add(Resident(name, make, in_turn, comment=comment, dram_bytes=size))
 
     def compute(self, defaults: Compute = EXACT) -> Compute:
         """The layer's settings, with `defaults` for those that the manifest leaves out."""

@@ -6,7 +6,7 @@ Layers do not call `all_gather` or `reduce_scatter`. They ask the router for a p
 from dataclasses import replace
 
 from shardwright.errors import PlanError
-from shardwright.hardware import TILE
+from shardwright.hardware import TILE, Architecture
 from shardwright.manifest.mesh import Sync, Topology
 from shardwright.planning import estimate
 from shardwright.planning.builder import Builder
@@ -14,7 +14,7 @@ from shardwright.planning.context import Context
 from shardwright.planning.expressions import MESH_DEVICE, Call, Expression, Name, call, dtype_name, layout_name, list_of
 from shardwright.planning.ops import stream_l1_bytes
 from shardwright.planning.placement import Replicate, Shard, TensorSpec, with_axes, with_size
-from shardwright.planning.steps import Collective, Step, Value
+from shardwright.planning.steps import Collective, ProgramMemory, Step, Value
 
 # The circular buffers of a collective's workers, and the multiplexer that they share a link through.
 COLLECTIVE_L1_BYTES = 128 * 1024
@@ -85,18 +85,7 @@ def all_gather(b: Builder, x: Value, axis: int) -> Value:
     spec = replace(x.spec, placement=with_axes(x.spec.placement, (axis,), Replicate()))
     collective = describe(b.context, "all_gather", axis, on_axis.dim, x.spec.bytes * (b.mesh.shape[axis] - 1))
     if spec.layout == "row_major":
-        _decide_links(b, collective)
-        expression = call("ttnn.all_gather", x, dim=on_axis.dim, cluster_axis=axis)
-        return b.emit(
-            "all_gather",
-            expression,
-            spec,
-            "gathered",
-            l1_bytes=COLLECTIVE_L1_BYTES + stream_l1_bytes(spec),
-            scratch_dram_bytes=spec.dram_bytes(b.mesh.chip.arch),
-            comment="This form takes rows in one program, and keeps its own semaphores.",
-            collective=replace(collective, sync=None, layout="row_major"),
-        )
+        return _gather_rows(b, x, spec, replace(collective, sync=None, layout="row_major"))
     is_buffered = b.context.sync == "buffer"
     expression = call(
         "ttnn.experimental.all_gather_async",
@@ -111,6 +100,34 @@ def all_gather(b: Builder, x: Value, axis: int) -> Value:
         "gathered",
         borrowed=is_buffered,
         l1_bytes=COLLECTIVE_L1_BYTES,
+        collective=collective,
+    )
+
+
+def gather_programs(spec: TensorSpec, dim: int, arch: Architecture) -> int:
+    """ttnn joins rows that are not aligned in DRAM by broadcasting, transposing and concatenating them."""
+    is_ragged = spec.layout == "row_major" and dim == len(spec.local) - 1 and spec.pages[1] % arch.dram_alignment
+    return 3 + spec.chips(dim) if is_ragged else 1
+
+
+def _gather_rows(b: Builder, x: Value, spec: TensorSpec, collective: Collective) -> Value:
+    arch, (axis,) = b.mesh.chip.arch, collective.axes
+    assert collective.dim is not None
+    _decide_links(b, collective)
+    programs, received = gather_programs(x.spec, collective.dim, arch), x.spec.dram_bytes(arch) * b.mesh.shape[axis]
+    if b.mesh.l1_small_size:  # its two semaphores, which otherwise go to L1
+        b.program_memory.add(
+            ProgramMemory((x.spec.local, x.spec.dtype, collective), l1_small_bytes=2 * arch.dram_alignment)
+        )
+    return b.emit(
+        "all_gather",
+        call("ttnn.all_gather", x, dim=collective.dim, cluster_axis=axis),
+        spec,
+        "gathered",
+        programs=programs,
+        l1_bytes=COLLECTIVE_L1_BYTES + stream_l1_bytes(spec),
+        scratch_dram_bytes=0 if programs == 1 else 4 * received,
+        comment="This form takes rows, and keeps its own semaphores.",
         collective=collective,
     )
 
@@ -150,7 +167,7 @@ def partition(b: Builder, x: Value, axis: int, dim: int, name: str = "share") ->
     return b.emit("partition", expression, spec, name, dram_traffic=2 * spec.bytes, l1_bytes=stream_l1_bytes(x.spec))
 
 
-def _decide_links(b: Builder, collective: Collective) -> None:
+def decide_topology(b: Builder, collective: Collective) -> None:
     pins, (axis,) = b.context.collectives, collective.axes
     if pins.topology == "ring" and not (b.mesh.wraps(0) or b.mesh.wraps(1)):
         message = "ring collectives need `fabric: ring` and an axis that wraps around; here they would deadlock."
@@ -159,7 +176,12 @@ def _decide_links(b: Builder, collective: Collective) -> None:
     b.decide(
         "collectives.topology", collective.topology, f"axis {axis} {wraps}", pinned=pins.topology == collective.topology
     )
-    b.decide("collectives.links", collective.links, f"the mesh has {b.mesh.links}", pinned=pins.links is not None)
+
+
+def _decide_links(b: Builder, collective: Collective) -> None:
+    decide_topology(b, collective)
+    is_pinned = b.context.collectives.links is not None
+    b.decide("collectives.links", collective.links, f"the mesh has {b.mesh.links}", pinned=is_pinned)
 
 
 def _async_arguments(b: Builder, collective: Collective, bank: str) -> dict[str, Expression]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from shardwright.errors import DoesNotFit
 from shardwright.planning.context import Mesh
 from shardwright.planning.plan import ModulePlan
-from shardwright.planning.steps import LayerPlan
+from shardwright.planning.steps import LayerPlan, ProgramMemory
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 
@@ -32,7 +32,8 @@ def check_call(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> None:
 
 def mesh_dram_bytes(modules: Sequence[ModulePlan], mesh: Mesh) -> int:
     """All modules are resident, and one runs at a time."""
-    weights = sum(module.layer.dram_bytes for module in modules)
+    weights = sum(module.layer.resident_bytes for module in modules)
+    weights += sum(held.dram_bytes for held in _program_memory(modules))
     call, name = max((case.peaks.dram_bytes, module.name) for module in modules for case in module.cases)
     if weights + call > mesh.dram_budget:
         raise DoesNotFit(
@@ -45,7 +46,7 @@ def mesh_dram_bytes(modules: Sequence[ModulePlan], mesh: Mesh) -> int:
 
 def mesh_l1_small_bytes(modules: Sequence[ModulePlan], mesh: Mesh) -> int:
     """What a program keeps in L1_SMALL stays while it is cached, so every module and shape adds to it."""
-    needed = sum(module.layer.l1_small_bytes for module in modules)
+    needed = sum(held.l1_small_bytes for held in _program_memory(modules))
     if needed > mesh.l1_small_size:
         largest = max(modules, key=lambda module: module.layer.l1_small_bytes)
         raise DoesNotFit(
@@ -54,6 +55,10 @@ def mesh_l1_small_bytes(modules: Sequence[ModulePlan], mesh: Mesh) -> int:
             "l1_small_size",
         )
     return needed
+
+
+def _program_memory(modules: Sequence[ModulePlan]) -> set[ProgramMemory]:
+    return {held for module in modules for held in module.layer.program_memory}
 
 
 def _shortfall(memory: str, needed: int, budget: int) -> str:

@@ -136,7 +136,7 @@ def elementwise(
     spec: TensorSpec | None = None,
     comment: str | None = None,
 ) -> Value:
-    """`ttnn.<function>(x, *others)` on tiles. Unless `spec` says otherwise, the result is like `x`, with dirty filler."""
+    """`ttnn.<function>(x, *others)`. Unless `spec` says otherwise, the result is like `x`, with dirty filler."""
     spec = spec or x.spec.soiled()
     expression = call(f"ttnn.{function}", x, *others)
     return b.emit(
@@ -145,7 +145,6 @@ def elementwise(
 
 
 def activate(b: Builder, x: Value, function: Activation, name: str = "y") -> Value:
-    """Of a tiled tensor."""
     if function in ("gelu", "gelu_tanh"):
         expression = call(
             "ttnn.gelu", x, variant=Name(f"ttnn.GeluVariant.{'Tanh' if function == 'gelu_tanh' else 'Accurate'}")
@@ -157,10 +156,11 @@ def activate(b: Builder, x: Value, function: Activation, name: str = "y") -> Val
 
 
 def real_mask(b: Builder, spec: TensorSpec, dim: int) -> Expression:
-    """A tiled tensor that is 1 where `dim` is real and 0 where it is filler. It broadcasts over the other dims."""
+    """A tensor that is 1 where `dim` is real and 0 where it is filler. It broadcasts over the other dims."""
     local: Shape = with_size((1,) * len(spec.local), dim, spec.local[dim])
     dtype: DType = "float32" if spec.dtype == "float32" else "bfloat16"
-    size = replace(spec.per_chip(local), layout="tile", dtype=dtype).dram_bytes(b.mesh.chip.arch)
+    size = replace(spec.per_chip(local), dtype=dtype).dram_bytes(b.mesh.chip.arch)
+    layout: dict[str, Expression] = {} if spec.layout == "tile" else {"layout": layout_name(spec.layout)}
     make = call(
         "runtime.real_mask",
         MESH_DEVICE,
@@ -169,14 +169,14 @@ def real_mask(b: Builder, spec: TensorSpec, dim: int) -> Expression:
         padded=spec.padded[dim],
         axes=spec.axes(dim),
         dtype=dtype_name(dtype),
+        **layout,
     )
     return call(b.resident(f"{DIM_NAMES[dim]}_mask", make, dram_bytes=size))
 
 
 def zero_filler(b: Builder, x: Value, dims: Sequence[int], why: str = "Filler must be zero here.") -> Value:
-    """Sets the filler of `dims` to zero, where it may not be. The result is tiled if there was any."""
+    """Sets the filler of `dims` to zero, where it may not be."""
     for dim in sorted(x.spec.dirty & x.spec.filled_dims & set(dims)):
-        x = to_layout(b, x, "tile")
         spec = replace(x.spec, dirty=x.spec.dirty - {dim})
         x = elementwise(b, "multiply", x, real_mask(b, spec, dim), name="masked", spec=spec, comment=why)
     return x

@@ -8,7 +8,7 @@ from shardwright.manifest.layer import LayerSpec
 from shardwright.planning.context import Mesh, Roles
 from shardwright.planning.decisions import Decision
 from shardwright.planning.placement import Shape, TensorSpec
-from shardwright.planning.steps import CheckpointTensor, LayerPlan, Member
+from shardwright.planning.steps import CheckpointTensor, LayerPlan, Member, ProgramMemory
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,8 +18,16 @@ class Specialisation:
     cases: tuple[LayerPlan, ...]
     members: tuple[Member, ...]
     children: "Mapping[str, Specialisation]"
-    dram_bytes: int  # weights and other resident tensors, with the children's
-    l1_small_bytes: int
+    resident_bytes: int  # of DRAM: weights and other resident tensors, with the children's
+    program_memory: frozenset[ProgramMemory]  # with the children's
+
+    @property
+    def dram_bytes(self) -> int:
+        return self.resident_bytes + sum(held.dram_bytes for held in self.program_memory)
+
+    @property
+    def l1_small_bytes(self) -> int:
+        return sum(held.l1_small_bytes for held in self.program_memory)
 
 
 @dataclass(frozen=True)

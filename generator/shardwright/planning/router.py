@@ -33,15 +33,21 @@ class Route:
     seconds: float
 
 
-def route(b: Builder, x: Value, target: TensorSpec) -> Value:
-    """Gives `x` the placement, filler, layout, dtype and memory of `target`. Filler is zeroed unless `target.dirty`."""
+def route(b: Builder, x: Value, target: TensorSpec, *, any_layout: bool = False) -> Value:
+    """Gives `x` the placement, filler, layout, dtype and memory of `target`. Filler is zeroed unless `target.dirty`.
+
+    With `any_layout`, a last change of layout is left to the caller, who might only undo it.
+    """
     moves = find_route(b.context, x.spec, target).moves
-    if moves or x.spec.dirty - target.dirty or x.spec.l1 != target.l1:
+    if any_layout and moves and moves[-1].op == "relayout":
+        moves = moves[:-1]
+    soiled = sorted(x.spec.dirty - target.dirty)
+    if moves or soiled or x.spec.l1 != target.l1:
         x = ops.to_memory(b, x, None)
     for move in moves:
         x = _take(b, x, move)
-    x = ops.zero_filler(b, x, [dim for dim in x.spec.dirty if dim not in target.dirty])
-    return ops.to_memory(b, ops.to_layout(b, x, target.layout), target.l1)
+    x = ops.zero_filler(b, x, soiled)
+    return ops.to_memory(b, x, target.l1)
 
 
 def find_route(context: Context, source: TensorSpec, target: TensorSpec) -> Route:
@@ -53,10 +59,10 @@ def find_route(context: Context, source: TensorSpec, target: TensorSpec) -> Rout
 @lru_cache(maxsize=8192)
 def _search(context: Context, start: TensorSpec, goal: TensorSpec) -> Route:
     order = count()
-    queue: list[tuple[float, int, TensorSpec, tuple[Move, ...]]] = [(0.0, next(order), start, ())]
+    queue: list[tuple[float, int, float, TensorSpec, tuple[Move, ...]]] = [(0.0, next(order), 0.0, start, ())]
     settled = set()
     while True:  # some route always exists: sum, gather, repad and partition
-        seconds, _, spec, moves = heapq.heappop(queue)
+        _, _, seconds, spec, moves = heapq.heappop(queue)
         if spec == goal:
             return Route(moves, seconds)
         if spec not in settled:
@@ -64,7 +70,14 @@ def _search(context: Context, start: TensorSpec, goal: TensorSpec) -> Route:
             for move in (*_local_moves(spec, goal), *_axis_moves(spec, goal)):
                 if move.result not in settled:
                     total = seconds + _seconds(context, spec, move)
-                    heapq.heappush(queue, (total, next(order), move.result, (*moves, move)))
+                    at_least = total + _differences(move.result, goal) * estimate.PROGRAM_SECONDS
+                    heapq.heappush(queue, (at_least, next(order), total, move.result, (*moves, move)))
+
+
+def _differences(spec: TensorSpec, goal: TensorSpec) -> int:
+    """Each takes at least one program to remove."""
+    pairs = zip((*spec.placement, *spec.padded, spec.layout), (*goal.placement, *goal.padded, goal.layout), strict=True)
+    return sum(ours != theirs for ours, theirs in pairs)
 
 
 def _local_moves(spec: TensorSpec, goal: TensorSpec) -> Iterator[Move]:
@@ -115,7 +128,9 @@ def _axis_moves(spec: TensorSpec, goal: TensorSpec) -> Iterator[Move]:
 def _seconds(context: Context, spec: TensorSpec, move: Move) -> float:
     smaller = min(spec.bytes, move.result.bytes)
     traffic = 2 * smaller if move.op == "partition" else spec.bytes + move.result.bytes
-    seconds = estimate.work_seconds(context.mesh.chip, programs=1, dram_bytes=traffic)
+    chip = context.mesh.chip
+    programs = collectives.gather_programs(spec, move.dim, chip.arch) if move.op == "all_gather" else 1
+    seconds = estimate.work_seconds(chip, programs=programs, dram_bytes=traffic)
     if move.op in ("all_gather", "reduce_scatter"):
         received = smaller * (spec.mesh[move.axis] - 1)
         seconds += collectives.describe(context, move.op, move.axis, move.dim, received).seconds

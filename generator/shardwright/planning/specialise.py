@@ -29,11 +29,9 @@ class Specialiser:
             cases = _distinct(plans)
             members = tuple(dict.fromkeys(member for case in cases for member in case.members))
             children = {name: self._layer(tuple(case.children[name] for case in cases)) for name in cases[0].children}
-            dram = sum(part.dram_bytes for part in members) + sum(part.dram_bytes for part in children.values())
-            small = sum(part.l1_small_bytes for part in members) + sum(
-                part.l1_small_bytes for part in children.values()
-            )
-            self._merged[plans] = Specialisation(cases, members, children, dram, small)
+            resident = sum(member.dram_bytes for member in members) + sum(c.resident_bytes for c in children.values())
+            held = frozenset(held for part in (*cases, *children.values()) for held in part.program_memory)
+            self._merged[plans] = Specialisation(cases, members, children, resident, held)
         return self._merged[plans]
 
 

@@ -1,6 +1,6 @@
 """What layers lower to. Memory, traffic, `explain` and the templates all read these records."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -37,7 +37,6 @@ class Member(Symbol):
     name: str
     comment: str | None = field(default=None, kw_only=True)
     dram_bytes: int = field(default=0, kw_only=True)
-    l1_small_bytes: int = field(default=0, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -72,6 +71,15 @@ class Resident(Member):
 @dataclass(frozen=True)
 class Child(Symbol):
     name: str  # an attribute, or `attribute.index` for an item of a list
+
+
+@dataclass(frozen=True)
+class ProgramMemory:
+    """What ttnn holds for as long as a program stays cached. Equal calls share it, in whichever layer they are."""
+
+    call: Hashable
+    dram_bytes: int = 0
+    l1_small_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -126,6 +134,7 @@ class LayerPlan:
     outputs: tuple[Value, ...]
     steps: tuple[Step, ...]
     members: tuple[Member, ...]
+    program_memory: frozenset[ProgramMemory]
     state_edits: tuple[Expression, ...]  # calls that rename entries of the state dict, before anything is taken
     checkpoint: tuple[CheckpointTensor, ...]  # all that it and its children load, under the checkpoint's names
     mixins: tuple[str, ...]

@@ -47,12 +47,7 @@ class Conv2d(Kind[Conv2dSpec]):
         windows = [sweep.window(x.spec, context) for sweep in both if sweep.is_split(context)]
         # A chip that holds a dim whole cuts its own window from it.
         target = _arranged(x.spec, split, [window for window in windows if x.spec.axes(window.dim)], context)
-        if (target.placement, target.padded, target.dtype) != (
-            x.spec.placement,
-            x.spec.padded,
-            x.spec.dtype,
-        ) or x.spec.l1:
-            x = route(b, x, target.in_layout(self.wanted_layout(spec, context) or "tile"))
+        x = route(b, x, target.in_layout(self.wanted_layout(spec, context) or "tile"), any_layout=True)
         x = take_windows(b, x, windows, spec.padding_mode)
 
         padding: list[int] = []

@@ -6,13 +6,14 @@ from math import prod
 from shardwright.hardware import TILE, DType, Layout, round_up
 from shardwright.layers.conv2d.channels import ChannelSplit
 from shardwright.manifest.kinds.conv import Conv2dSpec
+from shardwright.manifest.layer import Activation
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
 from shardwright.planning.context import CHANNELS
-from shardwright.planning.conv import ConvPins, ConvPlan, ConvProblem, conv_arguments, plan_conv
-from shardwright.planning.expressions import DRAM, MESH_DEVICE, Expression, Unpack, call, dtype_name, layout_name
+from shardwright.planning.conv import ConvPins, ConvPlan, ConvProblem, conv_arguments, fuses, plan_conv
+from shardwright.planning.expressions import DRAM, MESH_DEVICE, Expression, Unpack, call, dict_of, dtype_name
 from shardwright.planning.placement import Shape
-from shardwright.planning.steps import Parameter, Value
+from shardwright.planning.steps import Parameter, ProgramMemory, Value
 
 
 @dataclass(frozen=True)
@@ -24,69 +25,80 @@ class ConvFacts:
 
 
 def convolve(
-    b: Builder, spec: Conv2dSpec, x: Value, split: ChannelSplit, in_channels: int, padding: tuple[int, int, int, int]
+    b: Builder,
+    spec: Conv2dSpec,
+    x: Value,
+    split: ChannelSplit,
+    in_channels: int,
+    padding: tuple[int, int, int, int],
+    activation: Activation | None = None,
 ) -> Value:
     """`x` is what this chip convolves, and `padding` what ttnn is to add. The result is a per-chip temporary."""
     problem = _problem(b, spec, x, split, padding)
+    is_fused = activation is not None and fuses(problem, activation)
+    if activation and not is_fused:
+        problem = replace(problem, output_layout="tile")
     plan = plan_conv(problem, b.mesh.chip, b.mesh.l1_budget, _pins(spec))
     b.decisions += plan.decisions
     b.facts.append(ConvFacts(problem, plan))
-    if plan.input_dtype != x.spec.dtype and plan.input_layout == "tile":
-        x = ops.typecast(b, ops.to_layout(b, x, "tile"), plan.input_dtype)
-    x = ops.to_layout(b, x, plan.input_layout)
+    reasons = {decision.name: _sentence(decision.reason) for decision in plan.decisions}
+    x = ops.to_layout(b, x, plan.input_layout, comment=reasons.get("conv_input_layout"))
+    if plan.input_layout == "tile":
+        x = ops.typecast(b, x, plan.input_dtype)
 
     weight, bias = _parameters(b, spec, split, in_channels)
-    reasons = (
-        f"{d.name}: {d.value}. {d.reason[:1].upper()}{d.reason[1:]}."
-        for d in plan.decisions
-        if d.name.startswith("slices")
-    )
-    settings = call("dict", **conv_arguments(problem, plan, b.compute_config()))
-    arguments = b.constant("conv_arguments", settings, comment=" ".join(reasons) or None)
-    dtype = dtype_name(problem.dtype)
-    formats = {
-        "input_layout": layout_name(plan.input_layout),
-        "input_dtype": dtype_name(x.spec.dtype),
-        "output_dtype": dtype,
-    }
+    settings = conv_arguments(problem, plan, b.compute_config(), activation if is_fused else None)
+    arguments = b.constant("conv_arguments", dict_of(settings), comment=_summary(plan))
+    zeros: dict[str, Expression] = {"zero_bias": True} if plan.zero_bias else {}
     weights = b.resident(
         "prepared_weights",
-        call("runtime.prepare_conv", MESH_DEVICE, weight, bias, arguments, **formats),
-        dram_bytes=plan.weight_dram_bytes + plan.config_dram_bytes,
-        l1_small_bytes=plan.l1_small_bytes,
+        call("runtime.prepare_conv", weight, bias, arguments, dtype=dtype_name(problem.dtype), **zeros),
+        dram_bytes=plan.weight_dram_bytes,
+        comment=reasons.get("zero_bias"),
     )
+    program = (problem, plan, activation, b.compute())
+    b.program_memory.add(ProgramMemory(program, plan.config_dram_bytes, plan.l1_small_bytes))
+    y = _call(b, x, problem, plan, Unpack(call(weights, x)), Unpack(arguments))
 
-    height, width = problem.output_size
-    shape = (problem.batch, height, width, problem.out_channels)
-    flat = b.context.whole((1, 1, prod(shape[:3]), shape[3]), plan.output_layout)
-    to_dram: dict[str, Expression] = {"memory_config": DRAM} if plan.output_in_l1 else {}
+    shape = (problem.batch, *problem.output_size, problem.out_channels)
+    if plan.untilize_result:
+        y = ops.to_layout(b, y, "row_major", comment=f"An image {shape[2]} wide is no view of these tiles.")
+    y = ops.reshape(b, y, replace(y.spec, shape=shape, padded=shape))
+    return ops.activate(b, ops.to_layout(b, y, "tile"), activation) if activation and not is_fused else y
+
+
+def _call(b: Builder, x: Value, problem: ConvProblem, plan: ConvPlan, *arguments: Expression) -> Value:
+    """The result is flat: a row for each pixel."""
+    pixels = problem.batch * prod(problem.output_size)
+    flat = b.context.whole((1, 1, pixels, problem.out_channels), plan.output_layout)
+    keywords: dict[str, Expression] = {"input_tensor": x, "device": MESH_DEVICE, "dtype": dtype_name(problem.dtype)}
+    if plan.output_in_l1:
+        keywords["memory_config"] = DRAM
     # ttnn computes a grouped conv as a dense one, with zeros between the groups.
-    flops = (
-        2 * flat.shape[2] * prod(round_up(c, TILE) for c in (problem.in_channels, shape[3])) * prod(spec.kernel_size)
-    )
-    y = b.emit(
+    channel_pairs = round_up(problem.in_channels, TILE) * round_up(problem.out_channels, TILE)
+    return b.emit(
         "conv",
-        call(
-            "ttnn.conv2d",
-            Unpack(call(weights)),
-            Unpack(arguments),
-            input_tensor=x,
-            device=MESH_DEVICE,
-            dtype=dtype,
-            **to_dram,
-        ),
+        call("ttnn.conv2d", *arguments, **keywords),
         flat,
         "y",
         programs=plan.programs,
-        flops=flops,
+        flops=2 * pixels * channel_pairs * prod(problem.kernel_size),
         fidelity=b.compute().fidelity or "hifi4",
         dram_traffic=x.spec.bytes + flat.bytes + plan.slice_count * plan.weight_dram_bytes,
         l1_bytes=plan.l1_bytes,
         scratch_dram_bytes=plan.scratch_dram_bytes,
     )
-    if plan.untilize_result:
-        y = ops.to_layout(b, y, "row_major", comment=f"An image {width} wide is no view of these tiles.")
-    return ops.reshape(b, y, replace(y.spec, shape=shape, padded=shape))
+
+
+def _summary(plan: ConvPlan) -> str:
+    """The first decision is the slicing."""
+    sliced = plan.slicing in ("width", "height")
+    reason = plan.decisions[0].reason
+    return _sentence(f"{plan.slice_count} slices by {plan.slicing}, {reason}" if sliced else reason)
+
+
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."
 
 
 def _problem(
