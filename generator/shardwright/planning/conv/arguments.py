@@ -4,7 +4,15 @@ from shardwright.planning.conv.records import ConvPlan, ConvProblem
 from shardwright.planning.expressions import Expression, Name, call, dtype_name, layout_name
 
 
-def conv_arguments(problem: ConvProblem, plan: ConvPlan, compute_config: Expression) -> dict[str, Expression]:
+def fuses(problem: ConvProblem, activation: str) -> bool:
+    """Whether the convolution's own program can apply it. ttnn's other kernels and functions are not relied on."""
+    return activation in ("relu", "silu") and not problem.is_matmul and not problem.is_1d_depthwise
+
+
+def conv_arguments(
+    problem: ConvProblem, plan: ConvPlan, compute_config: Expression, activation: str | None = None
+) -> dict[str, Expression]:
+    """`activation` must be one that `fuses`."""
     top, bottom, left, right = problem.padding
     return {
         "in_channels": problem.in_channels,
@@ -17,17 +25,19 @@ def conv_arguments(problem: ConvProblem, plan: ConvPlan, compute_config: Express
         "padding": (top, left) if (top, left) == (bottom, right) else problem.padding,
         "dilation": problem.dilation,
         "groups": problem.groups,
-        "conv_config": _conv_config(problem, plan),
+        "conv_config": _conv_config(problem, plan, activation),
         "compute_config": compute_config,
         "slice_config": _slice_config(plan),
     }
 
 
-def _conv_config(problem: ConvProblem, plan: ConvPlan) -> Expression:
+def _conv_config(problem: ConvProblem, plan: ConvPlan, activation: str | None) -> Expression:
     """Settings at ttnn's default are left out."""
     settings: dict[str, Expression] = {"weights_dtype": dtype_name(problem.weight_dtype)}
     if problem.is_matmul:
         return call("ttnn.Conv2dConfig", **settings)
+    if activation is not None:
+        settings["activation"] = call("ttnn.UnaryWithParam", Name(f"ttnn.UnaryOpType.{activation.upper()}"))
     if plan.shard_layout is not None:
         settings["shard_layout"] = Name(f"ttnn.TensorMemoryLayout.{plan.shard_layout.upper()}_SHARDED")
     settings["act_block_h_override"] = plan.act_block_h

@@ -4,11 +4,12 @@ Tensors are stacked from the top of L1, each in the highest gap that takes it. A
 from the bottom, and must end below the lowest tensor.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from shardwright.hardware import TILE, TILE_BYTES, Chip, DType, Layout, div_up, round_up
+from shardwright.hardware import TILE, TILE_BYTES, Chip, Layout, div_up, round_up
 from shardwright.planning.conv import tables
+from shardwright.planning.conv.dram import stored_dtype
 from shardwright.planning.conv.records import ConvProblem, ShardLayout
 from shardwright.planning.conv.shards import Rows, pixel_core_limit, split_channels, split_pixels
 from shardwright.planning.conv.slices import Slice
@@ -38,16 +39,6 @@ class Footprint(NamedTuple):
     before_conv: int  # the peak while the slice is read and its halo built
 
 
-def is_depthwise_1d(problem: ConvProblem, height: int) -> bool:
-    """Whether ttnn takes its own kernel and weight layout for an input of this height."""
-    depthwise = problem.groups == problem.in_channels == problem.out_channels
-    return depthwise and height == problem.kernel_size[0] == 1 and not problem.bias
-
-
-def halo_dtype(problem: ConvProblem) -> DType:
-    return "float32" if problem.dtype == "float32" else "bfloat16"
-
-
 class Sharding:
     """One way to lay a convolution's slices over a chip."""
 
@@ -65,10 +56,10 @@ class Sharding:
         self.input_layout, self.output_layout = input_layout, output_layout
         self.row_major = sliced or input_layout == "row_major"  # reading a slice untilizes it
         self.columns = split_channels(problem, chip, layout, row_major=self.row_major)
-        self.depthwise_1d = is_depthwise_1d(problem, problem.height)
+        self.depthwise_1d = problem.is_1d_depthwise
         self._alignment = chip.arch.dram_alignment  # which the L1 allocator keeps too
         self._core_limit = pixel_core_limit(chip, layout)
-        self._halo_tile = TILE_BYTES[halo_dtype(problem)]
+        self._halo_tile = TILE_BYTES[stored_dtype(problem.dtype, "row_major")]
         self._value = self._halo_tile // TILE**2
         self._pixel = self.columns.in_channels * self._value
         self.block_width, self._steps = self._blocks()
@@ -198,7 +189,7 @@ class Sharding:
         problem, (height, width) = self.problem, piece
         if self.sliced and (height.reads, width.reads) == (problem.height, problem.width):
             return "one slice would read the whole input, which ttnn then lays out differently from the weights"
-        if is_depthwise_1d(problem, height.reads) != self.depthwise_1d:
+        if height.reads == 1 < problem.height and replace(problem, height=1).is_1d_depthwise:
             return "ttnn would take a slice of one row for a 1-D depthwise conv, whose weights differ"
         if self.depthwise_1d and buffering.block_tiles != 1:
             return "ttnn repeats a 1-D depthwise conv's weights for each row of a block, and slices may differ in it"

@@ -9,7 +9,6 @@ from shardwright.hardware import TILE, Chip, Layout
 from shardwright.planning.conv import dram
 from shardwright.planning.conv.buffering import spend_spare_l1
 from shardwright.planning.conv.candidate import Candidate
-from shardwright.planning.conv.l1 import is_depthwise_1d
 from shardwright.planning.conv.matmul import plan_matmul
 from shardwright.planning.conv.reasons import give_reasons
 from shardwright.planning.conv.records import ConvPins, ConvPlan, ConvProblem, Direction
@@ -26,7 +25,7 @@ def plan_conv(problem: ConvProblem, chip: Chip, l1_budget: int, pins: ConvPins =
     """`l1_budget` is in bytes per core. Raises `PlanError` for a wrong pin, and `DoesNotFit` if nothing fits."""
     check_problem(problem)
     check_pins(problem, pins)
-    if not is_depthwise_1d(problem, problem.height):
+    if not problem.is_1d_depthwise:
         return _plan(problem, chip, l1_budget, pins)
     # A bias keeps ttnn from its 1-D depthwise kernel.
     why = "ttnn would prepare the weights for another kernel than it runs"
@@ -35,7 +34,9 @@ def plan_conv(problem: ConvProblem, chip: Chip, l1_budget: int, pins: ConvPins =
             return _plan(problem, chip, l1_budget, pins)
         why = "ttnn would keep all channels on each core, which does not fit"
     plan = _plan(replace(problem, bias=True), chip, l1_budget, pins)
-    return replace(plan, zero_bias=True, decisions=(*plan.decisions, decide("zero_bias", True, f"without one, {why}")))
+    return replace(
+        plan, zero_bias=True, decisions=(*plan.decisions, decide("zero_bias", True, f"without a bias, {why}"))
+    )
 
 
 def _plan(problem: ConvProblem, chip: Chip, l1_budget: int, pins: ConvPins) -> ConvPlan:

@@ -34,10 +34,12 @@ def _decide(name: str, value: str | int | bool, reason: str, pin: object) -> Dec
 
 
 def _slices(chosen: Candidate, budget: int, pins: ConvPins) -> list[Decision]:
-    use = f"{chosen.l1_bytes:,} of {budget:,} bytes of L1 per core"
+    use = f"{chosen.l1_bytes / budget:.0%} of the free L1"
     pinned, direction = pins.slice_count is not None, chosen.route.direction
-    why = PINNED if pinned else "fits in one piece" if direction is None else "the fewest that fit"
-    count = decide("slices.count", chosen.count, f"{why}: {use}", pinned=pinned)
+    why = "the fewest that fit" if direction else "it fits in one piece"
+    if pinned:
+        why = "as pinned" if direction else "in one piece, as pinned"
+    count = decide("slices.count", chosen.count, f"{why}, using {use}", pinned=pinned)
     if direction is None:
         return [count]
     reason = "width slices have the smaller halo" if direction == "width" else "width would take more slices"

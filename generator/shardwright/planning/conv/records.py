@@ -49,6 +49,11 @@ class ConvProblem:
         return self.height == self.kernel_size[0] == 1
 
     @property
+    def is_1d_depthwise(self) -> bool:
+        """Whether ttnn takes a kernel and a weight layout of their own."""
+        return self.is_1d and self.groups == self.in_channels == self.out_channels and not self.bias
+
+    @property
     def output_size(self) -> tuple[int, int]:
         top, bottom, left, right = self.padding
         window_height, window_width = self.window

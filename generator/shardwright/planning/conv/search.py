@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from shardwright.hardware import TILE, Chip, Layout, div_up
 from shardwright.planning.conv.candidate import Candidate
-from shardwright.planning.conv.l1 import Buffering, Sharding, is_depthwise_1d
+from shardwright.planning.conv.l1 import Buffering, Sharding
 from shardwright.planning.conv.records import ConvPins, ConvProblem, Direction, ShardLayout
 from shardwright.planning.conv.routes import DIRECTIONS, Route, find_routes, misprepared_layouts, tensors_bytes
 from shardwright.planning.conv.slices import Cutter, whole
@@ -70,7 +70,7 @@ class Search:
 
     def layouts(self, route: Route) -> tuple[ShardLayout, ...]:
         layouts = SHARD_LAYOUTS
-        if is_depthwise_1d(self.problem, self.problem.height):
+        if self.problem.is_1d_depthwise:
             layouts = ("height",)
         elif route.output_layout == "row_major":  # width shards would pass through interleaved L1 on the way out
             layouts = ("height", "block")
