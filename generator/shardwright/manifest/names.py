@@ -13,11 +13,12 @@ IDENTIFIER = "[A-Za-z][A-Za-z0-9_]*"
 INDEX = "0|[1-9][0-9]{0,8}"
 
 _PACKAGES = {"ttnn", "torch"}
-_PACKAGE_MEMBERS = {"for_mesh", "padding", "slice_table"}
+_PACKAGE_MEMBERS = {"for_mesh", "head_layout", "padding", "positions", "projections", "slice_table"}
 # `site` and notebooks add builtins of their own, and a name must mean the same everywhere.
 _BUILTINS = set(dir(builtins)) - {"copyright", "credits", "display", "exit", "help", "license", "quit"}
 _MESH_FILE_GLOBALS = {
     *("ttnn", "torch", "runtime", "padding", "self", "mesh_device", "ccl_manager"),
+    *("head_layout", "positions", "projections"),
     *("Module", "ModuleList", "Parameter", "MESH", "CASES"),
 }
 

@@ -9,7 +9,7 @@ from shardwright.planning.context import Mesh
 from shardwright.planning.expressions import Expression, Name, call, dict_of, dtype_name, layout_name
 from shardwright.planning.placement import Partial, Shard, TensorSpec, shape_text
 from shardwright.planning.plan import ModulePlan, Specialisation
-from shardwright.planning.steps import LayerPlan, Parameter, Value
+from shardwright.planning.steps import Constant, LayerPlan, Parameter, Value
 from shardwright.render.environment import template
 from shardwright.render.forward import Statement, statements
 from shardwright.render.literal import literal, resolved
@@ -111,7 +111,7 @@ class ClassWriter:
         parameters = [
             (
                 literal(members.meaning(p)),
-                literal(resolved(p.value, members.meaning)),
+                literal(resolved(p.value, lambda part: part.value if isinstance(part, Constant) else members.meaning(part))),
                 p.total_shape,
                 p.mesh_axes,
                 p.dtype,

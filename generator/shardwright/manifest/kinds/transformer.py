@@ -4,12 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from shardwright.manifest.fields import Flag, PositiveNumber, Record, Size
+from shardwright.manifest.fields import Count, Flag, PositiveNumber, Record, Size
 from shardwright.manifest.layer import Activation, LayerSpec
 
-MAX_HEADS = 4096
-
-HeadCount = Annotated[int, Field(ge=1, le=MAX_HEADS)]
 Chunk = Annotated[int, Field(ge=32, le=4096)]
 MlpProjection = Literal["gate_proj", "up_proj", "down_proj"]
 AttentionProjection = Literal["q_proj", "k_proj", "v_proj", "o_proj"]
@@ -17,7 +14,13 @@ AttentionProjection = Literal["q_proj", "k_proj", "v_proj", "o_proj"]
 _BIAS = "true: each projection has one, which is zero if the checkpoint lacks it. A list: exactly these have one."
 
 
-class LinearSpec(LayerSpec):
+class ProjectingSpec(LayerSpec):
+    matmul_blocks: tuple[Count, Count, Count] | None = Field(
+        None, description="Pins the tiles of rows, inner dim and columns that a core multiplies at a time."
+    )
+
+
+class LinearSpec(ProjectingSpec):
     kind: Literal["linear"]
     out_features: Size
     bias: Flag = True
@@ -25,7 +28,7 @@ class LinearSpec(LayerSpec):
     split: Literal["auto", "in", "out", "none"] = Field("auto", description="Which features the `tensor` role splits.")
 
 
-class MlpSpec(LayerSpec):
+class MlpSpec(ProjectingSpec):
     kind: Literal["mlp"]
     hidden_features: Size
     out_features: Size | None = Field(None, description="Default: those of the input.")
@@ -92,10 +95,10 @@ class Joint(Record):
     rope: Flag = Field(True, description="Whether `rope`, if there is one, turns this stream too.")
 
 
-class AttentionSpec(LayerSpec):
+class AttentionSpec(ProjectingSpec):
     kind: Literal["attention"]
-    heads: HeadCount
-    kv_heads: HeadCount | None = Field(None, description="Default: `heads`.")
+    heads: Count
+    kv_heads: Count | None = Field(None, description="Default: `heads`.")
     head_dim: Size | None = Field(None, description="Default: the input's features over `heads`.")
     scale: PositiveNumber | None = Field(None, description="Of the scores. Default: 1 / sqrt(head_dim).")
     causal: Flag = False
@@ -103,14 +106,16 @@ class AttentionSpec(LayerSpec):
     bias: Flag | tuple[AttentionProjection, ...] = Field(False, description=_BIAS)
     rope: Rope | None = None
     joint: Annotated[Joint | None, BeforeValidator(_as_joint)] = None
-    padded_heads: HeadCount | None = Field(None, description="Pins the query heads of all chips, with filler.")
+    padded_heads: Count | None = Field(None, description="Pins the query heads of all chips, with filler.")
     q_chunk: Chunk | None = Field(None, description="Pins the queries that a core takes at a time.")
     k_chunk: Chunk | None = Field(None, description="Pins the keys that a core takes at a time.")
 
     @model_validator(mode="after")
     def _check_heads(self) -> "AttentionSpec":
         if self.heads % (self.kv_heads or 1):
-            raise ValueError(f"{self.kv_heads} `kv_heads` do not divide {self.heads} `heads`. Check the model's config.")
+            raise ValueError(
+                f"{self.kv_heads} `kv_heads` do not divide {self.heads} `heads`. Check the model's config."
+            )
         if self.joint and self.causal:
             raise ValueError("joint attention cannot be causal. Leave out `causal` or `joint`.")
         return self

@@ -7,7 +7,7 @@ import torch
 
 from shardwright.manifest.kinds import SequentialSpec
 from shardwright.manifest.layer import LayerSpec
-from shardwright.testing.verify.reference import conv, movement, norms, pointwise, vae
+from shardwright.testing.verify.reference import conv, movement, norms, pointwise, transformer, vae
 from shardwright.testing.verify.reference.scope import Results, Scope
 
 _REFERENCES: Mapping[str, Callable[[Any, torch.Tensor, Scope], torch.Tensor | Results]] = {
@@ -15,6 +15,7 @@ _REFERENCES: Mapping[str, Callable[[Any, torch.Tensor, Scope], torch.Tensor | Re
     **movement.REFERENCES,
     **norms.REFERENCES,
     **pointwise.REFERENCES,
+    **transformer.REFERENCES,
     **vae.REFERENCES,
 }
 
