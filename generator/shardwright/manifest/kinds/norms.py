@@ -1,22 +1,48 @@
 """`rms_norm`, `layer_norm` and `group_norm`."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from shardwright.manifest.fields import Flag, PositiveNumber, Size
+from pydantic import BeforeValidator, Field
+
+from shardwright.manifest.fields import Count, Flag, PositiveNumber, Size
 from shardwright.manifest.layer import Activation, LayerSpec
 
+Mode = Literal["prefill", "decode"]
+RowForm = Literal["local", "fused", "gathered", "composite"]
+GroupForm = Literal["fused", "local", "composite"]
 
-class RmsNormSpec(LayerSpec):
-    kind: Literal["rms_norm"]
+_FORM = "Which ttnn ops compute the norm. Default: the first form that is exact and fits L1."
+
+
+def _as_modes(value: Any) -> Any:
+    if isinstance(value, str) and value.lower() == "both":
+        return ("prefill", "decode")
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+class RowNormSpec(LayerSpec):
+    """A norm over the last dim."""
+
     eps: PositiveNumber
-    unit_offset: Flag = False
-    mode: Literal["prefill", "decode"] = "prefill"
+    form: RowForm | None = Field(None, description=_FORM)
 
 
-class LayerNormSpec(LayerSpec):
+class RmsNormSpec(RowNormSpec):
+    kind: Literal["rms_norm"]
+    unit_offset: Flag = Field(False, description="Scales by 1 + weight, as Gemma does.")
+    mode: Annotated[tuple[Mode, ...], Field(min_length=1, max_length=2), BeforeValidator(_as_modes)] = Field(
+        ("prefill",), description="`decode` takes its input width-sharded in L1. List both to serve both."
+    )
+    output_memory: Literal["sharded", "interleaved"] = Field("sharded", description="In decode mode.")
+    cores: tuple[Count, Count] | None = Field(None, description="Columns and rows of the cores that decode uses.")
+    subblock_w: Count | None = Field(None, description="Tiles that a core takes at once in decode mode.")
+
+
+class LayerNormSpec(RowNormSpec):
     kind: Literal["layer_norm"]
     eps: PositiveNumber = 1e-5
     affine: Flag = True
+    bias: Flag = Field(True, description="False leaves an affine norm with a weight only.")
 
 
 class GroupNormSpec(LayerSpec):
@@ -25,3 +51,4 @@ class GroupNormSpec(LayerSpec):
     eps: PositiveNumber = 1e-5
     affine: Flag = True
     activation: Activation | None = None
+    form: GroupForm | None = Field(None, description=_FORM)

@@ -1,0 +1,5 @@
+"""`group_norm`."""
+
+from shardwright.layers.group_norm.kind import GroupNorm
+
+__all__ = ["GroupNorm"]

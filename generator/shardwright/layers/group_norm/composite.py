@@ -1,0 +1,116 @@
+"""Group norm from plain ops, for any shards.
+
+It takes two passes, the mean and then the variance about it, since E[x²] - E[x]² loses everything to a large mean.
+"""
+
+from dataclasses import replace
+from math import prod
+
+from shardwright.hardware import TILE, round_up
+from shardwright.layers.group_norm.groups import Groups
+from shardwright.layers.norm_parts import binary, gather_statistics, inverse_deviation, unary
+from shardwright.manifest.kinds.norms import GroupNormSpec
+from shardwright.planning import ops
+from shardwright.planning.builder import Builder
+from shardwright.planning.context import CHANNELS, HEIGHT, WIDTH
+from shardwright.planning.expressions import MESH_DEVICE, Expression, call, dtype_name, list_of
+from shardwright.planning.placement import Replicate, Shape, with_axes
+from shardwright.planning.steps import Value
+
+FUSED_ACTIVATIONS = ("silu", "relu", "tanh")  # those that a binary op computes as accurately as their own op
+MATMUL_L1_BYTES = 128 * 1024  # ttnn sizes a matmul's blocks by the L1 that is free, down to about this
+SUM_L1_BYTES = 64 * 1024
+
+
+def normalise(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value) -> Value:
+    x = ops.to_layout(b, x, "tile")
+    average = _Averager(b, groups)
+    centred = binary(b, "subtract", x, average(x, "mean"), "centred")
+    variance = average(ops.elementwise(b, "square", centred, name="squares"), "variance")
+
+    after: dict[str, Expression] = {}
+    if spec.activation in FUSED_ACTIVATIONS:
+        after["activations"] = b.constant("activation", list_of(unary(spec.activation)))
+    if spec.affine:
+        weight, bias = (_parameter(b, name, groups) for name in ("weight", "bias"))
+        to_scale = inverse_deviation(b, spec.eps)
+        scale = binary(b, "multiply", variance, weight, "scale", input_tensor_a_activations=to_scale)
+        y = binary(b, "add", binary(b, "multiply", centred, scale, "scaled"), bias, "y", **after)
+    else:
+        scale = binary(b, "add", variance, spec.eps, "scale", activations=list_of(unary("rsqrt")))
+        y = binary(b, "multiply", centred, scale, "y", **after)
+    return ops.activate(b, y, spec.activation) if spec.activation and not after else y
+
+
+class _Averager:
+    """Gives each channel the mean of its group over the whole image, in float32."""
+
+    def __init__(self, b: Builder, groups: Groups) -> None:
+        self._b, image = b, groups.image
+        self._channels = groups.channels
+        # Chips with whole groups number their own from zero. Otherwise all count the same groups, and add them up.
+        channel_axes = () if groups.are_whole else image.axes(CHANNELS)
+        padded, real = (image.padded[CHANNELS], image.shape[CHANNELS]) if channel_axes else (groups.channels,) * 2
+        self._axes = tuple(sorted((*groups.pixel_axes, *channel_axes)))
+        self._columns = round_up(real // groups.size, TILE)
+        chips = prod(b.mesh.shape[axis] for axis in self._axes)
+
+        def matrix(name: str, shape: Shape, comment: str, **options: Expression) -> Expression:
+            make = call(f"norms.{name}", MESH_DEVICE, real, padded, size=groups.size, axes=channel_axes, **options)
+            size = replace(image.per_chip(shape), dtype="float32", layout="tile").dram_bytes(b.mesh.chip.arch)
+            return call(b.resident(name, make, dram_bytes=size, comment=comment))
+
+        values = image.shape[HEIGHT] * image.shape[WIDTH] * groups.size
+        self._to_groups = matrix(
+            "to_groups",
+            (groups.channels, self._columns),
+            "Adds up each group's channels, and divides by the real values of a group.",
+            divisor=values,
+        )
+        self._to_channels = matrix(
+            "to_channels",
+            (chips * self._columns, groups.channels),
+            "Adds up the chips' shares of each group, for every channel of it.",
+            chips=chips,
+        )
+
+    def __call__(self, x: Value, name: str) -> Value:
+        b = self._b
+        shares = self._matmul(x, self._to_groups, self._columns, "shares")
+        shares = ops.zero_filler(b, shares, (HEIGHT, WIDTH), "Filler must not count in a statistic.")
+        shares = self._sum_pixels(shares)
+        return self._matmul(gather_statistics(b, shares, self._axes), self._to_channels, self._channels, name)
+
+    def _matmul(self, x: Value, matrix: Expression, columns: int, name: str) -> Value:
+        b = self._b
+        placement = with_axes(x.spec.placement, x.spec.axes(CHANNELS), Replicate())
+        spec = replace(x.spec.resized(CHANNELS, columns), placement=placement, dtype="float32")
+        expression = call(
+            "ttnn.matmul", x, matrix, dtype=dtype_name("float32"), compute_kernel_config=b.compute_config()
+        )
+        flops = 2 * prod(x.spec.local) * columns
+        return b.emit("matmul", expression, spec, name, flops=flops, l1_bytes=MATMUL_L1_BYTES)
+
+    def _sum_pixels(self, x: Value) -> Value:
+        b, (batch, height, width, columns) = self._b, x.spec.local
+        config = b.compute_config()
+        row, total = (x.spec.per_chip((batch, 1, length, columns)) for length in (width, 1))
+        if height > 1 and width % TILE == 0:  # it would turn the padding of ragged tiles into values
+            expression = call("ttnn.experimental.fast_reduce_nc", x, dims=list_of(HEIGHT), compute_kernel_config=config)
+            x, height = b.emit("sum", expression, row, "shares", l1_bytes=SUM_L1_BYTES), 1
+        # ttnn clears the padding of ragged tiles, and sums over rows between two transposes.
+        programs = (width % TILE > 0) + (4 if height > 1 else 1)
+        stages = [(batch, height, 1, columns), (batch, 1, height, columns)] if height > 1 else []
+        scratch = sum(x.spec.per_chip(shape).dram_bytes(b.mesh.chip.arch) for shape in stages)
+        dims = list_of(HEIGHT, WIDTH) if height > 1 else WIDTH
+        expression = call("ttnn.sum", x, dim=dims, keepdim=True, compute_kernel_config=config)
+        return b.emit(
+            "sum", expression, total, "shares", programs=programs, l1_bytes=SUM_L1_BYTES, scratch_dram_bytes=scratch
+        )
+
+
+def _parameter(b: Builder, name: str, groups: Groups) -> Expression:
+    image = groups.image
+    shape = (1, 1, 1, image.padded[CHANNELS])
+    value = call("runtime.pad_to", b.checkpoint_tensor(name, (image.shape[CHANNELS],)), shape)
+    return b.parameter(name, value, shape, split={CHANNELS: image.axes(CHANNELS)}).data

@@ -1,0 +1,60 @@
+"""Normalises an image as it lies on the mesh. Only statistics travel."""
+
+from dataclasses import replace
+
+from shardwright.errors import PlanError
+from shardwright.layers.group_norm import composite, kernels
+from shardwright.layers.group_norm.groups import Groups
+from shardwright.layers.kind import ALL_DIMS, Kind, require_images
+from shardwright.layers.norm_parts import choose_form, summed, working_dtype
+from shardwright.manifest.kinds.norms import GroupForm, GroupNormSpec
+from shardwright.planning import ops
+from shardwright.planning.builder import Builder
+from shardwright.planning.context import CHANNELS, Context
+from shardwright.planning.placement import Shape, TensorSpec
+from shardwright.planning.router import route
+from shardwright.planning.steps import Value
+
+_MERITS: dict[GroupForm, str] = {
+    "fused": "one program per image, with the exchange of statistics and the activation",
+    "local": "ttnn.group_norm, since each chip holds whole groups of whole images",
+    "composite": "plain ops with float32 statistics, which are exact for any shards",
+}
+
+
+class GroupNorm(Kind[GroupNormSpec]):
+    def wanted_input(self, spec: GroupNormSpec, shape: Shape, context: Context) -> TensorSpec:
+        return _arranged(spec, context.whole(shape), context)
+
+    def lower(self, b: Builder, spec: GroupNormSpec, x: Value) -> Value:
+        x = summed(b, x, _arranged(spec, x.spec, b.context))
+        channels = x.spec.shape[CHANNELS]
+        b.class_name = f"GroupNorm{(spec.activation or '').title().replace('_', '')}{channels}"
+        then = f", then {spec.activation}" if spec.activation else ""
+        b.summary = f"Normalises {channels} channels in {spec.groups} groups{then}."
+
+        x = ops.to_memory(b, x, None)
+        if x.spec.dtype != working_dtype(b.context):
+            x = route(b, x, replace(x.spec, dtype=working_dtype(b.context), layout="tile"))
+        groups = Groups(x.spec, channels // spec.groups)
+        objections: dict[GroupForm, str | None] = {
+            "fused": kernels.fused_objection(b, spec, groups),
+            "local": kernels.local_objection(b, spec, groups),
+            "composite": None,
+        }
+        forms = {"fused": kernels.fused, "local": kernels.local, "composite": composite.normalise}
+        y = forms[choose_form(b, spec.form, objections, _MERITS)](b, spec, groups, x)
+        if b.context.dtype == "bfloat8_b":
+            y = ops.typecast(b, ops.to_layout(b, y, "tile"), "bfloat8_b")
+        return y
+
+
+def _arranged(spec: GroupNormSpec, given: TensorSpec, context: Context) -> TensorSpec:
+    """Chips take whole groups, unless there are more chips than groups."""
+    require_images(spec, context)
+    channels = given.shape[CHANNELS]
+    if channels % spec.groups:
+        near = max(count for count in range(1, min(spec.groups, channels) + 1) if channels % count == 0)
+        raise PlanError(f"{spec.groups} groups do not divide {channels} channels. {near} would.", "groups")
+    size = channels // spec.groups if spec.groups >= context.chips(CHANNELS) else 1
+    return context.split(given, ALL_DIMS, {CHANNELS: size})

@@ -1,0 +1,116 @@
+"""What all norms share: choosing among forms, their weights, and the exchange of statistics."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from shardwright.errors import PlanError
+from shardwright.hardware import DType
+from shardwright.manifest.mesh import CollectivePins
+from shardwright.planning import collectives, ops
+from shardwright.planning.builder import Builder
+from shardwright.planning.context import CHANNELS, Context
+from shardwright.planning.expressions import Call, Expression, Name, call, dtype_name, list_of
+from shardwright.planning.memory import size_text
+from shardwright.planning.placement import REPLICATED, Partial, Shard, TensorSpec, with_axes, with_size
+from shardwright.planning.router import route
+from shardwright.planning.steps import Collective, Value
+
+Form = TypeVar("Form", bound=str)
+
+
+def choose_form(
+    b: Builder, pinned: Form | None, objections: Mapping[Form, str | None], merits: Mapping[Form, str]
+) -> Form:
+    """The pinned form, or else the first with no objection. The last of `objections` never has one."""
+    possible = [form for form, objection in objections.items() if objection is None]
+    if pinned and pinned not in possible:
+        others = " or ".join(f"`{form}`" for form in possible)
+        raise PlanError(f"`form: {pinned}` {objections[pinned]}. Leave it out, or use {others}.", "form")
+    chosen = pinned or possible[0]
+    ahead = list(objections)[: list(objections).index(possible[0])]
+    reasons = [merits[chosen], *(f"`{form}` {objections[form]}" for form in ahead)]
+    b.decide("form", chosen, "; ".join(reasons), pinned=pinned is not None)
+    return chosen
+
+
+def l1_objection(needed: int, free: int) -> str | None:
+    return f"needs {size_text(needed)} of L1, and {size_text(max(free, 0))} is free" if needed > free else None
+
+
+def tuning_objection(context: Context) -> str | None:
+    """An op that exchanges its own statistics has none of a collective's settings."""
+    pins = (name for name in ("workers", "chunks", "buffers") if getattr(context.collectives, name) is not None)
+    return next((f"cannot honour `collectives.{name}`" for name in pins), None)
+
+
+def working_dtype(context: Context) -> DType:
+    """Of intermediate results: bfloat8_b would lose too much at each."""
+    return "float32" if context.dtype == "float32" else "bfloat16"
+
+
+def summed(b: Builder, x: Value, wanted: TensorSpec) -> Value:
+    """Partial sums become `wanted`. Any other tensor is normalised as it lies."""
+    return route(b, x, wanted) if Partial() in x.spec.placement else x
+
+
+def gather_statistics(b: Builder, statistics: Value, axes: tuple[int, ...]) -> Value:
+    """Lays the tiles of all the chips along `axes` side by side."""
+    own = statistics.spec.per_chip()
+    shape = own.local
+    for axis in axes:
+        shape = with_size(shape, CHANNELS, shape[CHANNELS] * b.mesh.shape[axis])
+    whole = own.per_chip(shape)
+    spread = replace(whole, placement=with_axes(REPLICATED, axes, Shard(CHANNELS)))
+    return route(b, ops.relabel(statistics, spread), whole)
+
+
+def fused_exchange(b: Builder, op: str, axis: int, sent_bytes: int) -> tuple[dict[str, Expression], Collective]:
+    """The arguments and the record of an op that gathers its own statistics, over one link, into persistent buffers."""
+    collectives.links(b.context)  # refuses an impossible pin
+    one_link = replace(b.context, collectives=CollectivePins(topology=b.context.collectives.topology, links=1))
+    collective = collectives.describe(one_link, op, axis, None, sent_bytes * (b.mesh.shape[axis] - 1))
+    collectives.decide_topology(b, collective)
+    if b.context.sync == "host":
+        collectives.synchronise(b)
+    else:
+        b.decide("sync", "buffer", "the op writes statistics to two persistent buffers in turn, and takes no barrier")
+        collective = replace(collective, sync="buffer")
+    arguments: dict[str, Expression] = {
+        "multi_device_global_semaphore": collectives.semaphores("gather", axis),
+        "topology": collectives.topology_name(collective.topology),
+    }
+    return arguments, collective
+
+
+def unary(name: str, *parameters: float) -> Call:
+    """A function that a binary op applies to an operand or to its result, in the same program."""
+    return call("ttnn.UnaryWithParam", Name(f"ttnn.UnaryOpType.{name.upper()}"), *parameters)
+
+
+def inverse_deviation(b: Builder, eps: float) -> Expression:
+    """From a variance."""
+    return b.constant("inverse_deviation", list_of(unary("add_unary_sfpu", eps), unary("rsqrt")))
+
+
+def binary(
+    b: Builder,
+    function: str,
+    x: Value,
+    other: Expression,
+    name: str,
+    *,
+    dtype: DType | None = None,
+    comment: str | None = None,
+    **options: Expression,
+) -> Value:
+    """`ttnn.<function>(x, other)`, where `other` broadcasts and may have another dtype."""
+    spec = replace(x.spec, dtype=dtype or x.spec.dtype).soiled()
+    if spec.dtype != x.spec.dtype:
+        options["dtype"] = dtype_name(spec.dtype)
+    widest = replace(spec, dtype="float32")
+    fused = sum(option.startswith("input_tensor") for option in options)  # each takes a buffer of its own
+    l1_bytes = ops.stream_l1_bytes(x.spec, spec, *[widest] * (1 + fused))
+    return b.emit(
+        function, call(f"ttnn.{function}", x, other, **options), spec, name, l1_bytes=l1_bytes, comment=comment
+    )
