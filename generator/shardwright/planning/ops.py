@@ -41,6 +41,13 @@ def reshape(b: Builder, x: Value, spec: TensorSpec, name: str | None = None, *, 
     return b.emit("reshape", expression, spec, name or "reshaped", l1_bytes=l1_bytes, comment=comment)
 
 
+def unflatten(b: Builder, x: Value, image: TensorSpec, name: str | None = None) -> Value:
+    """Pixels in a row become `image` again: in rows if tiles would have to be cut anew, since those may be wanted."""
+    if image.local[-2] % TILE and x.spec.local[-2] != image.local[-2]:
+        x = to_layout(b, x, "row_major")
+    return reshape(b, x, replace(image, layout=x.spec.layout, dtype=x.spec.dtype), name)
+
+
 def to_layout(b: Builder, x: Value, layout: Layout, *, comment: str | None = None) -> Value:
     if x.spec.layout == layout:
         return x

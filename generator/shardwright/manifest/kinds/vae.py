@@ -16,5 +16,7 @@ class VaeDecoderSpec(LayerSpec):
     norm_num_groups: Size = 32
     out_channels: Size = 3
     mid_block_add_attention: Flag = True
-    post_quant_conv: Flag = False
-    convs: dict[KeyPrefix, ConvTuning] = Field({}, description="Pins for the convs at or under a checkpoint name.")
+    post_quant_conv: Flag = Field(False, description="Begin with the autoencoder's 1x1 `post_quant_conv`.")
+    convs: dict[KeyPrefix, ConvTuning] = Field(
+        {}, description="Pins for the convs at or under a checkpoint name, such as `up_blocks.3`, or for `all`."
+    )

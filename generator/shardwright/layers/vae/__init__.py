@@ -1,0 +1,1 @@
+"""`vae_decoder`: the decoder of diffusers' `AutoencoderKL`, composed from the other kinds."""

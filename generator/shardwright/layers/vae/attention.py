@@ -1,0 +1,60 @@
+"""The mid block's attention: one head over all pixels. Each chip keeps its own queries, and gathers the keys."""
+
+from shardwright.layers.attention.sdpa import attend
+from shardwright.layers.kind import OUTER_DIMS, Kind
+from shardwright.layers.matmul import Operands, multiply
+from shardwright.layers.residual import add_residual
+from shardwright.layers.vae.parts import BlockSpec, norm
+from shardwright.planning import ops
+from shardwright.planning.builder import STATE, Builder
+from shardwright.planning.context import BATCH, CHANNELS, HEIGHT, WIDTH
+from shardwright.planning.expressions import Expression, call, dict_of
+from shardwright.planning.router import route
+from shardwright.planning.steps import Value
+
+# The names in checkpoints from before diffusers 0.17, such as Stable Diffusion 1's.
+_OLD_NAMES = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
+
+
+class MidAttention(Kind[BlockSpec]):
+    def lower(self, b: Builder, spec: BlockSpec, x: Value) -> Value:
+        context, channels = b.context, x.spec.shape[CHANNELS]
+        b.class_name = f"Attention{channels}"
+        b.summary = (
+            f"Attention over all pixels, with one head of {channels} and a skip.\n\n"
+            "The four projections are folded into two, so the normed pixels are both keys and values: see vae.py."
+        )
+        hidden = b.child("group_norm", norm(spec.groups, None), x, result="hidden")
+        to_queries, to_output = _projections(b, channels)
+        hidden = route(b, hidden, context.split(hidden.spec, OUTER_DIMS), any_layout=True)
+        keys = _as_tokens(b, route(b, hidden, context.split(hidden.spec, (BATCH,)), any_layout=True), "keys")
+        is_split = hidden.spec.axes(HEIGHT) or hidden.spec.axes(WIDTH)
+        pixels = _as_tokens(b, hidden, "pixels") if is_split else keys
+
+        queries = multiply(b, pixels, to_queries, pixels.spec, "queries")
+        attended = ops.typecast(b, attend(b, queries, keys, keys, scale=channels**-0.5), context.dtype)
+        projected = multiply(b, attended, to_output, pixels.spec, "projected")
+        return add_residual(b, ops.unflatten(b, projected, hidden.spec.soiled()), x, "y")
+
+
+def _as_tokens(b: Builder, x: Value, name: str) -> Value:
+    batch, height, width, channels = x.spec.local
+    tokens = ops.to_layout(b, ops.reshape(b, x, x.spec.per_chip((batch, 1, height * width, channels)), name), "tile")
+    return ops.typecast(b, tokens, b.context.dtype)
+
+
+def _projections(b: Builder, channels: int) -> tuple[Operands, Operands]:
+    def operands(name: str, weight: Expression, bias: Expression) -> Operands:
+        matrix = b.parameter(f"{name}_weight", weight, (channels, channels))
+        row = b.parameter(f"{name}_bias", call("runtime.pad_to", bias, (1, channels)), (1, channels))
+        return Operands(matrix.data, matrix.dtype, row)
+
+    b.state_edits.append(call("runtime.rename", STATE, dict_of(_OLD_NAMES)))
+    q, k, v, out = (b.checkpoint_tensor(f"{name}.weight", (channels, channels)) for name in _OLD_NAMES.values())
+    q_bias, k_bias, v_bias, out_bias = (
+        b.checkpoint_tensor(f"{name}.bias", (channels,)) for name in _OLD_NAMES.values()
+    )
+    return (
+        operands("query", call("vae.query_weight", q, k), call("vae.query_bias", q_bias, k, k_bias)),
+        operands("output", call("vae.output_weight", v, out), call("vae.output_bias", v_bias, out, out_bias)),
+    )

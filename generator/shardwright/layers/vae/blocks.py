@@ -1,0 +1,59 @@
+"""The decoder's blocks, with their children named as in diffusers."""
+
+from shardwright.hardware import Layout
+from shardwright.layers.kind import Kind
+from shardwright.layers.pointwise import upsample
+from shardwright.layers.registry import kind_named
+from shardwright.layers.residual import add_residual
+from shardwright.layers.vae.parts import BlockSpec, conv, norm
+from shardwright.manifest.kinds.conv import Conv2dSpec
+from shardwright.planning import ops
+from shardwright.planning.builder import Builder
+from shardwright.planning.context import CHANNELS, HEIGHT, WIDTH
+from shardwright.planning.steps import Value
+
+
+def layout_for(b: Builder, spec: Conv2dSpec) -> Layout | None:
+    return kind_named(spec.kind).wanted_layout(spec, b.context)
+
+
+class Resnet(Kind[BlockSpec]):
+    def lower(self, b: Builder, spec: BlockSpec, x: Value) -> Value:
+        channels = x.spec.shape[CHANNELS]
+        b.class_name = f"Resnet{channels}" + (f"To{spec.out_channels}" if channels != spec.out_channels else "")
+        b.summary = f"Two convolutions, each after a norm and SiLU, from {channels} to {spec.out_channels} channels, and a skip."
+        conv1, conv2 = (conv(spec.convs, name, spec.out_channels) for name in ("conv1", "conv2"))
+        hidden = b.child("norm1", norm(spec.groups), x, result="hidden", then=layout_for(b, conv1))
+        if channels != spec.out_channels:  # now, so that the wider input can be freed before the convolutions
+            x = b.child("conv_shortcut", conv(spec.convs, "conv_shortcut", spec.out_channels, 1), x, then="tile")
+        hidden = b.child("conv1", conv1, hidden, result="hidden", then="tile")
+        hidden = b.child("norm2", norm(spec.groups), hidden, result="hidden", then=layout_for(b, conv2))
+        hidden = b.child("conv2", conv2, hidden, result="hidden", then="tile")
+        return add_residual(b, hidden, x, "y")
+
+
+class Upsampler(Kind[BlockSpec]):
+    def lower(self, b: Builder, spec: BlockSpec, x: Value) -> Value:
+        b.class_name, b.summary = f"Upsampler{spec.out_channels}", "Doubles the height and the width, and convolves."
+        why = "The convolution needs zero filler, and there is a quarter as much to clear now."
+        x = upsample(b, ops.zero_filler(b, x, (HEIGHT, WIDTH), why), (2, 2))
+        return b.child("conv", conv(spec.convs, "conv", spec.out_channels), x, then="tile")
+
+
+class MidBlock(Kind[BlockSpec]):
+    def lower(self, b: Builder, spec: BlockSpec, x: Value) -> Value:
+        b.class_name = "MidBlock"
+        b.summary = "Two residual blocks" + (", with attention between them." if spec.has_attention else ".")
+        x = b.child("resnets.0", spec.part("vae_resnet", "resnets.0"), x)
+        if spec.has_attention:
+            x = b.child("attentions.0", spec.part("vae_attention", "attentions.0"), x)
+        return b.child("resnets.1", spec.part("vae_resnet", "resnets.1"), x)
+
+
+class UpBlock(Kind[BlockSpec]):
+    def lower(self, b: Builder, spec: BlockSpec, x: Value) -> Value:
+        b.class_name = f"UpBlock{spec.out_channels}"
+        b.summary = f"{spec.resnets} residual blocks" + (", and an upsampler." if spec.has_upsampler else ".")
+        for name in (f"resnets.{index}" for index in range(spec.resnets)):
+            x = b.child(name, spec.part("vae_resnet", name), x)
+        return b.child("upsamplers.0", spec.part("vae_upsampler", "upsamplers.0"), x) if spec.has_upsampler else x
