@@ -130,6 +130,35 @@ def test_a_freed_tensor_raises(chip):
     ttnn.deallocate(x)
 
 
+@pytest.mark.parametrize("values", [True, False])
+def test_a_view_is_freed_with_its_base(open_mesh, values):
+    chip = open_mesh((1, 1), values=values)
+    base = chip.up(torch.ones(1, 32, 32))
+    view = ttnn.reshape(base, (32, 32))
+    ttnn.deallocate(base)
+    assert view.is_allocated()  # so ttnn would read whatever lies there next
+    with pytest.raises(FreedTensor):
+        ttnn.neg(view)
+
+
+def test_a_view_outlives_a_base_that_is_only_dropped(chip):
+    base = chip.up(torch.ones(1, 32, 32))
+    view = ttnn.reshape(base, (32, 32))
+    base.deallocate(force=False)
+    del base
+    chip.check(view, torch.ones(32, 32))
+
+
+def test_freeing_a_stale_view_spares_the_next_tensor_at_its_address(chip):
+    base = chip.rows(torch.ones(1, 32, 32).bfloat16())
+    view, address = ttnn.reshape(base, (32, 32)), base.buffer_address()
+    ttnn.deallocate(base)
+    successor = chip.rows(torch.ones(1, 32, 32).bfloat16())
+    ttnn.deallocate(view)
+    assert successor.buffer_address() == address
+    chip.check(successor, torch.ones(1, 32, 32))
+
+
 def test_what_would_crash_the_mock_raises(mesh):
     with pytest.raises(MockError, match="only some chips"):
         ttnn.neg(ttnn.get_device_tensors(mesh.up(torch.ones(32, 32)))[1])
@@ -165,4 +194,4 @@ def test_unrounded_host_values_go_with_their_tensors(chip):
     for _ in range(5):
         ttnn.from_torch(torch.ones(2, 2), ttnn.bfloat16)
     assert len(session.active.on_host) == 2
-    assert torch.equal(ttnn.to_torch(kept), torch.full((2, 2), 1.001))
+    assert torch.equal(ttnn.to_torch(kept[1:]), torch.full((1, 2), 1.001))

@@ -14,7 +14,7 @@ from shardwright.testing.mock.rounding import MANTISSA_BITS, as_stored
 from shardwright.testing.mock.session import Event, HostWork, Session
 from shardwright.testing.mock.shards import Shards, per_chip
 from shardwright.testing.mock.signatures import Arguments
-from shardwright.testing.mock.store import Contents, Entry, Traits, on_device, place_of
+from shardwright.testing.mock.store import Contents, Entry, Traits, is_live, on_device, place_of
 
 Tensor = Any  # ttnn has no type stubs
 
@@ -41,16 +41,17 @@ class Call:
         self.device_operands = [tensor for tensor in self.operands if on_device(tensor)]
         self._args, self._kwargs = args, kwargs
         self._results: list[Any] = []
-        allocated = [tensor for tensor in self.device_operands if tensor.is_allocated()]
+        allocated = [tensor for tensor in self.device_operands if is_live(tensor)]
         self._entries = {id(tensor): session.on_device.find(tensor) for tensor in allocated}
         self._places = [(tensor, place_of(tensor)) for tensor in allocated]
 
     def require_allocated(self) -> None:
         for tensor in self.device_operands:
-            if not tensor.is_allocated():
+            if id(tensor) not in self._entries:
                 raise FreedTensor(
                     f"{self.op} got a tensor of shape {list(tensor.shape)} whose memory was freed. "
-                    "Freeing a view, such as the result of a reshape or to_layout that moved nothing, frees its base"
+                    "A view, such as the result of a reshape or to_layout that moved nothing, is freed together with "
+                    "its base, whichever of the two is deallocated"
                 )
             if tensor.device().id() < self.session.device.id():  # meshes are numbered as they are opened
                 raise FreedTensor(f"{self.op} got a tensor of a mesh that has been closed: upload it again")
@@ -60,7 +61,7 @@ class Call:
         if not self._results:
             self._results.append(self.real(*self._args, **self._kwargs))
             for tensor, place in self._places:
-                if not tensor.is_allocated():
+                if not is_live(tensor):
                     self.session.on_device.forget(place)
         return self._results[0]
 
@@ -128,7 +129,7 @@ class Call:
     def shared_entry(self, tensor: Tensor) -> Entry | None:
         """The entry of the operand whose buffer `tensor` shares."""
         place = place_of(tensor)
-        sharing = (operand for operand, where in self._places if where == place and operand.is_allocated())
+        sharing = (operand for operand, where in self._places if where == place and is_live(operand))
         return next((self._entries[id(operand)] for operand in sharing), None)
 
     def _fit(self, shard: torch.Tensor, tensor: Tensor) -> torch.Tensor:

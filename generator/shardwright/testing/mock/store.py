@@ -66,6 +66,11 @@ def on_device(tensor: Any) -> bool:
     return bool(tensor.storage_type() == ttnn.StorageType.DEVICE)
 
 
+def is_live(tensor: Any) -> bool:
+    """A view whose base was freed still claims `is_allocated()`, though its memory goes to the next tensor."""
+    return tensor.buffer_unique_id() is not None
+
+
 def place_of(tensor: Any) -> Place:
     return tensor.device().id(), tensor.memory_config().buffer_type, tensor.buffer_address()
 

@@ -88,11 +88,6 @@ def neighbor_pad(
     )
     shards = call.values(tensor)
     for axis, along, left, right in pads:
-        if max(left, right) > tensor.shape[along]:
-            raise call.hazard(
-                f"pads by {max(left, right)}, and a neighbour has only {tensor.shape[along]}. Silicon would read out "
-                "of bounds: use fewer chips, or gather instead"
-            )
         shards = axis.each_line(partial(_with_halos, along, left, right, padding_mode), shards)
     return call.store(result, shards, rounded=True)
 

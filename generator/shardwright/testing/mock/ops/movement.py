@@ -53,6 +53,12 @@ def untilize_with_unpadding(call: Call, tensor: Tensor, /) -> Tensor:
     return call.move(lambda x: embed(x, tuple(tensor.padded_shape), padding)[corner(shape)], tensor)
 
 
+@rule("Tensor.unpad")
+def unpad(call: Call, tensor: Tensor, start: Sequence[int], end: Sequence[int], /) -> Tensor:
+    """Indexing a host tensor comes down to this."""
+    return call.move(lambda x: x[tuple(map(slice, start, end))], tensor)
+
+
 @rule("fill_implicit_tile_padding")
 def fill_implicit_tile_padding(call: Call, tensor: Tensor, value: float, /) -> Tensor:
     return call.move(_same, tensor, traits=replace(call.traits(tensor), padding=value))
