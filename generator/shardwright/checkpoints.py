@@ -33,12 +33,12 @@ def match_module(module: ModulePlan, stored: Mapping[str, StoredTensor], prefix:
     shapes = {tensor.key: tensor.shape for tensor in module.checkpoint}
     prefix, *rivals = _best_prefixes(module.name, shapes, stored) if prefix is None else [prefix.strip(".")]
     found, missing = {}, {}
-    for key, shape in shapes.items():
-        names = list(_names(key, prefix))
+    for tensor in module.checkpoint:
+        names = list(_names(tensor.key, prefix))
         if name := next((name for name in names if name in stored), None):
-            found[key] = name
-        else:
-            missing[names[0]] = shape
+            found[tensor.key] = name
+        elif not tensor.optional:
+            missing[names[0]] = tensor.shape
     misshapen = {name: shapes[key] for key, name in found.items() if stored[name].shape != shapes[key]}
     scope, taken = join_path(prefix, _common_parent(shapes) if module.spec.keys else ""), set(found.values())
     within = (name for name in stored if not scope or name.startswith(f"{scope}."))

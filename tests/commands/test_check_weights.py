@@ -80,3 +80,9 @@ def test_a_damaged_checkpoint_is_bad_input(content, cause, cli, demo):
     result = cli("check-weights", demo, "w.safetensors")
     assert result.exit_code == 2
     assert cause in result.stderr
+
+
+def test_a_bias_that_may_be_absent_is_not_missing(cli, demo):
+    demo.write_text(demo.read_text() + "  Mlp: {kind: mlp, input: [1, 32, 32], hidden_features: 64}\n")
+    save("w.safetensors", {"up_proj.weight": (64, 32), "up_proj.bias": (64,), "down_proj.weight": (32, 64)})
+    assert cli("check-weights", demo, "w.safetensors", "--module", "Mlp").stdout == "Mlp: 3 of 3 tensors match\n"

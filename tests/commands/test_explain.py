@@ -76,3 +76,15 @@ def test_the_page_stands_alone_and_text_stays_text(cli, demo):
     assert classes.count("chip") == 1 + 4
     assert {"bar l1", "bar dram", "bar traffic"} <= set(classes)
     assert cli("explain", odd, "--mesh", "one", "--html", "out/plan.html").exit_code == 0  # our own page is replaced
+
+
+def test_each_chip_is_shown_with_its_heads_and_their_keys(cli, demo, edit):
+    edit(demo, "[1, 4], parallel: {height: 1}", "[1, 8], parallel: {tensor: 1}")
+    demo.write_text(demo.read_text() + "  Qwen: {kind: attention, input: [1, 64, 3584], heads: 28, kv_heads: 4}\n")
+    heads = first_case(meshes_of(cli, demo, "--module", "Qwen")["rows"])["layers"][0]["heads"]
+    held = [(head, share["kv_heads"]) for share in heads["shares"] for head in share["query_heads"] if head is not None]
+    assert held == [(head, [head // 7]) for head in range(28)]
+    cli("explain", demo, "--html", "plan.html")
+    for shown in (cli("explain", demo).stdout, Page(Path("plan.html").read_text()).text):
+        assert "4-6 + 1 filler" in shown
+        assert "12.5% waste" in shown

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from shardwright.explain.holdings import Position, span_text
+from shardwright.explain.holdings import Position, place_along, positions, span_text
 from shardwright.planning.context import Mesh
+from shardwright.planning.heads import HeadPlan
 from shardwright.planning.steps import LayerPlan
 
 
@@ -31,7 +32,22 @@ class HeadsReport:
 
 
 def describe_heads(layer: LayerPlan, mesh: Mesh) -> HeadsReport | None:
-    return None
+    plan = next((facts for facts in layer.facts if isinstance(facts, HeadPlan)), None)
+    if plan is None:
+        return None
+    chips: dict[int, list[Position]] = {}
+    for chip in positions(mesh.shape):
+        chips.setdefault(place_along(plan.axes, chip, mesh.shape), []).append(chip)
+    return HeadsReport(
+        heads=plan.heads,
+        padded_heads=plan.padded_heads,
+        kv_heads=plan.kv_heads,
+        stored_kv_heads=plan.stored_kv_heads,
+        head_dim=plan.head_dim,
+        padded_head_dim=plan.padded_head_dim,
+        waste=plan.waste,
+        shares=tuple(ChipHeads(tuple(chips[i]), plan.query_heads_of(i), plan.kv_heads_of(i)) for i in chips),
+    )
 
 
 def heads_text(heads: Sequence[int | None]) -> str:

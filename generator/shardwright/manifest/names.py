@@ -4,6 +4,7 @@ import builtins
 import keyword
 import re
 from collections.abc import Collection
+from importlib.resources import files
 
 from shardwright.manifest.scalars import show
 
@@ -13,12 +14,15 @@ IDENTIFIER = "[A-Za-z][A-Za-z0-9_]*"
 INDEX = "0|[1-9][0-9]{0,8}"
 
 _PACKAGES = {"ttnn", "torch"}
-_PACKAGE_MEMBERS = {"for_mesh", "head_layout", "padding", "positions", "projections", "slice_table"}
+# The modules that can be copied into a generated package, where each is a file, and a global of the meshes' files.
+_HELPERS = {file.name.partition(".")[0] for file in (files("shardwright_templates") / "package").iterdir()}
+# Importing a mesh's file binds its name in the package's `__init__.py`. These are in lower case.
+_PACKAGE_MEMBERS = {*_HELPERS, "for_mesh", "import_module", "meshes", "moduletype", "runtime", "ttnn"}
 # `site` and notebooks add builtins of their own, and a name must mean the same everywhere.
 _BUILTINS = set(dir(builtins)) - {"copyright", "credits", "display", "exit", "help", "license", "quit"}
 _MESH_FILE_GLOBALS = {
-    *("ttnn", "torch", "runtime", "padding", "self", "mesh_device", "ccl_manager"),
-    *("head_layout", "positions", "projections"),
+    *_HELPERS,
+    *("ttnn", "torch", "runtime", "self", "mesh_device", "ccl_manager"),
     *("Module", "ModuleList", "Parameter", "MESH", "CASES"),
 }
 
