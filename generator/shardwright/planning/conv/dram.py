@@ -35,11 +35,27 @@ def output_bytes(problem: ConvProblem, chip: Chip, layout: Layout) -> int:
     return tensor_bytes(chip, problem.batch * height, width, problem.out_channels, problem.dtype, layout)
 
 
+def result_bytes(problem: ConvProblem, chip: Chip, layout: Layout) -> int:
+    """The output as conv2d returns it: flat."""
+    height, width = problem.output_size
+    return tensor_bytes(chip, 1, problem.batch * height * width, problem.out_channels, problem.dtype, layout)
+
+
 def weight_bytes(problem: ConvProblem, chip: Chip, tiles_down: int, tiles_across: int) -> int:
     """The prepared weight matrix, and a row of tiles for the bias."""
     tile = TILE_BYTES[problem.weight_dtype]
     bias = buffer_bytes(chip, tiles_across, tile) if problem.bias else 0
     return buffer_bytes(chip, tiles_down * tiles_across, tile) + bias
+
+
+def stand_in_bytes(problem: ConvProblem, chip: Chip) -> int:
+    """To prepare weights for slices, ttnn first allocates raw ones, with a page for each row of a kernel."""
+    if problem.is_1d or problem.weight_dtype == "bfloat8_b":
+        return 0
+    (height, width), dtype = problem.kernel_size, problem.weight_dtype
+    kernels = problem.out_channels * problem.in_channels // problem.groups
+    bias = tensor_bytes(chip, 1, 1, problem.out_channels, dtype, "row_major") if problem.bias else 0
+    return tensor_bytes(chip, kernels, height, width, dtype, "row_major") + bias
 
 
 def has_ragged_input(problem: ConvProblem) -> bool:
