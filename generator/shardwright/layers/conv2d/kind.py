@@ -57,8 +57,11 @@ class Conv2d(Kind[Conv2dSpec]):
                 x, amounts = pad(b, ops.to_layout(b, x, "row_major"), sweep.dim, *amounts, "replicate"), (0, 0)
             padding += amounts
         top, bottom, left, right = padding
-        y = convolve(b, spec, x, split, shape[CHANNELS], (top, bottom, left, right))
-        return _as_share(b, y, spec, target, split, both)
+        # Partial sums cannot be activated, and sigmoid would leave filler channels other than zero unnoticed.
+        late = spec.activation if split.form == "in" or spec.activation == "sigmoid" else None
+        y = convolve(b, spec, x, split, shape[CHANNELS], (top, bottom, left, right), None if late else spec.activation)
+        y = _as_share(b, y, spec, target, split, both)
+        return ops.activate(b, y, late) if late else y
 
 
 def _describe(b: Builder, spec: Conv2dSpec, in_channels: int) -> None:
@@ -69,7 +72,7 @@ def _describe(b: Builder, spec: Conv2dSpec, in_channels: int) -> None:
     details = [
         f"{name} {value}" for name, value in (("stride", spec.stride), ("dilation", spec.dilation)) if value != (1, 1)
     ]
-    details += [f"{spec.groups} groups"] * (spec.groups > 1)
+    details += [f"{spec.groups} groups"] * (spec.groups > 1) + [f"then {spec.activation}"] * bool(spec.activation)
     b.summary = (
         ", ".join([f"{height}x{width} convolution from {in_channels} to {spec.out_channels} channels", *details]) + "."
     )
@@ -106,6 +109,6 @@ def _as_share(
     if split.form != "in":
         return ops.relabel(y, result)
     partial = ops.relabel(y, replace(result, placement=with_axes(placement, tensor_axes, Partial())))
-    if spec.output_placement == "replicated":
+    if spec.output_placement == "replicated" and not spec.activation:
         return partial
     return route(b, partial, replace(result, layout="tile", dtype=context.dtype))

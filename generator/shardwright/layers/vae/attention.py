@@ -4,7 +4,7 @@ from shardwright.layers.attention.sdpa import attend
 from shardwright.layers.kind import OUTER_DIMS, Kind
 from shardwright.layers.matmul import Operands, multiply
 from shardwright.layers.residual import add_residual
-from shardwright.layers.vae.parts import BlockSpec, norm
+from shardwright.layers.vae.parts import BlockSpec
 from shardwright.planning import ops
 from shardwright.planning.builder import STATE, Builder
 from shardwright.planning.context import BATCH, CHANNELS, HEIGHT, WIDTH
@@ -24,7 +24,7 @@ class MidAttention(Kind[BlockSpec]):
             f"Attention over all pixels, with one head of {channels} and a skip.\n\n"
             "The four projections are folded into two, so the normed pixels are both keys and values: see vae.py."
         )
-        hidden = b.child("group_norm", norm(spec.groups, None), x, result="hidden")
+        hidden = b.child("group_norm", spec.norm.model_copy(update={"activation": None}), x, result="hidden")
         to_queries, to_output = _projections(b, channels)
         hidden = route(b, hidden, context.split(hidden.spec, OUTER_DIMS), any_layout=True)
         keys = _as_tokens(b, route(b, hidden, context.split(hidden.spec, (BATCH,)), any_layout=True), "keys")

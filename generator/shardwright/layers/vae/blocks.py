@@ -5,7 +5,7 @@ from shardwright.layers.kind import Kind
 from shardwright.layers.pointwise import upsample
 from shardwright.layers.registry import kind_named
 from shardwright.layers.residual import add_residual
-from shardwright.layers.vae.parts import BlockSpec, conv, norm
+from shardwright.layers.vae.parts import BlockSpec, conv
 from shardwright.manifest.kinds.conv import Conv2dSpec
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
@@ -21,13 +21,15 @@ class Resnet(Kind[BlockSpec]):
     def lower(self, b: Builder, spec: BlockSpec, x: Value) -> Value:
         channels = x.spec.shape[CHANNELS]
         b.class_name = f"Resnet{channels}" + (f"To{spec.out_channels}" if channels != spec.out_channels else "")
-        b.summary = f"Two convolutions, each after a norm and SiLU, from {channels} to {spec.out_channels} channels, and a skip."
+        b.summary = (
+            f"Twice a norm, SiLU and a convolution, from {channels} to {spec.out_channels} channels, and a skip."
+        )
         conv1, conv2 = (conv(spec.convs, name, spec.out_channels) for name in ("conv1", "conv2"))
-        hidden = b.child("norm1", norm(spec.groups), x, result="hidden", then=layout_for(b, conv1))
+        hidden = b.child("norm1", spec.norm, x, result="hidden", then=layout_for(b, conv1))
         if channels != spec.out_channels:  # now, so that the wider input can be freed before the convolutions
             x = b.child("conv_shortcut", conv(spec.convs, "conv_shortcut", spec.out_channels, 1), x, then="tile")
         hidden = b.child("conv1", conv1, hidden, result="hidden", then="tile")
-        hidden = b.child("norm2", norm(spec.groups), hidden, result="hidden", then=layout_for(b, conv2))
+        hidden = b.child("norm2", spec.norm, hidden, result="hidden", then=layout_for(b, conv2))
         hidden = b.child("conv2", conv2, hidden, result="hidden", then="tile")
         return add_residual(b, hidden, x, "y")
 

@@ -6,14 +6,17 @@ from shardwright.errors import FieldPath, PlanError
 from shardwright.layers.kind import Kind, require_images
 from shardwright.layers.registry import kind_named
 from shardwright.layers.vae.blocks import layout_for
-from shardwright.layers.vae.parts import ALL, BlockSpec, conv, norm, pins_under
+from shardwright.layers.vae.parts import ALL, BlockSpec, conv, pins_under
 from shardwright.manifest.kinds.conv import ConvTuning
+from shardwright.manifest.kinds.norms import GroupNormSpec
 from shardwright.manifest.kinds.vae import VaeDecoderSpec
 from shardwright.planning.builder import STATE, Builder
 from shardwright.planning.context import CHANNELS, Context
 from shardwright.planning.expressions import call
 from shardwright.planning.placement import Shape, TensorSpec
 from shardwright.planning.steps import Value
+
+EPS = 1e-6  # diffusers fixes it for every norm of the decoder
 
 
 class Decoder(Kind[VaeDecoderSpec]):
@@ -29,7 +32,7 @@ class Decoder(Kind[VaeDecoderSpec]):
                 raise PlanError(message, "block_out_channels", index)
         latent, scale = x.spec.shape[CHANNELS], 2 ** (len(spec.block_out_channels) - 1)
         b.class_name = "VaeDecoder"
-        b.summary = f"Decodes a latent of {latent} channels to an image of {spec.out_channels}, {scale} times as high and as wide."
+        b.summary = f"Decodes a latent of {latent} channels to an image of {spec.out_channels}, {scale} times the size."
         try:
             y = _blocks(b, spec, x)
         except PlanError as error:
@@ -41,10 +44,13 @@ class Decoder(Kind[VaeDecoderSpec]):
 
 
 def _blocks(b: Builder, spec: VaeDecoderSpec, x: Value) -> Value:
-    widths, pins, groups = spec.block_out_channels[::-1], spec.convs, spec.norm_num_groups
+    widths, pins = spec.block_out_channels[::-1], spec.convs
+    norm = GroupNormSpec(
+        kind="group_norm", groups=spec.norm_num_groups, eps=EPS, activation="silu", form=spec.norm_form
+    )
 
     def block(kind: str, name: str, channels: int, **parts: int) -> BlockSpec:
-        fields = {"kind": kind, "out_channels": channels, "groups": groups, "convs": pins_under(pins, name), **parts}
+        fields = {"kind": kind, "out_channels": channels, "norm": norm, "convs": pins_under(pins, name), **parts}
         return BlockSpec.model_validate(fields)
 
     conv_in, conv_out = conv(pins, "conv_in", widths[0]), conv(pins, "conv_out", spec.out_channels)
@@ -60,12 +66,14 @@ def _blocks(b: Builder, spec: VaeDecoderSpec, x: Value) -> Value:
         x = b.child(
             name, block("vae_up_block", name, channels, resnets=spec.layers_per_block + 1, has_upsampler=not is_last), x
         )
-    x = b.child("conv_norm_out", norm(groups), x, then=layout_for(b, conv_out))
+    x = b.child("conv_norm_out", norm, x, then=layout_for(b, conv_out))
     return b.child("conv_out", conv_out, x, then=b.context.next_layout)
 
 
 def _pin_to_blame(spec: VaeDecoderSpec, error: PlanError) -> FieldPath:
     """The entry of `convs` that gave the failing conv the field at fault."""
+    if error.path == ("form",):
+        return ("norm_form",)
     if not error.path or error.path[0] not in ConvTuning.model_fields:
         return error.path
     givers = [key for key in spec.convs if key == ALL or f"{error.layer}.".startswith(f"{key}.")]

@@ -1,10 +1,9 @@
-"""What the decoder's blocks have in common: their spec, and the convs and norms that they are made of."""
+"""What the decoder's blocks have in common: their spec, and the convs that they are made of."""
 
 from shardwright.manifest.kinds.conv import Conv2dSpec, ConvTuning
 from shardwright.manifest.kinds.norms import GroupNormSpec
-from shardwright.manifest.layer import Activation, LayerSpec
+from shardwright.manifest.layer import LayerSpec
 
-EPS = 1e-6  # diffusers fixes it for every norm of the decoder
 ALL = "all"
 
 Pins = dict[str, ConvTuning]  # by checkpoint name, from the block that holds them
@@ -14,16 +13,14 @@ class BlockSpec(LayerSpec):
     """It holds only the pins that concern it, so that blocks without any are equal and share a class."""
 
     out_channels: int
-    groups: int
+    norm: GroupNormSpec
     convs: Pins
     resnets: int = 0
     has_attention: bool = False
     has_upsampler: bool = False
 
     def part(self, kind: str, name: str) -> "BlockSpec":
-        return BlockSpec(
-            kind=kind, out_channels=self.out_channels, groups=self.groups, convs=pins_under(self.convs, name)
-        )
+        return BlockSpec(kind=kind, out_channels=self.out_channels, norm=self.norm, convs=pins_under(self.convs, name))
 
 
 def pins_under(pins: Pins, name: str) -> Pins:
@@ -46,7 +43,3 @@ def conv(pins: Pins, name: str, out_channels: int, kernel_size: int = 3) -> Conv
     return Conv2dSpec.model_validate(
         {"kind": "conv2d", **settings, **{field: getattr(tuning, field) for field in fields}}
     )
-
-
-def norm(groups: int, activation: Activation | None = "silu") -> GroupNormSpec:
-    return GroupNormSpec(kind="group_norm", groups=groups, eps=EPS, activation=activation)

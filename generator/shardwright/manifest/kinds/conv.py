@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from shardwright.manifest.fields import Amount, Flag, Record, Size, SizePair
-from shardwright.manifest.layer import LayerSpec
+from shardwright.manifest.layer import Activation, LayerSpec
 
 
 def _as_four_sides(value: Any) -> Any:
@@ -44,3 +44,4 @@ class Conv2dSpec(LayerSpec, ConvTuning):
     groups: Size = 1
     bias: Flag = True
     padding_mode: Literal["zeros", "replicate"] = "zeros"
+    activation: Activation | None = None

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from shardwright.manifest.fields import Count, Flag, KeyPrefix, Size
 from shardwright.manifest.kinds.conv import ConvTuning
+from shardwright.manifest.kinds.norms import GroupForm
 from shardwright.manifest.layer import LayerSpec
 
 
@@ -17,6 +18,7 @@ class VaeDecoderSpec(LayerSpec):
     out_channels: Size = 3
     mid_block_add_attention: Flag = True
     post_quant_conv: Flag = Field(False, description="Begin with the autoencoder's 1x1 `post_quant_conv`.")
+    norm_form: GroupForm | None = Field(None, description="Pins the `form` of every group norm.")
     convs: dict[KeyPrefix, ConvTuning] = Field(
         {}, description="Pins for the convs at or under a checkpoint name, such as `up_blocks.3`, or for `all`."
     )
