@@ -88,3 +88,14 @@ def test_each_chip_is_shown_with_its_heads_and_their_keys(cli, demo, edit):
     for shown in (cli("explain", demo).stdout, Page(Path("plan.html").read_text()).text):
         assert "4-6 + 1 filler" in shown
         assert "12.5% waste" in shown
+
+
+def test_no_layer_takes_more_than_the_block_around_it(cli, demo):
+    block = f"{{kind: sequential, layers: {{up: {{kind: upsample}}, conv: {CONV}}}}}"
+    demo.write_text(
+        demo.read_text() + f"  Up: {{kind: sequential, input: [1, 64, 64, 32], layers: {{block: {block}}}}}\n"
+    )
+    whole, *parts = first_case(meshes_of(cli, demo, "--module", "Up")["rows"])["layers"]
+    assert [part["path"] for part in parts] == ["block", "block.up", "block.conv"]
+    for figure in ("dram_bytes", "l1_bytes", "weight_bytes", "received_bytes"):
+        assert 0 < max(part[figure] for part in parts) <= whole[figure]

@@ -153,7 +153,7 @@ def _case(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> CaseReport:
         estimated_seconds=case.seconds,
         peak_l1_bytes=case.peaks.l1_bytes,
         peak_dram_bytes=module.peak_dram_bytes(case),
-        layers=tuple(_layers(module, case, mesh)),
+        layers=tuple(_layers(_Call(case, module.layer), mesh, module.tokens, {})),
         collectives=tuple(_collectives(case)),
     )
 
@@ -166,32 +166,43 @@ def _collectives(layer: LayerPlan) -> Iterator[CollectiveReport]:
             )
 
 
-def _layers(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> Iterator[LayerReport]:
-    first_paths: dict[LayerPlan, str] = {}
+@dataclass(frozen=True)
+class _Call:
+    """A layer where it is called."""
 
-    def visit(
-        layer: LayerPlan, owner: Specialisation, path: str, depth: int, is_in_repeat: bool
-    ) -> Iterator[LayerReport]:
-        first = first_paths.setdefault(layer, path)
-        yield LayerReport(
-            path=path,
-            depth=depth,
-            kind=layer.kind,
-            input=describe_tensor(layer.inputs[0].spec, tokens=module.tokens),
-            output=describe_tensor(layer.outputs[0].spec, tokens=module.tokens),
-            programs=layer.programs,
-            l1_bytes=layer.peaks.l1_bytes,
-            dram_bytes=layer.peaks.dram_bytes,
-            weight_bytes=owner.dram_bytes,
-            received_bytes=layer.received_bytes,
-            estimated_seconds=layer.seconds,
-            estimated_link_seconds=sum(collective.estimated_seconds for collective in _collectives(layer)),
-            decisions=layer.decisions,
-            heads=describe_heads(layer, mesh),
-            same_as=None if first == path else first,
-            is_in_repeat=is_in_repeat,
-        )
-        for name, child in layer.children.items():
-            yield from visit(child, owner.children[name], join_path(path, name), depth + 1, first != path)
+    layer: LayerPlan
+    owner: Specialisation
+    path: str = ""
+    depth: int = 0
+    frees_input: bool = False
+    is_in_repeat: bool = False
 
-    return visit(case, module.layer, "", 0, False)
+
+def _layers(call: _Call, mesh: Mesh, tokens: bool, first_paths: dict[LayerPlan, str]) -> Iterator[LayerReport]:
+    layer = call.layer
+    is_first = first_paths.setdefault(layer, call.path) == call.path
+    yield LayerReport(
+        path=call.path,
+        depth=call.depth,
+        kind=layer.kind,
+        input=describe_tensor(layer.inputs[0].spec, tokens=tokens),
+        output=describe_tensor(layer.outputs[0].spec, tokens=tokens),
+        programs=layer.programs,
+        l1_bytes=layer.peaks.l1_bytes,
+        dram_bytes=layer.peaks.dram_bytes_if_input_freed if call.frees_input else layer.peaks.dram_bytes,
+        weight_bytes=call.owner.dram_bytes,
+        received_bytes=layer.received_bytes,
+        estimated_seconds=layer.seconds,
+        estimated_link_seconds=sum(collective.estimated_seconds for collective in _collectives(layer)),
+        decisions=layer.decisions,
+        heads=describe_heads(layer, mesh),
+        same_as=None if is_first else first_paths[layer],
+        is_in_repeat=call.is_in_repeat,
+    )
+    for step in layer.steps:
+        if step.child:
+            name, child = step.child[0].name, step.child[1]
+            frees = step.frees is not None and (call.frees_input or step.frees.buffer != layer.inputs[0].buffer)
+            path = join_path(call.path, name)
+            inner = _Call(child, call.owner.children[name], path, call.depth + 1, frees, not is_first)
+            yield from _layers(inner, mesh, tokens, first_paths)
