@@ -36,7 +36,9 @@ class Candidate:
         return next(filter(None, (self.sharding.refusal(piece, self.buffering) for piece in self.slices)), None)
 
     def fits(self, budget: int) -> bool:
-        return not self.in_padding and self.l1_bytes <= budget and self.refusal is None
+        if self.in_padding or self.sharding.floor(next(iter(self.slices))) > budget:
+            return False
+        return self.l1_bytes <= budget and self.refusal is None
 
     def with_buffering(self, **changes: Any) -> "Candidate":
         return Candidate(self.route, self.sharding, self.count, self.slices, replace(self.buffering, **changes))

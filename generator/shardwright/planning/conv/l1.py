@@ -164,6 +164,17 @@ class Sharding:
         partials = block_height * columns.out_tiles * partial_tile if apart else 0
         return (weights + bias) * weight_tile + activations + block * out_tile + partials + SCRATCHPAD_BYTES
 
+    def floor(self, piece: Slice) -> int:
+        """A cheap lower bound on `peak`, which spares the search most footprints."""
+        (height, width), problem = piece, self.problem
+        reads = problem.batch * height.reads * width.reads // self._core_limit
+        writes = problem.batch * height.writes * width.writes // self._core_limit
+        stored = reads * self._pixel if self.row_major else reads * self._pixel // 2  # tiles may be bfloat8_b
+        output = writes // TILE * self.columns.out_tiles * TILE_BYTES[problem.dtype]
+        if self.layout == "width":  # which may need no halo
+            return max(stored, output)
+        return writes * self._pixel + max(stored, output)
+
     def least_conv_buffers(self) -> int:
         return self.conv_buffers(Rows(cores=1, out_tiles=1, halo_pixels=0), Buffering())
 

@@ -85,10 +85,12 @@ class Search:
             slices = Cutter(self.problem, route.direction, route.output_layout).cut(count)
         sharding = self._sharding(route, layout)
         candidate = Candidate(route, sharding, count, slices, self._least_buffering)
-        if layout != "height" or self.pins.act_block_h is not None or sharding.depthwise_1d or candidate.in_padding:
+        first = next(iter(slices))
+        is_tunable = layout == "height" and self.pins.act_block_h is None and not sharding.depthwise_1d
+        if not is_tunable or candidate.in_padding or sharding.floor(first) > self.budget:
             return candidate
         # A core with a single block needs only one row of the kernel's weights at a time.
-        share = sharding.footprint(next(iter(slices)), self._least_buffering).rows.out_tiles
+        share = sharding.footprint(first, self._least_buffering).rows.out_tiles
         if 1 < share < TALLEST_SINGLE_BLOCK and not candidate.fits(self.budget):
             return min(candidate, candidate.with_buffering(block_tiles=0), key=lambda option: option.l1_bytes)
         return candidate
@@ -120,6 +122,8 @@ class Search:
             first = cutter.first(count)
             if first.in_padding:
                 return True
+            if sharding.floor(first) > self.budget * UNEVENNESS:
+                return False
             footprint = sharding.footprint(first, self._least_buffering)
             convolving = (footprint.halo or footprint.input) + footprint.output
             return footprint.before_conv <= self.budget * UNEVENNESS and convolving <= beside_buffers * UNEVENNESS
