@@ -2,21 +2,33 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from math import prod
 from typing import TypeVar
 
 from shardwright.errors import PlanError
-from shardwright.hardware import DType
-from shardwright.manifest.mesh import CollectivePins
+from shardwright.hardware import VALUE_BYTES, DType
 from shardwright.planning import collectives, ops
 from shardwright.planning.builder import Builder
 from shardwright.planning.context import CHANNELS, Context
-from shardwright.planning.expressions import Call, Expression, Name, call, dtype_name, list_of
+from shardwright.planning.expressions import MESH_DEVICE, Call, Expression, Name, call, dtype_name, list_of
 from shardwright.planning.memory import size_text
-from shardwright.planning.placement import REPLICATED, Partial, Shard, TensorSpec, with_axes, with_size
+from shardwright.planning.placement import (
+    REPLICATED,
+    Partial,
+    Replicate,
+    Shape,
+    Shard,
+    TensorSpec,
+    with_axes,
+    with_size,
+)
 from shardwright.planning.router import route
-from shardwright.planning.steps import Collective, Value
+from shardwright.planning.steps import Collective, Resident, Value
 
 Form = TypeVar("Form", bound=str)
+
+MATMUL_L1_BYTES = 128 * 1024  # ttnn sizes a matmul's blocks by the L1 that is free, down to about this
+SUM_L1_BYTES = 64 * 1024
 
 
 def choose_form(
@@ -65,11 +77,13 @@ def gather_statistics(b: Builder, statistics: Value, axes: tuple[int, ...]) -> V
     return route(b, ops.relabel(statistics, spread), whole)
 
 
-def fused_exchange(b: Builder, op: str, axis: int, sent_bytes: int) -> tuple[dict[str, Expression], Collective]:
-    """The arguments and the record of an op that gathers its own statistics, over one link, into persistent buffers."""
-    collectives.links(b.context)  # refuses an impossible pin
-    one_link = replace(b.context, collectives=CollectivePins(topology=b.context.collectives.topology, links=1))
-    collective = collectives.describe(one_link, op, axis, None, sent_bytes * (b.mesh.shape[axis] - 1))
+def fused_exchange(
+    b: Builder, op: str, axis: int, sent_bytes: int, links: int
+) -> tuple[dict[str, Expression], Collective]:
+    """The arguments and the record of an op that gathers its own statistics, into persistent buffers."""
+    links = min(links, collectives.links(b.context))
+    context = replace(b.context, collectives=b.context.collectives.model_copy(update={"links": links}))
+    collective = collectives.describe(context, op, axis, None, sent_bytes * (b.mesh.shape[axis] - 1))
     collectives.decide_topology(b, collective)
     if b.context.sync == "host":
         collectives.synchronise(b)
@@ -81,6 +95,28 @@ def fused_exchange(b: Builder, op: str, axis: int, sent_bytes: int) -> tuple[dic
         "topology": collectives.topology_name(collective.topology),
     }
     return arguments, collective
+
+
+def statistics_buffers(b: Builder, make: Call, pages: int, page_bytes: int) -> Resident:
+    """For a fused op. `make` is given the op's input before its own arguments."""
+    shape = (pages, page_bytes // VALUE_BYTES["float32"])
+    size = TensorSpec(shape, shape, "float32", "row_major", REPLICATED, b.mesh.shape).dram_bytes(b.mesh.chip.arch)
+    return b.resident("statistics", make, dram_bytes=size, in_turn=True)
+
+
+def matrix(b: Builder, name: str, shape: Shape, comment: str, *arguments: Expression, **options: Expression) -> Call:
+    """One of the runtime's float32 matrices that add up channels. `shape` is that on a chip."""
+    size = TensorSpec(shape, shape, "float32", "tile", REPLICATED, b.mesh.shape).dram_bytes(b.mesh.chip.arch)
+    make = call(f"norms.{name}", MESH_DEVICE, *arguments, **options)
+    return call(b.resident(name, make, dram_bytes=size, comment=comment))
+
+
+def times_matrix(b: Builder, x: Value, other: Expression, columns: int, name: str) -> Value:
+    """A matmul is the one op that sums bfloat16 into float32."""
+    placement = with_axes(x.spec.placement, x.spec.axes(CHANNELS), Replicate())
+    spec = replace(x.spec.resized(CHANNELS, columns), placement=placement, dtype="float32")
+    expression = call("ttnn.matmul", x, other, dtype=dtype_name("float32"), compute_kernel_config=b.compute_config())
+    return b.emit("matmul", expression, spec, name, flops=2 * prod(x.spec.local) * columns, l1_bytes=MATMUL_L1_BYTES)
 
 
 def unary(name: str, *parameters: float) -> Call:

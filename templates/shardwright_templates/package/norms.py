@@ -1,11 +1,35 @@
 """What generated norms need beside the runtime."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 import ttnn
 
-from ._runtime import upload
+from ._runtime import Layer, upload
+
+# A mixin must not bring a `Layer` of its own.
+if TYPE_CHECKING:
+    _Layer = Layer
+else:
+    _Layer = object
+
+
+class Updatable(_Layer):
+    def update(self, weight: torch.Tensor | ttnn.Tensor, bias: torch.Tensor | ttnn.Tensor | None = None) -> None:
+        """Replaces the weights in every copy. Their addresses stay, and so do captured traces.
+
+        Each is as the checkpoint would have it, without any unit offset, in torch or replicated on the mesh.
+        """
+        given = {"weight": weight} if bias is None else {"weight": weight, "bias": bias}
+        self.update_weights({name: _on_host(tensor).flatten() for name, tensor in given.items()})
+
+
+def _on_host(tensor: torch.Tensor | ttnn.Tensor) -> torch.Tensor:
+    if isinstance(tensor, torch.Tensor):
+        return tensor
+    replica: torch.Tensor = ttnn.to_torch(ttnn.get_device_tensors(tensor)[0])
+    return replica.as_subclass(torch.Tensor)
 
 
 def group_mask(device: ttnn.MeshDevice, channels: int, groups: int, cores: int) -> ttnn.Tensor:

@@ -3,23 +3,27 @@
 It takes two passes, the mean and then the variance about it, since E[x²] - E[x]² loses everything to a large mean.
 """
 
-from dataclasses import replace
 from math import prod
 
 from shardwright.hardware import TILE, round_up
 from shardwright.layers.group_norm.groups import Groups
-from shardwright.layers.norm_parts import binary, gather_statistics, inverse_deviation, unary
+from shardwright.layers.norm_parts import (
+    SUM_L1_BYTES,
+    binary,
+    gather_statistics,
+    inverse_deviation,
+    matrix,
+    times_matrix,
+    unary,
+)
 from shardwright.manifest.kinds.norms import GroupNormSpec
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
 from shardwright.planning.context import CHANNELS, HEIGHT, WIDTH
-from shardwright.planning.expressions import MESH_DEVICE, Expression, call, dtype_name, list_of
-from shardwright.planning.placement import Replicate, Shape, with_axes
+from shardwright.planning.expressions import Expression, call, list_of
 from shardwright.planning.steps import Value
 
 FUSED_ACTIVATIONS = ("silu", "relu", "tanh")  # those that a binary op computes as accurately as their own op
-MATMUL_L1_BYTES = 128 * 1024  # ttnn sizes a matmul's blocks by the L1 that is free, down to about this
-SUM_L1_BYTES = 64 * 1024
 
 
 def normalise(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value) -> Value:
@@ -55,41 +59,21 @@ class _Averager:
         self._columns = round_up(real // groups.size, TILE)
         chips = prod(b.mesh.shape[axis] for axis in self._axes)
 
-        def matrix(name: str, shape: Shape, comment: str, **options: Expression) -> Expression:
-            make = call(f"norms.{name}", MESH_DEVICE, real, padded, size=groups.size, axes=channel_axes, **options)
-            size = replace(image.per_chip(shape), dtype="float32", layout="tile").dram_bytes(b.mesh.chip.arch)
-            return call(b.resident(name, make, dram_bytes=size, comment=comment))
-
+        common: dict[str, Expression] = {"size": groups.size, "axes": channel_axes}
         values = image.shape[HEIGHT] * image.shape[WIDTH] * groups.size
-        self._to_groups = matrix(
-            "to_groups",
-            (groups.channels, self._columns),
-            "Adds up each group's channels, and divides by the real values of a group.",
-            divisor=values,
-        )
-        self._to_channels = matrix(
-            "to_channels",
-            (chips * self._columns, groups.channels),
-            "Adds up the chips' shares of each group, for every channel of it.",
-            chips=chips,
-        )
+        why = "Adds up each group's channels, and divides by the real values of a group."
+        shape = (groups.channels, self._columns)
+        self._to_groups = matrix(b, "to_groups", shape, why, real, padded, **common, divisor=values)
+        why = "Adds up the chips' shares of each group, for every channel of it."
+        shape = (chips * self._columns, groups.channels)
+        self._to_channels = matrix(b, "to_channels", shape, why, real, padded, **common, chips=chips)
 
     def __call__(self, x: Value, name: str) -> Value:
         b = self._b
-        shares = self._matmul(x, self._to_groups, self._columns, "shares")
+        shares = times_matrix(b, x, self._to_groups, self._columns, "shares")
         shares = ops.zero_filler(b, shares, (HEIGHT, WIDTH), "Filler must not count in a statistic.")
-        shares = self._sum_pixels(shares)
-        return self._matmul(gather_statistics(b, shares, self._axes), self._to_channels, self._channels, name)
-
-    def _matmul(self, x: Value, matrix: Expression, columns: int, name: str) -> Value:
-        b = self._b
-        placement = with_axes(x.spec.placement, x.spec.axes(CHANNELS), Replicate())
-        spec = replace(x.spec.resized(CHANNELS, columns), placement=placement, dtype="float32")
-        expression = call(
-            "ttnn.matmul", x, matrix, dtype=dtype_name("float32"), compute_kernel_config=b.compute_config()
-        )
-        flops = 2 * prod(x.spec.local) * columns
-        return b.emit("matmul", expression, spec, name, flops=flops, l1_bytes=MATMUL_L1_BYTES)
+        shares = gather_statistics(b, self._sum_pixels(shares), self._axes)
+        return times_matrix(b, shares, self._to_channels, self._channels, name)
 
     def _sum_pixels(self, x: Value) -> Value:
         b, (batch, height, width, columns) = self._b, x.spec.local

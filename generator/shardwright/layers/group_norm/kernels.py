@@ -4,15 +4,16 @@ from dataclasses import replace
 
 from shardwright.hardware import TILE, TILE_BYTES, div_up
 from shardwright.layers.group_norm.groups import CoreSplit, Groups, fused_split, local_split
-from shardwright.layers.norm_parts import fused_exchange, l1_objection, tuning_objection
+from shardwright.layers.norm_parts import fused_exchange, l1_objection, statistics_buffers, tuning_objection
 from shardwright.manifest.kinds.norms import GroupNormSpec
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
 from shardwright.planning.context import BATCH, CHANNELS, HEIGHT, WIDTH
-from shardwright.planning.expressions import MESH_DEVICE, Attribute, Expression, Name, call, list_of
-from shardwright.planning.placement import REPLICATED, Replicate, TensorSpec
+from shardwright.planning.expressions import MESH_DEVICE, Attribute, Expression, call, list_of
+from shardwright.planning.placement import Replicate
 from shardwright.planning.steps import Value
 
+FUSED = "ttnn.experimental.dit_fused_distributed_groupnorm"
 MAX_FUSED_BATCH = 4  # each image costs a slice and a norm, so that a larger batch is better off in another form
 MAX_FUSED_GROUPS_PER_CORE = 16
 FUSED_ACTIVATIONS = ("silu", "relu")  # those whose kernels have no variants
@@ -60,17 +61,18 @@ def fused(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value) -> Value:
     if spec.activation in FUSED_ACTIVATIONS:
         arguments["activation"] = spec.activation
     sent = split.channel_parts * STATISTICS_BYTES
-    buffers = _statistics_buffers(b, groups, axis, sent) if chips > 1 else None
+    make = call(f"{FUSED}_create_stats_buffer", groups.count, axis, MESH_DEVICE)
+    buffers = statistics_buffers(b, make, chips, sent) if chips > 1 else None
 
     def normalise(image: Value, name: str) -> Value:
         exchange: dict[str, Expression] = {"multi_device_global_semaphore": list_of()}
         collective = None
         if buffers:
-            exchange, collective = fused_exchange(b, "group_norm", axis, sent)
+            exchange, collective = fused_exchange(b, "group_norm", axis, sent, links=1)
             exchange["persistent_output_buffer"] = call(buffers, image)
         return b.emit(
             "group_norm",
-            call("ttnn.experimental.dit_fused_distributed_groupnorm", image, **arguments, **exchange),
+            call(FUSED, image, **arguments, **exchange),
             image.spec,
             name,
             dram_traffic=3 * image.spec.bytes,
@@ -149,13 +151,6 @@ def _shared_arguments(b: Builder, spec: GroupNormSpec, groups: Groups, split: Co
     arguments["input_mask"] = call(b.resident("group_mask", make, dram_bytes=size.dram_bytes(b.mesh.chip.arch)))
     arguments["compute_kernel_config"] = b.compute_config()
     return arguments
-
-
-def _statistics_buffers(b: Builder, groups: Groups, axis: int, sent_bytes: int) -> Expression:
-    shape = (1, 1, b.mesh.shape[axis], sent_bytes // 4)
-    size = TensorSpec(shape, shape, "float32", "row_major", REPLICATED, b.mesh.shape).dram_bytes(b.mesh.chip.arch)
-    create = Name("ttnn.experimental.dit_fused_distributed_groupnorm_create_stats_buffer")
-    return b.resident("statistics", call(create, groups.count, axis, MESH_DEVICE), dram_bytes=size, in_turn=True)
 
 
 def _aimed_blocks(groups: Groups, split: CoreSplit) -> int:

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 from shardwright.manifest.kinds.norms import GroupNormSpec, LayerNormSpec, RmsNormSpec
 from shardwright.testing.verify.reference.pointwise import activate
-from shardwright.testing.verify.reference.scope import Scope
+from shardwright.testing.verify.reference.scope import Reference, Scope
 
 
 def rms_norm(spec: RmsNormSpec, x: torch.Tensor, scope: Scope) -> torch.Tensor:
@@ -15,6 +15,8 @@ def rms_norm(spec: RmsNormSpec, x: torch.Tensor, scope: Scope) -> torch.Tensor:
 
 def layer_norm(spec: LayerNormSpec, x: torch.Tensor, scope: Scope) -> torch.Tensor:
     y = F.layer_norm(x, x.shape[-1:], eps=spec.eps)
+    if spec.affine and not spec.bias:
+        return y * scope.gamma("weight", x.shape[-1])
     return _affine(y, scope) if spec.affine else y
 
 
@@ -28,4 +30,4 @@ def _affine(x: torch.Tensor, scope: Scope) -> torch.Tensor:
     return x * scope.gamma("weight", x.shape[-1]) + scope.bias("bias", x.shape[-1])
 
 
-REFERENCES = {"rms_norm": rms_norm, "layer_norm": layer_norm, "group_norm": group_norm}
+REFERENCES: dict[str, Reference] = {"rms_norm": rms_norm, "layer_norm": layer_norm, "group_norm": group_norm}

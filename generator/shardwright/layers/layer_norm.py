@@ -1,0 +1,26 @@
+"""`layer_norm`."""
+
+from shardwright.layers.kind import Kind
+from shardwright.layers.row_norm import RowNorm, normalise, tiled, vector
+from shardwright.manifest.kinds.norms import LayerNormSpec
+from shardwright.planning.builder import Builder
+from shardwright.planning.context import FEATURES
+from shardwright.planning.router import route
+from shardwright.planning.steps import Value
+
+
+class LayerNorm(Kind[LayerNormSpec]):
+    def lower(self, b: Builder, spec: LayerNormSpec, x: Value) -> Value:
+        features = x.spec.shape[FEATURES]
+        b.class_name = f"LayerNorm{features}"
+        b.summary = f"Layer norm of {features} features{'' if spec.affine else ', without weights'}."
+        x = tiled(b, x)
+        if not x.spec.axes(FEATURES):  # the local kernel would count filler in the mean
+            x = route(b, x, x.spec.resized(FEATURES, features))
+        weight, bias = (
+            vector(b, name, b.checkpoint_tensor(name, (features,)), x.spec) if is_given else None
+            for name, is_given in (("weight", spec.affine), ("bias", spec.affine and spec.bias))
+        )
+        if spec.affine:
+            b.mixins.append("norms.Updatable")
+        return normalise(b, RowNorm("layer_norm", spec.eps, weight, bias), x, spec.form)
