@@ -104,7 +104,12 @@ def pad_zeros(b: Builder, x: Value, dim: int, before: int, after: int, name: str
     local = x.spec.local
     spec = x.spec.per_chip(with_size(local, dim, before + local[dim] + after))
     amounts = list_of(*((before, after) if index == dim else (0, 0) for index in range(len(local))))
-    return b.emit("pad", call("ttnn.pad", x, amounts, value=0.0), spec, name, l1_bytes=16 * stream_l1_bytes(spec))
+    # ttnn first zeroes the padding of ragged tiles, and takes bfloat8_b through bfloat16 and back for each pass.
+    programs, scratch = 1 + (spec.layout == "tile" and any(size % TILE for size in local[-2:])), 0
+    if spec.dtype == "bfloat8_b":
+        programs, scratch = 3 * programs, 3 * replace(spec, dtype="bfloat16").dram_bytes(b.mesh.chip.arch)
+    expression, l1_bytes = call("ttnn.pad", x, amounts, value=0.0), 16 * stream_l1_bytes(spec)
+    return b.emit("pad", expression, spec, name, programs=programs, l1_bytes=l1_bytes, scratch_dram_bytes=scratch)
 
 
 def pad_edges(b: Builder, x: Value, dim: int, before: int, after: int, name: str = "padded") -> Value:
