@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from shardwright.hardware import TILE, Layout
+from shardwright.hardware import TILE
 from shardwright.layers.attention.rotary import plain_name
 from shardwright.layers.attention.sdpa import attend
 from shardwright.layers.attention.stream import Stream
@@ -47,9 +47,9 @@ def _attend(stream: Stream, q: Value, k: Value, v: Value) -> Value:
     return stream.output(attend(stream.b, q, k, v, scale=scale, causal=spec.causal, pins=pins, prefix=stream.prefix))
 
 
-def _all_tokens(b: Builder, heads: Value, layout: Layout = "tile", *, with_filler: bool = False) -> Value:
+def _all_tokens(b: Builder, heads: Value, *, with_filler: bool) -> Value:
     spec = heads.spec
-    whole = replace(spec, placement=with_axes(spec.placement, spec.axes(SEQUENCE), Replicate()), layout=layout)
+    whole = replace(spec, placement=with_axes(spec.placement, spec.axes(SEQUENCE), Replicate()))
     routed = route(b, heads, whole if with_filler else whole.resized(SEQUENCE, spec.shape[SEQUENCE]))
     return routed if routed is heads else b.rename(routed, f"all_{plain_name(heads)}")
 
@@ -87,10 +87,12 @@ def _prompt_tokens(b: Builder, spec: AttentionSpec, joint: Joint, image: TensorS
 
 
 def _joined(b: Builder, first: Value, second: Value, name: str) -> Value:
-    """The real tokens of both. Tiles can only be joined whole."""
-    is_ragged = any(heads.spec.shape[SEQUENCE] % TILE for heads in (first, second))
-    parts = [_all_tokens(b, heads, "row_major" if is_ragged else "tile") for heads in (first, second)]
-    joined = ops.concat(b, parts, SEQUENCE, "joint_rows" if is_ragged else name)
+    """The real tokens of both."""
+    parts = [_all_tokens(b, heads, with_filler=False) for heads in (first, second)]
+    if not any(heads.spec.shape[SEQUENCE] % TILE for heads in parts):
+        return ops.concat(b, parts, SEQUENCE, name)
+    rows = [b.rename(ops.to_layout(b, heads, "row_major"), f"{plain_name(heads)}_rows") for heads in parts]
+    joined = ops.concat(b, rows, SEQUENCE, "joint_rows", comment="Tiles can only be joined whole.")
     return b.rename(ops.to_layout(b, joined, "tile"), name)
 
 

@@ -31,8 +31,8 @@ _REASONS: dict[Form, str] = {
 
 
 def plain_name(heads: Value) -> str:
-    """`k` for `normed_k` and `rotated_k`."""
-    return heads.name.removeprefix("rotated_").removeprefix("normed_")
+    """`k` for `normed_k`, `rotated_k` and `all_k`."""
+    return heads.name.removeprefix("all_").removeprefix("rotated_").removeprefix("normed_")
 
 
 class Rotary:
@@ -74,7 +74,7 @@ class Rotary:
         if form == "halves":  # the second half must begin on a tile, unless the head is a single one
             is_possible, l1_bytes = self._dims == self._size and (depth == 1 or depth % 2 == 0), 10 * depth + 4
         else:
-            is_possible, l1_bytes = self._size <= _MAX_ADJACENT_HEAD, (6 * _CACHED_ROWS + 5) * depth + 1
+            is_possible, l1_bytes = self._size <= _MAX_ADJACENT_HEAD, (6 * _CACHED_ROWS + 6) * depth + 1
         l1_bytes *= _TILE
         return (form, l1_bytes) if is_possible and l1_bytes <= self._b.mesh.l1_budget else ("matrix", 0)
 

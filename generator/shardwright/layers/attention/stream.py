@@ -3,10 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from shardwright.hardware import TILE, TILE_BYTES
 from shardwright.layers.attention.rotary import Rotary
 from shardwright.layers.checkpoint_forms import allow_absent_biases, allow_fused, has_bias
-from shardwright.layers.matmul import accumulator_bytes, compute_defaults
+from shardwright.layers.matmul import compute_defaults
 from shardwright.layers.projection import Projection, project_columns, project_rows
 from shardwright.manifest.kinds.transformer import AttentionSpec, QkNorm
 from shardwright.planning import ops
@@ -18,6 +17,8 @@ from shardwright.planning.placement import Shard, TensorSpec, with_axes
 from shardwright.planning.steps import CheckpointTensor, Value
 
 HEADS = 1  # the dim of [B, heads, S, size]
+SPLIT_L1_BYTES = 32 * 1024
+NORM_L1_BYTES = 172 * 1024  # ttnn's norm streams its rows through this much, where no more is free
 
 
 class Heads(NamedTuple):
@@ -118,7 +119,7 @@ class Stream:
         )
         counts = {"q": plan.padded_heads, "k": plan.stored_kv_heads, "v": plan.stored_kv_heads}
         results = {self.prefix + name: spec(count) for name, count in counts.items()}
-        return self.b.emit_many("split_heads", expression, results, l1_bytes=ops.stream_l1_bytes(given, given))
+        return self.b.emit_many("split_heads", expression, results, l1_bytes=SPLIT_L1_BYTES)
 
     def _normalise(self, x: Value, norm_name: str) -> Value:
         b, plan = self.b, self.plan
@@ -134,10 +135,8 @@ class Stream:
             weight=weight.data,
             compute_kernel_config=b.compute_config(compute_defaults(b.context)),
         )
-        # A row of tiles each of the input, the weight and two intermediates, and blocks of the rest.
-        l1_bytes = (plan.padded_head_dim // TILE + 16) * 2 * (TILE_BYTES["bfloat16"] + accumulator_bytes(b))
         is_padded = plan.padded_head_dim > plan.head_dim
         comment = (
             f"Epsilon and the weight are scaled to give the norm over {plan.head_dim} values." if is_padded else None
         )
-        return b.emit("norm", expression, x.spec, f"normed_{x.name}", l1_bytes=l1_bytes, comment=comment)
+        return b.emit("norm", expression, x.spec, f"normed_{x.name}", l1_bytes=NORM_L1_BYTES, comment=comment)
