@@ -31,7 +31,7 @@ class Lowering:
         layout = spec.input_layout or _boundary_layout(spec, context)
         # Its input may be another module's output, whose filler need not be zero.
         given = _asked_for(wanted, spec.input_placement, layout, context, "input").soiled()
-        return self._plan(spec, given, context, spec.output_layout or _boundary_layout(spec, context))
+        return self._plan(spec, given, context, spec.output_layout or _boundary_layout(spec, context), is_module=True)
 
     def child(self, spec: LayerSpec, given: TensorSpec, context: Context) -> LayerPlan:
         key = (repr(spec), given, context)
@@ -40,8 +40,16 @@ class Lowering:
             self._plans[key] = self._plan(spec, given, context.within(spec), spec.output_layout)
         return self._plans[key]
 
-    def _plan(self, spec: LayerSpec, given: TensorSpec, context: Context, output_layout: Layout | None) -> LayerPlan:
-        b = Builder(context, given, self.child)
+    def _plan(
+        self,
+        spec: LayerSpec,
+        given: TensorSpec,
+        context: Context,
+        output_layout: Layout | None,
+        *,
+        is_module: bool = False,
+    ) -> LayerPlan:
+        b = Builder(context, given, self.child, is_module=is_module)
         x = route(b, b.inputs[0], _asked_for(given, spec.input_placement, spec.input_layout, context, "input"))
         results = kind_named(spec.kind).lower(b, spec, x)
         outputs = tuple(

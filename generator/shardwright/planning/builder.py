@@ -38,8 +38,9 @@ _FIDELITIES: dict[Fidelity, str] = {"lofi": "LoFi", "hifi2": "HiFi2", "hifi3": "
 class Builder:
     """A kind only says what is computed. Frees, variable names and totals are derived from that."""
 
-    def __init__(self, context: Context, spec: TensorSpec, lower: Lower) -> None:
+    def __init__(self, context: Context, spec: TensorSpec, lower: Lower, *, is_module: bool = False) -> None:
         self.context = context
+        self.is_module = is_module  # the user calls it, and no other layer
         self.mesh = context.mesh
         self.class_name = "Layer"
         self.summary = ""

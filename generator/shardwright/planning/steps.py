@@ -7,7 +7,7 @@ from functools import cached_property
 from shardwright.hardware import DType, Layout
 from shardwright.manifest.mesh import Sync, Topology
 from shardwright.planning.decisions import Decision
-from shardwright.planning.expressions import Attribute, Call, Expression, Symbol
+from shardwright.planning.expressions import Attribute, Call, Expression, Name, Symbol
 from shardwright.planning.placement import Shape, TensorSpec
 
 
@@ -109,6 +109,14 @@ class Step:
     child: "tuple[Child, LayerPlan] | None" = None
     # A `free` step, or a child that is told to free its input, acts on our own input only if our caller says so.
     frees: Value | None = None
+
+
+@dataclass(frozen=True)
+class Facade:
+    """Among a module's facts: its class gets a host's own constructor and `forward`, from a base that goes first."""
+
+    base: Name
+    settings: dict[str, Expression]  # class attributes that the base reads
 
 
 @dataclass(frozen=True)

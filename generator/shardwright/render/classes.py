@@ -9,7 +9,7 @@ from shardwright.planning.context import Mesh
 from shardwright.planning.expressions import Expression, Name, call, dict_of, dtype_name, layout_name
 from shardwright.planning.placement import Partial, Shard, TensorSpec, shape_text
 from shardwright.planning.plan import ModulePlan, Specialisation
-from shardwright.planning.steps import Constant, LayerPlan, Parameter, Value
+from shardwright.planning.steps import Constant, Facade, LayerPlan, Parameter, Value
 from shardwright.render.environment import template
 from shardwright.render.forward import Statement, statements
 from shardwright.render.literal import literal, resolved
@@ -56,7 +56,13 @@ class ClassWriter:
 
     def add_module(self, module: ModulePlan) -> None:
         bases, body, _ = self._parts(module.layer, module.tokens)
-        self.sources.append(f"class {module.name}({bases}):\n{body}")
+        facade = next((fact for fact in module.cases[0].facts if isinstance(fact, Facade)), None)
+        name = f"_Planned{module.name}" if facade else module.name
+        self.sources.append(f"class {name}({bases}):\n{body}")
+        if facade:
+            names = {"name": Name(module.name), "planned": Name(name)}
+            settings = [(Name(setting), value) for setting, value in facade.settings.items()]
+            self.sources.append(template("facade.py.j2").render(**names, base=facade.base, settings=settings).rstrip())
 
     def _inner_class(self, layer: Specialisation, tokens: bool) -> _Class:
         if layer not in self._by_layer:
@@ -111,7 +117,9 @@ class ClassWriter:
         parameters = [
             (
                 literal(members.meaning(p)),
-                literal(resolved(p.value, lambda part: part.value if isinstance(part, Constant) else members.meaning(part))),
+                literal(
+                    resolved(p.value, lambda part: part.value if isinstance(part, Constant) else members.meaning(part))
+                ),
                 p.total_shape,
                 p.mesh_axes,
                 p.dtype,

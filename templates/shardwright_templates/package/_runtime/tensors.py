@@ -62,10 +62,10 @@ class Spread:
         return f"{list(self.shape)}, which on each chip is {share}"
 
     def holds(self, tensor: ttnn.Tensor) -> bool:
-        """Whether a device tensor has this form. Any cut over the cores' L1 stands for the planned one."""
+        """Whether a device tensor has this form."""
         if (tuple(tensor.shape), tensor.dtype, tensor.layout) != (self.local, self.dtype, self.layout):
             return False
-        return bool(tensor.is_sharded() == self.memory_config.is_sharded())
+        return _shards(tensor.memory_config()) == _shards(self.memory_config)
 
     def upload(self, whole: torch.Tensor, device: ttnn.MeshDevice, filler: float = 0) -> ttnn.Tensor:
         split = [dim if isinstance(dim, int) else None for dim in self.split]
@@ -99,8 +99,15 @@ class Spread:
 
 
 def describe(shape: Sequence[int], dtype: ttnn.DataType, layout: ttnn.Layout, memory_config: ttnn.MemoryConfig) -> str:
-    where = " sharded over cores" if memory_config.is_sharded() else ""
-    return f"{list(shape)} {dtype.name.lower()} in {layout.name.lower()} layout{where}"
+    return f"{list(shape)} {dtype.name.lower()} in {layout.name.lower()} layout{_shards(memory_config)}"
+
+
+def _shards(memory_config: ttnn.MemoryConfig) -> str:
+    """A program config holds for one cut over the cores only."""
+    if (spec := memory_config.shard_spec) is None:
+        return " sharded over cores" if memory_config.is_sharded() else ""
+    grid = spec.grid.bounding_box().grid_size()
+    return f" in shards of {list(spec.shape)} over {grid.x}x{grid.y} cores"
 
 
 def _chips(mesh_shape: Sequence[int], split: Sequence[int | None], dim: int) -> int:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
 from shardwright.hardware import TILE, round_up
 from shardwright.testing.mock.call import Call, Tensor
@@ -18,7 +17,8 @@ GROUP_BYTES = 4  # a mean and a variance, in bfloat16
 
 
 def _normalize(x: torch.Tensor, groups: int, epsilon: float) -> torch.Tensor:
-    return F.group_norm(x.movedim(-1, 1), groups, eps=epsilon).movedim(1, -1)
+    # With channels last in memory, torch computes E[x²] - E[x]², which a large mean upsets.
+    return torch.group_norm(x.movedim(-1, 1).contiguous(), groups, eps=epsilon).movedim(1, -1)
 
 
 def _channel_cores(tensor: Tensor) -> int:

@@ -27,8 +27,10 @@ def _uploaded_traits(tensor: Tensor, pad_value: float | None = None) -> Traits:
     """A mapper's topology is true. That of an op's result may be stale."""
     topology, rank = tensor.tensor_topology(), max(len(tensor.shape), 1)
     splits = zip(topology.distribution_shape(), topology.placements(), strict=False)
-    chips = [n for n, how in splits if isinstance(how, ttnn.PlacementShard) and how.dim % rank == rank - 1]
-    return Traits(padding=pad_value or 0.0, row_chips=math.prod(chips))
+    cuts = [(how.dim % rank, chips) for chips, how in splits if isinstance(how, ttnn.PlacementShard)]
+    may_be_folded = [dim for dim, _ in cuts] == [0, rank - 1]  # which is how one dim is split over both axes
+    row_chips = 1 if may_be_folded else math.prod(chips for dim, chips in cuts if dim == rank - 1)
+    return Traits(padding=pad_value or 0.0, row_chips=row_chips)
 
 
 def _upload(call: Call, source: Tensor, destination: Tensor) -> Tensor:
