@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from shardwright.manifest.kinds.transformer import AttentionSpec, LinearSpec, MlpSpec, QkNorm, Rope
 from shardwright.testing.verify.reference.pointwise import activate
-from shardwright.testing.verify.reference.scope import Results, Scope
+from shardwright.testing.verify.reference.scope import Reference, Results, Scope
 
 # Sharper than even attention, so that a key in the wrong place changes the result.
 QUERY_GAIN = 1.5
@@ -136,4 +136,4 @@ def _speeds(rope: Rope, dims: int) -> list[float]:
     return [scaled(speed) for speed in speeds]
 
 
-REFERENCES = {"linear": linear, "mlp": mlp, "attention": attention}
+REFERENCES: dict[str, Reference] = {"linear": linear, "mlp": mlp, "attention": attention}
