@@ -1,9 +1,7 @@
 """Generates one convolution, runs it on an open mock mesh, and holds its plan against what ttnn did."""
 
 import json
-import tempfile
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from conv_cases import Module
@@ -14,9 +12,8 @@ from shardwright.manifest import parse_manifest
 from shardwright.planning.conv import ConvPlan
 from shardwright.planning.plan import Plan
 from shardwright.planning.planner import plan_manifest
-from shardwright.render import render_package
 from shardwright.testing import allocated_bytes, measure
-from shardwright.testing.verify.packages import import_mesh, write_package
+from shardwright.testing.verify.packages import import_plan
 
 # isort: split
 # Importing `measure` has by now turned ttnn's logs away from the working directory.
@@ -51,9 +48,7 @@ def run(module: Module, mesh: dict[str, Any], device: ttnn.MeshDevice) -> Outcom
 
 def _run_generated(source: Module, plan: Plan, facts: ConvFacts, device: ttnn.MeshDevice, outcome: Outcome) -> None:
     module = plan.meshes[0].modules[0]
-    with tempfile.TemporaryDirectory() as folder:
-        write_package(render_package(plan, formatted=False), Path(folder))
-        layer_class = import_mesh(Path(folder), "chip").Conv
+    layer_class = import_plan(plan).Conv
     device.clear_program_cache()
     dram_before = allocated_bytes(device)
     layer = layer_class.from_state_dict({held.key: torch.zeros(held.shape) for held in module.checkpoint}, device)

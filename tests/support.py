@@ -1,19 +1,10 @@
 """Builds and imports generated packages for tests."""
 
-import importlib
-import itertools
-import sys
-import tempfile
-from pathlib import Path
-
 import yaml
 
 from shardwright.manifest import parse_manifest
 from shardwright.planning.planner import plan_manifest
-from shardwright.render import render_package
-
-_numbers = itertools.count()
-_folder = tempfile.TemporaryDirectory(prefix="shardwright-tests-")
+from shardwright.testing.verify.packages import import_plan
 
 
 def manifest_of(module, mesh=None, **top):
@@ -36,21 +27,20 @@ def module_plan(module, mesh=None, **top):
     return plan_of(module, mesh, **top).meshes[0].modules[0]
 
 
-def import_plan(plan, edit=None):
-    """The first mesh's generated module, under a fresh package name. `edit` may change that file's text."""
-    name, mesh = f"generated_{next(_numbers)}", plan.meshes[0].mesh.name
-    for path, text in render_package(plan, formatted=False).items():
-        file = Path(_folder.name, name, path)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(edit(text) if edit and path == f"{mesh}.py" else text)
-    if _folder.name not in sys.path:
-        sys.path.append(_folder.name)
-    importlib.invalidate_caches()
-    return importlib.import_module(f"{name}.{mesh}")
-
-
 def generated_class(module, mesh=None, **top):
     return import_plan(plan_of(module, mesh, **top)).Layer
+
+
+def verified(module, mesh, **options):
+    """Requires all that `verify` checks, values included. Gives the results, and the kinds of the first case's steps."""
+    from shardwright.testing import mock_mesh
+    from shardwright.testing.verify.check import check_module
+
+    plan = plan_of(module, mesh)
+    with mock_mesh("t3k", mesh["shape"], fabric=mesh.get("fabric", "line"), **options) as device:
+        results = check_module(import_plan(plan).Layer, plan.meshes[0], device)
+    assert all(result.passed and "values" in result.checked for result in results), list(map(str, results))
+    return results, [step.kind for _, step in plan.meshes[0].modules[0].cases[0].schedule()]
 
 
 def relative_error(result, expected):

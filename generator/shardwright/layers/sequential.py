@@ -20,18 +20,12 @@ from shardwright.planning.steps import Value
 # Attributes of the runtime's base classes and of tt_dit's, which a child must not hide.
 RESERVED_NAMES = frozenset(
     {
-        *("CASES", "LAYOUT_HASH", "MESH", "add_module", "ccl_manager", "coresident_exclusions", "deallocate_weights"),
-        *("evict_coresident_exclusions", "forward", "from_torch", "gather", "gather_output", "in_turn", "is_loaded"),
-        *(
-            "is_transiently_sharded",
-            "load",
-            "load_state_dict",
-            "load_torch_state_dict",
-            "mesh_device",
-            "named_children",
-        ),
-        *("named_parameters", "register_coresident_exclusions", "register_eviction_hook", "resident", "save"),
-        *("semaphores", "shard", "shard_input", "take", "update_weights", "warm_up"),
+        *("CASES", "LAYOUT_HASH", "MESH", "add_module", "case_index", "ccl_manager", "coresident_exclusions"),
+        *("deallocate_weights", "evict_coresident_exclusions", "forward", "from_state_dict", "from_torch", "gather"),
+        *("gather_output", "in_turn", "is_loaded", "is_transiently_sharded", "load", "load_state_dict"),
+        *("load_torch_state_dict", "mesh_device", "named_children", "named_parameters"),
+        *("register_coresident_exclusions", "register_eviction_hook", "resident", "run_case", "save", "semaphores"),
+        *("shard", "shard_input", "take", "update_weights", "warm_up"),
     }
 )
 MAX_ALIGNMENT_GROWTH = 2  # beyond this much filler, it is cheaper to re-cut the tensor when it has become small

@@ -132,7 +132,7 @@ class ModuleCheck:
             if example:
                 self._judge(self._results[trial], name, spread, output, example.expected[name])
         _free(outputs)
-        if not all(tensor.is_allocated() for tensor in inputs):
+        if not all(map(_is_alive, inputs)):
             raise CheckFailed("the result shares the memory of its caller's input")
         _free(inputs)
         for memory, size in self._allocated().items():
@@ -166,10 +166,10 @@ class ModuleCheck:
     def _forward(self, case: Any, inputs: Sequence[ttnn.Tensor]) -> Sequence[ttnn.Tensor]:
         returned = self._layer.run_case(case, *inputs)
         outputs = returned if isinstance(returned, tuple) else (returned,)
-        if not all(tensor.is_allocated() for tensor in inputs):
+        if not all(map(_is_alive, inputs)):
             raise CheckFailed("the layer freed its caller's input")
         for spread, output in zip(case.outputs.values(), outputs, strict=True):
-            if not output.is_allocated():
+            if not _is_alive(output):
                 raise CheckFailed("the layer returned a tensor that it had freed")
             if not spread.holds(output):
                 found = f"{list(output.shape)} {output.dtype.name.lower()} in {output.layout.name.lower()} layout"
@@ -217,6 +217,11 @@ def _find_case(layer_class: Any, shape: tuple[int, ...], mode: str | None) -> An
         if (case.input.shape, case.mode) == (shape, mode):
             return case
     raise CheckFailed(f"the class has no case for {list(shape)}. Run `shardwright generate`.")
+
+
+def _is_alive(tensor: ttnn.Tensor) -> bool:
+    """A view still says that it is allocated when its base has been freed."""
+    return bool(tensor.is_allocated() and tensor.buffer_unique_id() is not None)
 
 
 def _free(tensors: Sequence[ttnn.Tensor]) -> None:

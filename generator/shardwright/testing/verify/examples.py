@@ -46,9 +46,12 @@ class Examples:
 
 def read_weights(subject: Subject) -> dict[str, torch.Tensor]:
     state = {}
-    for key, (file, name) in subject.stored.items():
-        with safe_open(file, "pt") as stored:
-            state[key] = stored.get_tensor(name)
+    for key, place in subject.stored.items():
+        if place is None:
+            state[key] = torch.zeros(subject.weight_shapes[key])
+        else:
+            with safe_open(place[0], "pt") as stored:
+                state[key] = stored.get_tensor(place[1])
     return state
 
 

@@ -3,10 +3,14 @@
 import importlib.util
 import itertools
 import sys
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from types import ModuleType
+
+from shardwright.planning.plan import Plan
 
 _numbers = itertools.count()
 
@@ -15,6 +19,25 @@ def write_package(files: Mapping[str, str], folder: Path) -> None:
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
+
+
+def import_plan(plan: Plan, edit: Callable[[str], str] | None = None, *, mesh: str | None = None) -> ModuleType:
+    """The generated module of `mesh`, or of the first. `edit` may change its text."""
+    from shardwright.render import render_package  # slow to import, and a child process has no use for it
+
+    mesh = mesh or plan.meshes[0].mesh.name
+    files, folder = render_package(plan, formatted=False), Path(tempfile.mkdtemp(dir=_scratch().name))
+    if edit:
+        files[f"{mesh}.py"] = edit(files[f"{mesh}.py"])
+    write_package(files, folder)
+    is_absent = plan.host == "tt_dit" and not can_import(plan.host_import)
+    return import_mesh(folder, mesh, plan.host_import if is_absent else None)
+
+
+@cache
+def _scratch() -> "tempfile.TemporaryDirectory[str]":
+    """It lasts until the process ends."""
+    return tempfile.TemporaryDirectory(prefix="shardwright-")
 
 
 def can_import(name: str) -> bool:

@@ -44,7 +44,8 @@ class Subject:
     spec: LayerSpec
     weight_shapes: Mapping[str, Shape]
     trials: tuple[Trial, ...]
-    stored: Mapping[str, tuple[Path, str]] = field(default_factory=dict)  # each weight's file, and its name there
+    # From a checkpoint: each weight's file and its name there, or None if it is left out and therefore zero.
+    stored: Mapping[str, tuple[Path, str] | None] = field(default_factory=dict)
 
     @property
     def has_values(self) -> bool:

@@ -25,7 +25,8 @@ def tolerance_of(spec: LayerSpec, on_card: bool = False) -> float:
 def _tolerance(spec: LayerSpec, on_card: bool, inherits_coarse: bool) -> float:
     is_coarse = inherits_coarse or _is_coarse(spec, on_card)
     if isinstance(spec, SequentialSpec):  # rounding errors are independent, so their squares add
-        return math.hypot(*(_tolerance(layer, on_card, is_coarse) for layer in spec.layers.values())) * spec.repeat**0.5
+        parts = (_tolerance(layer, on_card, is_coarse) for layer in spec.layers.values())
+        return math.hypot(*parts) * math.sqrt(spec.repeat)
     own = BY_KIND.get(spec.kind, OTHER_KINDS)
     return max(own, ONE_OP) * COARSE_FACTOR if is_coarse else own
 

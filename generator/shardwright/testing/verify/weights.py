@@ -17,8 +17,8 @@ class Checkpoint:
         self._stored = read_headers(path)
         self.notes: list[str] = []
 
-    def locate(self, module: ModulePlan) -> dict[str, tuple[Path, str]]:
-        """The file and the name of each tensor that the module loads."""
+    def locate(self, module: ModulePlan) -> dict[str, tuple[Path, str] | None]:
+        """The file and the name of each tensor that the module loads, or None for an optional one that is absent."""
         if not module.checkpoint:
             return {}
         match = match_module(module, self._stored, self._prefix)
@@ -31,7 +31,8 @@ class Checkpoint:
         where = f"`{match.prefix}` in " if match.prefix else ""
         rivals = f" {_some(match.rivals, ', ')} would fit too: choose with --checkpoint-prefix." if match.rivals else ""
         self.notes.append(f"{module.name} has the weights of {where}{self._path}.{rivals}")
-        return {key: (self._stored[name].file, name) for key, name in match.found.items()}
+        found = {key: (self._stored[name].file, name) for key, name in match.found.items()}
+        return {tensor.key: found.get(tensor.key) for tensor in module.checkpoint}
 
 
 def _faults(match: Match, stored: Mapping[str, StoredTensor]) -> tuple[str, ...]:

@@ -1,13 +1,15 @@
 """What generated layers need beside ttnn and torch."""
 
+from .conv import prepare_conv, prepare_conv3d
 from .errors import LoadingError, OutOfMemory, Unplanned
 from .layer import Case, Layer, checked
 from .mesh import Mesh, choose_mesh
 from .module import IncompatibleKeys, Module, ModuleList, Parameter
-from .resident import allocate, prepare_conv, real_mask
+from .resident import allocate, real_mask
 from .semaphores import Semaphores
 from .state import fold, move_numbered, pad_to, rename, unwrap
 from .tensors import Spread, upload, width_sharded
+from .versions import warn_of_unchecked_ttnn
 
 __all__ = [
     "Case",
@@ -29,9 +31,12 @@ __all__ = [
     "move_numbered",
     "pad_to",
     "prepare_conv",
+    "prepare_conv3d",
     "real_mask",
     "rename",
     "unwrap",
     "upload",
     "width_sharded",
 ]
+
+warn_of_unchecked_ttnn()

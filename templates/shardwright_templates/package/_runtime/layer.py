@@ -1,18 +1,21 @@
 """What every generated class adds to its host's `Module`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 import torch
 import ttnn
 
-from .errors import LoadingError, OutOfMemory, Unplanned
+from . import cache
+from .errors import LoadingError, Unplanned, explain_memory, explaining_memory
 from .mesh import Mesh
 from .module import IncompatibleKeys, Module, upload_like
+from .rehearsal import rehearse
 from .resident import Resident, Residents
-from .state import State
+from .state import Rehearsal, State
 from .tensors import Shape, Spread, describe
 
 AnyLayer = TypeVar("AnyLayer", bound="Layer")
@@ -57,8 +60,8 @@ class Layer(_HostModule):
         self.MESH.check(mesh_device, type(self).__name__)
         self.mesh_device = mesh_device
         self.ccl_manager = ccl_manager
+        self._mesh_id = mesh_device.id()
         self._residents = Residents()
-        self._absent_keys: list[str] = []
         if hasattr(self, "register_eviction_hook"):
             self.register_eviction_hook(self._residents.release)
         else:  # an older tt_dit. A newer one refuses to shard a class that overrides this method.
@@ -82,20 +85,31 @@ class Layer(_HostModule):
         return layer
 
     def load_torch_state_dict(self, state_dict: Mapping[str, torch.Tensor], *, strict: bool = True) -> IncompatibleKeys:
-        """Reports what is missing by the checkpoint's names, and not by those of the parameters made from them."""
-        missing, unexpected = super().load_torch_state_dict(state_dict, strict=False)
-        absent = [prefix + key for prefix, layer in walk(self) for key in getattr(layer, "_absent_keys", ())]
-        result = IncompatibleKeys(absent or missing, unexpected)
+        """A state dict that is refused leaves the layer as it was."""
+        result = rehearse(self, state_dict)
         if strict:
             result.raise_if_any(type(self).__name__)
+        with explaining_memory(f"{self._title}, loading its weights,"):
+            super().load_torch_state_dict(state_dict, strict=False)
         return result
+
+    def save(self, directory: str | Path, /, *, prefix: str = "") -> None:
+        """Writes the converted weights, whole or not at all."""
+        cache.save(self, Path(directory), prefix, super().save)
+
+    def load(self, directory: str | Path, /, *, prefix: str = "") -> None:
+        """Reads what `save` wrote. Another layout or a damaged file is refused, and leaves the layer as it was."""
+        with explaining_memory(f"{self._title}, loading its weights,"):
+            cache.load(self, Path(directory), prefix, super().load)
+        self._residents.release_derived()
 
     def update_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
         """Overwrites this layer's own device weights where they lie, so that captured traces stay valid."""
         state, parameters = dict(state_dict), dict(self.named_parameters())
+        if any(self.named_children()) or any(resident.parameters for resident in self._residents):
+            raise LoadingError(f"{type(self).__name__} cannot be updated in place. Use `load_torch_state_dict`.")
+        IncompatibleKeys([], rehearse(self, state).unexpected_keys).raise_if_any(type(self).__name__)
         self._prepare_torch_state(state)
-        if unknown := [key for key in state if key not in parameters or parameters[key].on_host]:
-            raise LoadingError(f"{type(self).__name__} cannot update {', '.join(unknown)} in place. Load it anew.")
         for name, tensor in state.items():
             new = upload_like(parameters[name], tensor)
             ttnn.copy(new, parameters[name].data)
@@ -118,10 +132,13 @@ class Layer(_HostModule):
 
         `name` picks an argument of `forward`, and `mode` a case, where the shape alone does not.
         """
+        if not isinstance(tensor, torch.Tensor):
+            raise Unplanned(f"`shard_input` takes a torch tensor, and got {type(tensor).__name__}.")
         planned = [(case.mode, *entry) for case in self.CASES for entry in case.inputs.items()]
         for its_mode, its_name, spread in planned:
             if spread.shape == tuple(tensor.shape) and name in (None, its_name) and mode in (None, its_mode):
-                return spread.upload(tensor, self.mesh_device)
+                with explaining_memory(f"{self._title}, uploading an input of {list(spread.shape)},"):
+                    return spread.upload(tensor, self.mesh_device)
         listed = (
             f"{its_name} of {list(spread.shape)}" + f" in {its_mode}" * bool(its_mode)
             for its_mode, its_name, spread in planned
@@ -133,6 +150,7 @@ class Layer(_HostModule):
 
     def gather_output(self, tensor: ttnn.Tensor, name: str | None = None) -> torch.Tensor:
         """A result of `forward`, whole and without filler. `name` picks one of several results."""
+        self._require_on_mesh(tensor)
         planned = [
             spread for case in self.CASES for its_name, spread in case.outputs.items() if name in (None, its_name)
         ]
@@ -148,10 +166,7 @@ class Layer(_HostModule):
     def case_index(self, *tensors: ttnn.Tensor) -> int:
         """Which of `CASES` these arguments of `forward` are."""
         for tensor in tensors:
-            if not isinstance(tensor, ttnn.Tensor) or not ttnn.is_tensor_storage_on_device(tensor):
-                raise Unplanned(f"{self._title} takes tensors on the mesh, as `shard_input` makes them.")
-            if not tensor.is_allocated():
-                raise Unplanned(f"{self._title} was given a tensor that has been deallocated.")
+            self._require_on_mesh(tensor)
         for index, case in enumerate(self.CASES):
             spreads = (case.input, *case.more_inputs.values())
             if len(tensors) == len(spreads) and all(map(Spread.holds, spreads, tensors)):
@@ -164,17 +179,18 @@ class Layer(_HostModule):
 
     def take(self, state: State, shapes: Mapping[str, Shape]) -> State:
         """Removes these tensors from `state`. Gives them in float32 if all are there, and otherwise nothing."""
-        self._absent_keys = [key for key in self._absent_keys if key not in shapes]
-        self._absent_keys += [key for key in shapes if key not in state]
         taken = {key: state.pop(key) for key in shapes if key in state}
         for key, tensor in taken.items():
             if tuple(tensor.shape) != shapes[key]:
                 planned = f"{type(self).__name__} was planned for a `{key}` of shape {list(shapes[key])}"
                 raise LoadingError(f"{planned}, and this one is {list(tensor.shape)}. Check the manifest's sizes.")
-        if len(taken) < len(shapes):
+        if isinstance(state, Rehearsal):
+            state.missing += (key for key in shapes if key not in taken)
+        if isinstance(state, Rehearsal) or len(taken) < len(shapes):
             return {}
         self._residents.release_derived()
-        return {key: tensor.detach().float() for key, tensor in taken.items()}
+        # A copy, since a weight that stays on the host may borrow this memory.
+        return {key: tensor.detach().to(torch.float32, copy=True) for key, tensor in taken.items()}
 
     def resident(self, make: Callable[..., Any], *args: Any, **kwargs: Any) -> Resident:
         """Device tensors that `make` builds at first use. They go when the weights do."""
@@ -190,15 +206,17 @@ class Layer(_HostModule):
     def _title(self) -> str:
         return f"{type(self).__name__} on mesh `{self.MESH.name}`"
 
+    def _require_on_mesh(self, tensor: ttnn.Tensor) -> None:
+        if not isinstance(tensor, ttnn.Tensor) or not ttnn.is_tensor_storage_on_device(tensor):
+            raise Unplanned(f"{self._title} takes tensors on the mesh, as `shard_input` makes them.")
+        if not tensor.is_allocated() or tensor.buffer_unique_id() is None:  # the latter: a view of a freed tensor
+            raise Unplanned(f"{self._title} was given a tensor that has been deallocated.")
+        if tensor.device().id() != self._mesh_id:
+            raise Unplanned(f"{self._title} was given a tensor that is on another mesh device than the layer.")
+
     def _deallocate_weights_and_residents(self) -> None:
         super().deallocate_weights()
         self._residents.release()
-
-
-def walk(module: Module, prefix: str = "") -> Iterator[tuple[str, Module]]:
-    yield prefix, module
-    for name, child in module.named_children():
-        yield from walk(child, f"{prefix}{name}.")
 
 
 def checked(forward: Forward) -> Forward:
@@ -210,28 +228,11 @@ def checked(forward: Forward) -> Forward:
         case = self.CASES[self.case_index(x, *more, *named)]
         try:
             return forward(self, x, *more, **keywords)
-        except OutOfMemory as error:
-            raise OutOfMemory(
-                f"in {type(self).__name__} for input {list(case.input.shape)}, {error}"
-            ) from error.__cause__
         except RuntimeError as error:
-            if advice := _memory_advice(str(error)):
-                raise OutOfMemory(f"{self._title}, with input {list(case.input.shape)}, {advice}") from error
+            explain_memory(error, f"{self._title}, with input {list(case.input.shape)},")
             raise
 
     return cast(Forward, checked_forward)
-
-
-def _memory_advice(message: str) -> str | None:
-    """ttnn raises a plain RuntimeError, so its text is all there is to go by."""
-    again = "for this mesh in the manifest, and generate again."
-    if "Out of Memory" in message and "L1_SMALL" in message:
-        return f"ran out of L1_SMALL. Open the device with a larger `l1_small_size`, set the same {again}"
-    if "Out of Memory" in message and "DRAM" in message:
-        return f"ran out of DRAM. Free what else the chips hold, or set `dram_reserve` to that much {again}"
-    if "Out of Memory" in message or "clash with L1 buffers" in message or "beyond max L1 size" in message:
-        return f"ran out of L1. The pipeline keeps more there than was planned: raise `l1_reserve` {again}"
-    return None
 
 
 def _describe(tensor: ttnn.Tensor) -> str:

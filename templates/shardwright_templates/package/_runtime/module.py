@@ -1,14 +1,16 @@
 """The part of tt_dit's `Module` and `Parameter` that generated layers use, for pipelines that have neither."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 import ttnn
 
+from . import cache
 from .errors import LoadingError
-from .state import State
+from .state import State, split_among
 from .tensors import upload
 
 
@@ -18,9 +20,13 @@ class IncompatibleKeys(NamedTuple):
 
     def raise_if_any(self, owner: str) -> None:
         found = {"lacks": self.missing_keys, "has the unexpected": self.unexpected_keys}
-        if faults := [f"{fault} {', '.join(keys)}" for fault, keys in found.items() if keys]:
+        if faults := [f"{fault} {_some(keys)}" for fault, keys in found.items() if keys]:
             advice = "If the checkpoint uses other names, give them in the manifest's `keys`."
             raise LoadingError(f"the state dict for {owner} {' and '.join(faults)}. {advice}")
+
+
+def _some(keys: Sequence[str], shown: int = 12) -> str:
+    return ", ".join(keys[:shown]) + (f" and {len(keys) - shown} more" if len(keys) > shown else "")
 
 
 class Parameter:
@@ -101,7 +107,8 @@ class Module:
         setattr(self, name, module)
 
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
-        return ((name, value) for name, value in list(vars(self).items()) if isinstance(value, Module))
+        # Each generated package has a copy of this class, and one parent may hold layers of several.
+        return ((name, value) for name, value in list(vars(self).items()) if hasattr(type(value), "_load_state"))
 
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
         return ((name, value) for name, value in list(vars(self).items()) if isinstance(value, Parameter))
@@ -118,17 +125,10 @@ class Module:
         return result
 
     def save(self, directory: str | Path, /, *, prefix: str = "") -> None:
-        Path(directory).mkdir(parents=True, exist_ok=True)
-        for name, child in self.named_children():
-            child.save(directory, prefix=f"{prefix}{name}.")
-        for name, parameter in self.named_parameters():
-            parameter.save(Path(directory, f"{prefix}{name}.tensorbin"))
+        cache.save(self, Path(directory), prefix, partial(self._transfer, "save"))
 
     def load(self, directory: str | Path, /, *, prefix: str = "") -> None:
-        for name, child in self.named_children():
-            child.load(directory, prefix=f"{prefix}{name}.")
-        for name, parameter in self.named_parameters():
-            parameter.load(Path(directory, f"{prefix}{name}.tensorbin"))
+        cache.load(self, Path(directory), prefix, partial(self._transfer, "load"))
 
     def register_eviction_hook(self, hook: Callable[[], None]) -> None:
         """`hook` runs whenever the weights are deallocated."""
@@ -145,16 +145,18 @@ class Module:
     def _prepare_torch_state(self, state: State) -> None:
         """Turns the checkpoint's tensors into the parameters', in place. Keys may be missing."""
 
+    def _transfer(self, method: Literal["save", "load"], folder: Path, prefix: str) -> None:
+        for name, child in self.named_children():
+            getattr(child, method)(folder, prefix=f"{prefix}{name}.")
+        for name, parameter in self.named_parameters():
+            getattr(parameter, method)(folder / f"{prefix}{name}.tensorbin")
+
     def _load_state(self, state: State, prefix: str, result: IncompatibleKeys) -> None:
         try:
             self._prepare_torch_state(state)
         except LoadingError as error:
             raise LoadingError(f"in `{prefix[:-1]}`, {error}" if prefix else str(error)) from None
-        by_child: dict[str, State] = {name: {} for name, _ in self.named_children()}
-        for key in list(state):
-            name, dot, rest = key.partition(".")
-            if dot and name in by_child:
-                by_child[name][rest] = state.pop(key)
+        by_child = split_among(state, dict(self.named_children()))
         for name, child in self.named_children():
             child._load_state(by_child.pop(name), f"{prefix}{name}.", result)
         for name, parameter in self.named_parameters():
@@ -174,6 +176,9 @@ class ModuleList(Module):
 
     def __len__(self) -> int:
         return len(self._items)
+
+    def __iter__(self) -> Iterator[Module]:
+        return iter(self._items)
 
     def __getitem__(self, index: int) -> Module:
         return self._items[index]

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 import ttnn
 
-from .module import Parameter
 from .tensors import Shape, upload
 
 
@@ -53,40 +52,6 @@ def _tensors(made: Any) -> list[ttnn.Tensor]:
     if isinstance(made, dict | list | tuple):
         return [tensor for part in (made.values() if isinstance(made, dict) else made) for tensor in _tensors(part)]
     return [made] if isinstance(made, ttnn.Tensor) else []
-
-
-def prepare_conv(
-    x: ttnn.Tensor,
-    weight: Parameter,
-    bias: Parameter | None,
-    arguments: Mapping[str, Any],
-    *,
-    dtype: ttnn.DataType,
-    zero_bias: bool = False,
-) -> dict[str, ttnn.Tensor | None]:
-    """The prepared layout depends on the slices and the shape, so this takes the very arguments that conv2d gets."""
-    raw_bias = None if bias is None else bias.data
-    if zero_bias:
-        raw_bias = ttnn.from_torch(torch.zeros(1, 1, 1, arguments["out_channels"]), weight.data.dtype)
-    shared = {"device": x.device(), **arguments}
-    if arguments["conv_config"].weights_dtype == ttnn.bfloat8_b:  # which only conv2d itself can prepare
-        raw = {"weight_tensor": weight.data, "bias_tensor": raw_bias}
-        y, prepared = ttnn.conv2d(input_tensor=x, dtype=dtype, return_weights_and_bias=True, **raw, **shared)
-        ttnn.deallocate(y)
-        return dict(zip(raw, prepared, strict=True))
-    shared |= {"input_layout": x.layout, "input_dtype": x.dtype, "output_dtype": dtype}
-    weight_tensor = ttnn.prepare_conv_weights(
-        weight_tensor=weight.data,
-        weights_format="OIHW",
-        has_bias=raw_bias is not None,
-        input_memory_config=x.memory_config(),
-        **shared,
-    )
-    if raw_bias is None:
-        return {"weight_tensor": weight_tensor, "bias_tensor": None}
-    # Told of an input in DRAM, this would ignore the slices, search for its own, and fail if it found none.
-    bias_tensor = ttnn.prepare_conv_bias(bias_tensor=raw_bias, input_memory_config=ttnn.L1_MEMORY_CONFIG, **shared)
-    return {"weight_tensor": weight_tensor, "bias_tensor": bias_tensor}
 
 
 def real_mask(

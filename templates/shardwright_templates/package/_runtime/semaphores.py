@@ -8,13 +8,14 @@ from weakref import WeakValueDictionary
 
 import ttnn
 
-# For each bank: its size, and the methods of tt_dit's CCLManager and tt_transformers' TT_CCL that give it.
-_BANKS = {
-    "gather": (2, "get_ag_ping_pong_semaphore", "get_and_cycle_ag_semaphore_handles"),
-    "reduce_scatter": (3, "get_rs_ping_pong_semaphore", "get_and_cycle_rs_semaphore_handles"),
-    "barrier": (1, "get_barrier_semaphore", "get_and_cycle_barrier_semaphore_handle"),
-    "halo": (1, "get_np_ping_pong_semaphore"),
-    "reshard": (1, "get_sr_ping_pong_semaphore"),
+_BANK_SIZES = {"gather": 2, "reduce_scatter": 3, "barrier": 1, "halo": 1, "reshard": 1}
+# The methods of tt_dit's CCLManager and tt_transformers' TT_CCL that give each bank.
+_METHODS = {
+    "gather": ("get_ag_ping_pong_semaphore", "get_and_cycle_ag_semaphore_handles"),
+    "reduce_scatter": ("get_rs_ping_pong_semaphore", "get_and_cycle_rs_semaphore_handles"),
+    "barrier": ("get_barrier_semaphore", "get_and_cycle_barrier_semaphore_handle"),
+    "halo": ("get_np_ping_pong_semaphore",),
+    "reshard": ("get_sr_ping_pong_semaphore",),
 }
 
 
@@ -31,7 +32,7 @@ class _OwnBanks:
 
         self._turns = {
             (name, axis): cycle([bank(size), bank(size)])
-            for name, (size, *_) in _BANKS.items()
+            for name, size in _BANK_SIZES.items()
             for axis in (0, 1)
             if device.shape[axis] > 1
         }
@@ -58,12 +59,14 @@ class Semaphores:
         if manager is not None and _method(manager, "gather") is None:
             name = type(manager).__name__
             raise TypeError(f"`ccl_manager` must be tt_dit's CCLManager, tt_transformers' TT_CCL or None, not {name}.")
+        if getattr(manager, "mesh_device", device).id() != device.id():
+            raise ValueError("`ccl_manager` was made for another mesh device. Pass the one of this mesh, or None.")
         for bank in banks:
             setattr(self, bank, _method(manager, bank) or partial(_own_banks(device).take, bank))
 
 
 def _method(manager: Any, bank: str) -> Any:
-    return next((getattr(manager, str(name)) for name in _BANKS[bank][1:] if hasattr(manager, str(name))), None)
+    return next((getattr(manager, name) for name in _METHODS[bank] if hasattr(manager, name)), None)
 
 
 def _own_banks(device: ttnn.MeshDevice) -> _OwnBanks:

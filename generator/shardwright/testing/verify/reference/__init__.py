@@ -1,16 +1,13 @@
 """Each layer kind in plain, unsplit torch. References read the manifest alone, and share no code with the planner."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
-
 import torch
 
 from shardwright.manifest.kinds import SequentialSpec
 from shardwright.manifest.layer import LayerSpec
 from shardwright.testing.verify.reference import conv, movement, norms, pointwise, transformer, vae
-from shardwright.testing.verify.reference.scope import Results, Scope
+from shardwright.testing.verify.reference.scope import Reference, Results, Scope
 
-_REFERENCES: Mapping[str, Callable[[Any, torch.Tensor, Scope], torch.Tensor | Results]] = {
+_REFERENCES: dict[str, Reference] = {
     **conv.REFERENCES,
     **movement.REFERENCES,
     **norms.REFERENCES,

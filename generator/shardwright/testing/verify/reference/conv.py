@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 from shardwright.manifest.kinds.conv import Conv2dSpec
 from shardwright.testing.verify.reference.pointwise import activate
-from shardwright.testing.verify.reference.scope import Scope
+from shardwright.testing.verify.reference.scope import Reference, Scope
 
 
 def conv2d(spec: Conv2dSpec, x: torch.Tensor, scope: Scope) -> torch.Tensor:
@@ -27,4 +27,4 @@ def _padding(spec: Conv2dSpec) -> tuple[int, int, int, int]:
     return spec.padding
 
 
-REFERENCES = {"conv2d": conv2d}
+REFERENCES: dict[str, Reference] = {"conv2d": conv2d}

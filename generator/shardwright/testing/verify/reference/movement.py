@@ -5,7 +5,7 @@ import math
 import torch
 
 from shardwright.manifest.kinds.movement import HaloSpec, ReshardSpec
-from shardwright.testing.verify.reference.scope import Scope
+from shardwright.testing.verify.reference.scope import Reference, Scope
 
 _DIMS = {"time": 0, "height": 1, "width": 2}
 _ROLES = {"time": ("time", "batch"), "height": ("height",), "width": ("width",)}
@@ -32,4 +32,4 @@ def _entries(x: torch.Tensor, dim: int, indices: torch.Tensor, mode: str) -> tor
     return y.index_fill(dim, (nearest != indices).nonzero().flatten(), 0) if mode == "zeros" else y
 
 
-REFERENCES = {"halo": halo, "reshard": reshard}
+REFERENCES: dict[str, Reference] = {"halo": halo, "reshard": reshard}

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from shardwright.manifest.kinds.movement import ActivationSpec, UpsampleSpec
-from shardwright.testing.verify.reference.scope import Scope
+from shardwright.testing.verify.reference.scope import Reference, Scope
 
 _FUNCTIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "silu": F.silu,
@@ -31,4 +31,4 @@ def upsample(spec: UpsampleSpec, x: torch.Tensor, scope: Scope) -> torch.Tensor:
     return x.repeat_interleave(spec.scale_factor[0], 1).repeat_interleave(spec.scale_factor[1], 2)
 
 
-REFERENCES = {"activation": activation, "upsample": upsample}
+REFERENCES: dict[str, Reference] = {"activation": activation, "upsample": upsample}

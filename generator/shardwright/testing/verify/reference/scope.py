@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 Results = dict[str, torch.Tensor]
+Reference = Callable[[Any, torch.Tensor, "Scope"], torch.Tensor | Results]  # of a kind's spec and its input
 
 SPREAD = 0.5  # of biases and gammas: beside activations of about 1, a lost or doubled one cannot hide
 

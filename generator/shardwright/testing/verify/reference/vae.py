@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from shardwright.manifest.kinds.vae import VaeDecoderSpec
-from shardwright.testing.verify.reference.scope import Scope
+from shardwright.testing.verify.reference.scope import Reference, Scope
 
 EPS = 1e-6
 
@@ -52,4 +52,4 @@ def _attention(x: torch.Tensor, scope: Scope, groups: int) -> torch.Tensor:
     return x + scope.linear("to_out.0", attended, channels).mT.reshape(x.shape)
 
 
-REFERENCES = {"vae_decoder": vae_decoder}
+REFERENCES: dict[str, Reference] = {"vae_decoder": vae_decoder}

@@ -1,0 +1,105 @@
+"""What was not planned raises an error that names what was."""
+
+from dataclasses import replace
+from itertools import product
+
+import pytest
+import torch
+import ttnn
+
+from runtime.samples import CONV, SHAPE, STACK, TENSOR, conv_layer, conv_state, output_of, stack_state
+from shardwright.testing import allocated_bytes, mock_mesh
+from support import generated_class, import_plan, plan_of
+
+
+@pytest.fixture(scope="module")
+def device():
+    with mock_mesh("t3k", (1, 4)) as device:
+        yield device
+
+
+@pytest.mark.parametrize(
+    ("mesh", "planned", "field"),
+    [
+        ({"shape": [1, 2]}, "1x2 wormhole_b0 with 8x8 cores", "`shape`"),
+        ({"system": "p150x4", "grid": [8, 8]}, "1x4 blackhole with 8x8 cores", "`system`"),
+        ({"grid": [8, 7]}, "1x4 wormhole_b0 with 8x7 cores", "`grid`"),
+        ({"system": "galaxy", "grid": [8, 8], "fabric": "ring"}, "on a ring fabric", "`fabric`"),
+    ],
+)
+def test_another_mesh(device, mesh, planned, field):
+    layer_class = generated_class({**CONV, "split": "in"}, {**TENSOR, **mesh})
+    with pytest.raises(ValueError, match=f"Layer was planned for .*{planned}.* is 1x4 wormhole_b0 .*set {field} of"):
+        layer_class(device)
+
+
+def test_for_mesh_finds_the_one_module_that_fits(device):
+    def package(**meshes):
+        plan = plan_of(CONV, meshes={name: {"system": "t3k", "shape": shape} for name, shape in meshes.items()})
+        return __import__(import_plan(plan).__package__)
+
+    assert package(two=[1, 2], four=[1, 4]).for_mesh(device).MESH.name == "four"
+    with pytest.raises(ValueError, match=r"nothing was planned for 1x4.*only for mesh `two`"):
+        package(two=[1, 2]).for_mesh(device)
+    with pytest.raises(ValueError, match="`a` and `b` were all planned"):
+        package(a=[1, 4], b=[1, 4]).for_mesh(device)
+
+
+@pytest.mark.parametrize(
+    ("change", "found"),
+    [
+        ({"local": (1, 10, 32, 128)}, r"\[1, 10, 32, 128\] bfloat16"),
+        ({"dtype": ttnn.float32}, "float32 in tile layout"),
+        ({"layout": ttnn.ROW_MAJOR_LAYOUT}, "bfloat16 in row_major layout"),
+    ],
+)
+def test_another_input(device, change, found):
+    layer = conv_layer(device, split="out", input_placement="replicated")
+    x = replace(layer.CASES[0].input, **change).allocate(device)
+    planned = r"Layer on mesh `mesh` was planned for \[1, 9, 32, 128\].* bfloat16 in tile layout"
+    with pytest.raises(ValueError, match=f"{planned}. It got .*{found}"):
+        layer(x)
+
+
+def test_what_is_no_input(device):
+    layer = conv_layer(device)
+    with pytest.raises(ValueError, match=r"planned for x of \[1, 9, 32, 128\], and not for .*\[1, 128, 9, 32\]"):
+        layer.shard_input(torch.zeros(1, 128, 9, 32))
+    for on_host in (torch.zeros(SHAPE), ttnn.from_torch(torch.zeros(SHAPE))):
+        with pytest.raises(ValueError, match="takes tensors on the mesh"):
+            layer(on_host)
+    x = layer.shard_input(torch.zeros(SHAPE))
+    with pytest.raises(ValueError, match="takes a torch tensor"):
+        layer.shard_input(x)
+    view = ttnn.reshape(x, (9, 1, 32, x.shape[3]))
+    ttnn.deallocate(x)
+    for method, freed in product((layer, layer.gather_output), (x, view)):
+        with pytest.raises(ValueError, match="has been deallocated"):
+            method(freed)
+
+
+def test_a_call_without_weights(device):
+    with pytest.raises(RuntimeError, match="no weights: call `load_torch_state_dict`"):
+        output_of(generated_class(CONV, TENSOR)(device))
+
+
+def test_a_bad_state_dict_is_named_as_the_checkpoint_has_it_and_changes_nothing(device):
+    layer = generated_class(STACK, TENSOR).from_state_dict(stack_state(), device)
+    before, state = output_of(layer), stack_state(seed=1)
+    with pytest.raises(ValueError, match=r"`layers\.1\.norm`.* `bias` of shape \[128\], and this one is \[64\]"):
+        layer.load_torch_state_dict({**state, "1.norm.bias": torch.zeros(64)})
+    state["1.save.beta"] = state.pop("1.save.bias")
+    with pytest.raises(ValueError, match=r"lacks 1\.save\.bias and has the unexpected 1\.save\.beta\..*`keys`"):
+        layer.load_torch_state_dict(state)
+    assert torch.equal(output_of(layer), before)
+    assert layer.load_torch_state_dict(state, strict=False) == (["1.save.bias"], ["1.save.beta"])
+    assert not torch.equal(output_of(layer), before)
+
+
+def test_a_conv_cannot_be_updated_in_place_and_keeps_its_prepared_weights(device):
+    layer = conv_layer(device)
+    layer.warm_up()
+    before = allocated_bytes(device)
+    with pytest.raises(ValueError, match="cannot be updated in place"):
+        layer.update_weights(conv_state(1))
+    assert allocated_bytes(device) == before

@@ -1,0 +1,3 @@
+from runtime.samples import mesh_device
+
+__all__ = ["mesh_device"]

@@ -1,0 +1,74 @@
+import json
+
+import pytest
+import torch
+
+from runtime.samples import CONV, KERNEL, TENSOR
+from shardwright.testing.verify.comparison import compare
+from shardwright.testing.verify.report import Report
+from shardwright.testing.verify.results import CaseResult
+from shardwright.testing.verify.subject import subject_of
+from shardwright.testing.verify.tolerance import tolerance_of
+from support import manifest_of, plan_of
+
+EXPECTED = torch.randn(4, 256, 256, generator=torch.Generator().manual_seed(0))
+
+
+def with_entry(value):
+    changed = EXPECTED.clone()
+    changed[2, 0, 255] += value
+    return changed
+
+
+def test_rounding_passes():
+    assert compare(EXPECTED.bfloat16(), EXPECTED).fault(0.01) is None
+    assert compare(torch.zeros(3), torch.zeros(3)).fault(0.01) is None
+
+
+def test_a_wrong_scale_fails_although_it_correlates():
+    comparison = compare(EXPECTED * 1.026, EXPECTED)
+    assert comparison.correlation == pytest.approx(1)
+    assert "relative error is 2.60%" in comparison.fault(0.01)
+
+
+def test_noise_under_a_large_mean_fails_by_correlation():
+    assert "correlation" in compare(EXPECTED + 8 + 0.07 * EXPECTED.flip(0), EXPECTED + 8).fault(0.01)
+
+
+def test_one_wrong_entry_fails_and_is_named():
+    comparison = compare(with_entry(1), EXPECTED)
+    assert comparison.error < 0.01
+    assert "entry at [2, 0, 255]" in comparison.fault(0.01)
+    assert "NaN or an infinity at [2, 0, 255]" in compare(with_entry(float("nan")), EXPECTED).fault(0.01)
+
+
+@pytest.mark.parametrize(
+    ("module", "tolerance"),
+    [
+        (CONV, 0.01),
+        ({**CONV, "weight_dtype": "bfloat8_b"}, 0.03),
+        ({"kind": "vae_decoder", "input": [1, 8, 8, 4]}, 0.05),
+        ({"kind": "sequential", "input": CONV["input"], "repeat": 2, "layers": {"a": KERNEL, "b": KERNEL}}, 0.02),
+    ],
+)
+def test_tolerances(module, tolerance):
+    assert tolerance_of(manifest_of(module).modules["mesh"]["Layer"]) == pytest.approx(tolerance)
+
+
+def test_values_are_left_out_only_where_they_cost_too_much():
+    (mesh,) = plan_of({**CONV, "input": [[1, size, size, 128] for size in (32, 640, 4096)]}, TENSOR).meshes
+
+    def valued_calls(values):
+        return [trial.valued_calls for trial in subject_of(mesh, mesh.modules[0], values).trials]
+
+    assert (valued_calls("auto"), valued_calls("all"), valued_calls("none")) == ([3, 1, 0], [3, 3, 3], [0, 0, 0])
+
+
+def test_the_report_says_what_was_not_checked_and_its_json_has_no_nan():
+    fit_only = CaseResult("m", "Big", (1, 8), checked=("fit", "hazards"), why_no_values="values would take too long")
+    report = Report(
+        "mock", "0.81.1", {"p": [fit_only, CaseResult("m", "Bad", (1, 8), failure="!", error=float("nan"))]}
+    )
+    for phrase in ("ok, fit only", "without values (values would take too long)", "1 of 2 failed", "mock cluster"):
+        assert phrase in report.as_text()
+    assert json.loads(report.as_json(), parse_constant=pytest.fail)["cases"][1]["error"] is None
