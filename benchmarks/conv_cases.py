@@ -70,6 +70,19 @@ def random_pins(seed: int, index: int) -> Module:
     return {**pins, "slices": slices}
 
 
+def random_streamed(seed: int, index: int, *, scale: float = 1) -> Module:
+    """Within what `op: conv3d` takes."""
+    rng = random.Random(f"streamed {seed} {index}")
+    kernel = _pair(rng, [1, 2, 3, 3, 3, 5, 7])
+    sides = [size + _spread(rng, 1, 1000 * scale) for size in kernel]
+    inputs, outputs = (32 * _spread(rng, 1, 20) for _ in range(2))
+    padding = [rng.choice([0, size // 2]) for size in kernel]
+    module = conv([rng.choice([1, 1, 2, 3]), *sides, inputs], outputs, kernel_size=kernel, padding=padding, op="conv3d")
+    return module | {
+        name: value for name, value in _formats(rng).items() if name in ("bias", "compute", "input_layout")
+    }
+
+
 def _spread(rng: random.Random, low: float, high: float) -> int:
     """Evenly over the orders of magnitude."""
     return max(1, int(math.exp(rng.uniform(math.log(low), math.log(high + 1)))))

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from conv_cases import NAMED, WIDE_DEPTHWISE, Module, hand_table, random_conv, random_pins
+from conv_cases import NAMED, WIDE_DEPTHWISE, Module, hand_table, random_conv, random_pins, random_streamed
 
 from shardwright.hardware import SYSTEMS
 from shardwright.testing import mock_mesh
@@ -90,13 +90,19 @@ class Sweep:
         accepted = sum(self.run(f"pinned conv {index}", module) is not None for index, module in pinned)
         return f"{accepted} of {self.options.count} sets of pins are accepted"
 
+    def streamed(self) -> str:
+        seed, count, scale = self.options.seed, self.options.count, self.options.scale
+        ran = sum(self.run(f"conv3d {i}", random_streamed(seed, i, scale=scale)) is not None for i in range(count))
+        return f"{ran} of {count} have a plan"
+
     def _random_convs(self) -> Iterator[tuple[int, Module]]:
         for index in range(self.options.count):
             yield index, random_conv(self.options.seed, index, scale=self.options.scale)
 
 
 PARTS: dict[str, Callable[[Sweep], str]] = {
-    part.__name__: part for part in (Sweep.table, Sweep.named, Sweep.depthwise, Sweep.random, Sweep.pins)
+    part.__name__: part
+    for part in (Sweep.table, Sweep.named, Sweep.depthwise, Sweep.random, Sweep.pins, Sweep.streamed)
 }
 
 

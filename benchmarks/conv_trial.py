@@ -38,7 +38,7 @@ def run(module: Module, mesh: dict[str, Any], device: ttnn.MeshDevice) -> Outcom
     except ShardwrightError as error:
         return Outcome(refusal=str(error))
     (facts,) = (fact for fact in plan.meshes[0].modules[0].cases[0].facts if isinstance(fact, ConvFacts))
-    outcome = Outcome(facts.plan.slice_count)
+    outcome = Outcome(facts.plan.slice_count if isinstance(facts.plan, ConvPlan) else 1)
     try:
         _run_generated(module, plan, facts, device, outcome)
     except RuntimeError as error:
@@ -69,7 +69,7 @@ def _run_generated(source: Module, plan: Plan, facts: ConvFacts, device: ttnn.Me
         if case.programs != measured.programs:
             outcome.faults.append(f"programs: planned {case.programs}, ran {measured.programs}")
         ttnn.deallocate(x)
-        if facts.problem.in_channels <= MOST_CHANNELS_TO_PREPARE_TWICE:
+        if isinstance(facts.plan, ConvPlan) and facts.problem.in_channels <= MOST_CHANNELS_TO_PREPARE_TWICE:
             outcome.faults += _misprepared(layer, source, facts.plan, device)
     finally:
         layer.deallocate_weights()

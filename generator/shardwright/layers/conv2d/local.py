@@ -3,14 +3,16 @@
 from dataclasses import dataclass, replace
 from math import prod
 
-from shardwright.hardware import TILE, DType, Layout, round_up
+from shardwright.hardware import DType, Layout
 from shardwright.layers.conv2d.channels import ChannelSplit
+from shardwright.layers.conv2d.streamed import choose_stream, stream
 from shardwright.manifest.kinds.conv import Conv2dSpec
 from shardwright.manifest.layer import Activation
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
 from shardwright.planning.context import CHANNELS
 from shardwright.planning.conv import ConvPins, ConvPlan, ConvProblem, conv_arguments, fuses, plan_conv
+from shardwright.planning.conv.streaming import StreamPlan
 from shardwright.planning.expressions import DRAM, MESH_DEVICE, Expression, Unpack, call, dict_of, dtype_name
 from shardwright.planning.placement import Shape
 from shardwright.planning.steps import Parameter, ProgramMemory, Value
@@ -21,7 +23,7 @@ class ConvFacts:
     """What one chip convolves, and how."""
 
     problem: ConvProblem
-    plan: ConvPlan
+    plan: ConvPlan | StreamPlan
 
 
 def convolve(
@@ -35,10 +37,27 @@ def convolve(
 ) -> Value:
     """`x` is what this chip convolves, and `padding` what ttnn is to add. The result is a per-chip temporary."""
     problem = _problem(b, spec, x, split, padding)
-    is_fused = activation is not None and fuses(problem, activation)
-    if activation and not is_fused:
-        problem = replace(problem, output_layout="tile")
-    plan = plan_conv(problem, b.mesh.chip, b.mesh.l1_budget, _pins(spec))
+    weight, bias = _parameters(b, spec, split, in_channels)
+    fused = None
+    if streamed := choose_stream(b, spec, problem):
+        b.facts.append(ConvFacts(problem, streamed))
+        y = stream(b, x, problem, streamed, weight, bias)
+    else:
+        fused = activation if activation and fuses(problem, activation) else None
+        y = _conv2d(b, x, problem, _pins(spec), weight, bias, fused)
+    return ops.activate(b, y, activation) if activation and not fused else y
+
+
+def _conv2d(
+    b: Builder,
+    x: Value,
+    problem: ConvProblem,
+    pins: ConvPins,
+    weight: Parameter,
+    bias: Parameter | None,
+    activation: Activation | None,
+) -> Value:
+    plan = plan_conv(problem, b.mesh.chip, b.mesh.l1_budget, pins)
     b.decisions += plan.decisions
     b.facts.append(ConvFacts(problem, plan))
     reasons = {decision.name: _sentence(decision.reason) for decision in plan.decisions}
@@ -46,8 +65,7 @@ def convolve(
     if plan.input_layout == "tile":
         x = ops.typecast(b, x, plan.input_dtype)
 
-    weight, bias = _parameters(b, spec, split, in_channels)
-    settings = conv_arguments(problem, plan, b.compute_config(), activation if is_fused else None)
+    settings = conv_arguments(problem, plan, b.compute_config(), activation)
     arguments = b.constant("conv_arguments", dict_of(settings), comment=_summary(plan))
     zeros: dict[str, Expression] = {"zero_bias": True} if plan.zero_bias else {}
     weights = b.resident(
@@ -63,8 +81,7 @@ def convolve(
     shape = (problem.batch, *problem.output_size, problem.out_channels)
     if plan.untilize_result:
         y = ops.to_layout(b, y, "row_major", comment=f"An image {shape[2]} wide is no view of these tiles.")
-    y = ops.reshape(b, y, replace(y.spec, shape=shape, padded=shape))
-    return ops.activate(b, ops.to_layout(b, y, "tile"), activation) if activation and not is_fused else y
+    return ops.reshape(b, y, replace(y.spec, shape=shape, padded=shape))
 
 
 def _call(b: Builder, x: Value, problem: ConvProblem, plan: ConvPlan, *arguments: Expression) -> Value:
@@ -74,15 +91,13 @@ def _call(b: Builder, x: Value, problem: ConvProblem, plan: ConvPlan, *arguments
     keywords: dict[str, Expression] = {"input_tensor": x, "device": MESH_DEVICE, "dtype": dtype_name(problem.dtype)}
     if plan.output_in_l1:
         keywords["memory_config"] = DRAM
-    # ttnn computes a grouped conv as a dense one, with zeros between the groups.
-    channel_pairs = round_up(problem.in_channels, TILE) * round_up(problem.out_channels, TILE)
     return b.emit(
         "conv",
         call("ttnn.conv2d", *arguments, **keywords),
         flat,
         "y",
         programs=plan.programs,
-        flops=2 * pixels * channel_pairs * prod(problem.kernel_size),
+        flops=problem.flops,
         fidelity=b.compute().fidelity or "hifi4",
         dram_traffic=x.spec.bytes + flat.bytes + plan.slice_count * plan.weight_dram_bytes,
         l1_bytes=plan.l1_bytes,

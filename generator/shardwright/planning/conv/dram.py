@@ -48,10 +48,8 @@ def weight_bytes(problem: ConvProblem, chip: Chip, tiles_down: int, tiles_across
     return buffer_bytes(chip, tiles_down * tiles_across, tile) + bias
 
 
-def stand_in_bytes(problem: ConvProblem, chip: Chip) -> int:
-    """To prepare weights for slices, ttnn first allocates raw ones, with a page for each row of a kernel."""
-    if problem.is_1d or problem.weight_dtype == "bfloat8_b":
-        return 0
+def raw_weight_bytes(problem: ConvProblem, chip: Chip) -> int:
+    """Weights and bias as torch has them, with a page for each row of a kernel."""
     (height, width), dtype = problem.kernel_size, problem.weight_dtype
     kernels = problem.out_channels * problem.in_channels // problem.groups
     bias = tensor_bytes(chip, 1, 1, problem.out_channels, dtype, "row_major") if problem.bias else 0

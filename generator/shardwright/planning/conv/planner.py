@@ -48,8 +48,10 @@ def _plan(problem: ConvProblem, chip: Chip, l1_budget: int, pins: ConvPins) -> C
         chosen = _find(Search(problem, chip, l1_budget, pins))
         plan = _as_plan(spend_spare_l1(chosen, l1_budget, pins), l1_budget, pins)
     made = plan.weight_dram_bytes + plan.config_dram_bytes + dram.result_bytes(problem, chip, plan.output_layout)
-    if plan.slicing != "l1_full" and (stand_in := dram.stand_in_bytes(problem, chip)) > made + plan.scratch_dram_bytes:
-        plan = replace(plan, scratch_dram_bytes=stand_in - made)  # the first call's peak comes before it makes anything
+    if plan.slicing != "l1_full" and not problem.is_1d and problem.weight_dtype != "bfloat8_b":
+        # To prepare weights for slices, the first call allocates raw ones before it makes anything else.
+        preparing = dram.raw_weight_bytes(problem, chip) - made
+        plan = replace(plan, scratch_dram_bytes=max(plan.scratch_dram_bytes, preparing))
     check_dram(problem, chip, dram.input_bytes(problem, chip, plan.input_layout) + made + plan.scratch_dram_bytes)
     return plan
 

@@ -1,9 +1,10 @@
 """What one chip's convolution is, what a manifest may pin about it, and how it is to run."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Literal
 
-from shardwright.hardware import DType, Layout
+from shardwright.hardware import TILE, DType, Layout, round_up
 from shardwright.planning.decisions import Decision
 
 Direction = Literal["width", "height"]
@@ -61,6 +62,12 @@ class ConvProblem:
             (self.height + top + bottom - window_height) // self.stride[0] + 1,
             (self.width + left + right - window_width) // self.stride[1] + 1,
         )
+
+    @property
+    def flops(self) -> int:
+        """ttnn computes whole tiles of channels, and a grouped conv as a dense one with zeros between the groups."""
+        channel_pairs = round_up(self.in_channels, TILE) * round_up(self.out_channels, TILE)
+        return 2 * self.batch * prod(self.output_size) * prod(self.kernel_size) * channel_pairs
 
 
 @dataclass(frozen=True)
