@@ -32,7 +32,7 @@ def generated_class(module, mesh=None, **top):
 
 
 def verified(module, mesh, **options):
-    """Requires all that `verify` checks, values included. Gives the results, and the kinds of the first case's steps."""
+    """Requires all that `verify` checks, with values. Gives the results, and the kinds of the first case's steps."""
     from shardwright.testing import mock_mesh
     from shardwright.testing.verify.check import check_module
 

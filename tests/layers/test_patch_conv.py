@@ -1,0 +1,169 @@
+import random
+
+import pytest
+import torch
+
+from shardwright.errors import ShardwrightError
+from shardwright.testing import measure, mock_mesh
+from shardwright.testing.verify.check import check_module
+from support import import_plan, module_plan, plan_of, relative_error, verified
+
+MIB = 2**20
+CONV = {"kind": "conv2d", "out_channels": 32, "kernel_size": 3, "padding": 1}
+ROWS = {"shape": [1, 4], "parallel": {"height": 1}}
+
+
+def random_conv(rng):
+    shape = rng.choice([[1, 2], [1, 4], [1, 8], [2, 2], [2, 4], [2, 4]])
+    first, second = rng.choice(["height", "width", "tensor", "batch", "time"]), rng.choice(["height", "width"])
+    parallel = {first: [0, 1]} if first == second else {first: 0, second: 1}
+    groups = rng.choice([1, 1, 1, 2, 4])
+    module = {
+        "kind": "conv2d",
+        "input": [
+            rng.choice([1, 1, 2, 3]),
+            rng.randint(13, 40),
+            rng.randint(13, 64),
+            groups * rng.choice([1, 3, 16, 40]),
+        ],
+        "out_channels": groups * rng.choice([1, 3, 8, 48]),
+        "groups": groups,
+        "kernel_size": [rng.choice([1, 2, 3, 3, 5]) for _ in range(2)],
+        "stride": [rng.choice([1, 1, 2, 3]) for _ in range(2)],
+        "dilation": [rng.choice([1, 1, 2, 3]) for _ in range(2)],
+        "padding": [rng.choice([0, 1, 1, 2, 4]) for _ in range(4)],
+        "padding_mode": rng.choice(["zeros", "replicate"]),
+        "bias": rng.random() < 0.8,
+        "split": rng.choice(["auto", "in", "out"]),
+        "activation": rng.choice([None, None, "silu", "sigmoid"]),
+        "input_placement": rng.choice([None, None, None, "replicated", "sharded"]),
+        "output_placement": rng.choice([None, None, None, "replicated", "sharded"]),
+    }
+    mesh = {"shape": shape, "parallel": parallel, "sync": rng.choice(["barrier", "buffer", "host"])}
+    return {field: value for field, value in module.items() if value is not None}, mesh
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_patch_parallel_convs_match_torch(seed):
+    (result,), _ = verified(*random_conv(random.Random(seed)))
+    assert result.error < 0.01
+
+
+@pytest.mark.parametrize("shape", [[1, 2], [1, 4], [2, 4]])
+@pytest.mark.parametrize(("split", "out_channels"), [("in", 128), ("out", 128), ("in", 3), ("out", 3), ("auto", 3)])
+def test_channel_splits_match_torch_itself(shape, split, out_channels):
+    torch.manual_seed(0)
+    conv, x = torch.nn.Conv2d(128, out_channels, 3, padding=1), torch.randn(1, 128, 8, 32)
+    torch.nn.init.normal_(conv.bias)
+    module = {
+        **CONV,
+        "input": [1, 8, 32, 128],
+        "out_channels": out_channels,
+        "split": split,
+        "input_placement": "sharded",
+    }
+    mesh = {"shape": shape, "parallel": {"tensor": [0, 1] if shape[0] > 1 else 1}}
+    layer_class = import_plan(plan_of(module, mesh)).Layer
+    with mock_mesh("t3k", shape) as device:
+        layer = layer_class.from_torch(conv, device)
+        given = layer.shard_input(x.permute(0, 2, 3, 1))
+        with measure(device, graph=False) as counts:
+            y = layer.gather_output(layer(given))
+    assert relative_error(y, conv(x).permute(0, 2, 3, 1)) < 0.01
+    assert ("reduce_scatter_minimal_async" in counts.calls) == (split == "in") or split == "auto"
+
+
+def test_a_halo_is_hundreds_of_times_smaller_than_a_channel_gather():
+    module = {**CONV, "input": [1, 1024, 1024, 256], "out_channels": 256, "input_placement": "sharded", "split": "out"}
+    received = {}
+    for role in ("height", "tensor"):
+        plan = plan_of(module, {"shape": [1, 4], "parallel": {role: 1}})
+        with mock_mesh("t3k", (1, 4), values=False) as device:
+            (result,) = check_module(import_plan(plan).Layer, plan.meshes[0], device)
+        assert result.passed, result
+        assert result.received_bytes == plan.meshes[0].modules[0].cases[0].received_bytes
+        received[role] = result.received_bytes / MIB
+    assert received == {"height": 1, "tensor": 384}
+
+
+@pytest.mark.parametrize("mode", ["zeros", "replicate"])
+def test_a_replicated_input_is_cut_without_sending_anything(mode):
+    module = {**CONV, "input": [1, 30, 45, 3], "padding_mode": mode, "input_placement": "replicated"}
+    (result,), _ = verified(module, {"shape": [2, 4], "parallel": {"height": 0, "width": 1}})
+    assert result.received_bytes == 0
+
+
+@pytest.mark.parametrize("mode", ["zeros", "replicate"])
+def test_a_long_signal_on_both_axes_gathers_only_borders(mode):
+    module = {**CONV, "input": [1, 1, 4001, 32], "kernel_size": [1, 7], "padding": [0, 3], "padding_mode": mode}
+    (result,), steps = verified(module, {"shape": [2, 4], "parallel": {"width": [0, 1]}})
+    assert "halo" not in steps
+    assert result.received_bytes <= 7 * (6 + 1) * 32 * 2
+
+
+def test_pixels_wider_than_a_packet_avoid_the_neighbour_pad():
+    _, steps = verified({**CONV, "input": [1, 8, 4, 2208]}, ROWS)
+    assert "all_gather" in steps and "halo" not in steps
+
+
+def test_a_halo_wider_than_an_even_share_enlarges_the_shares():
+    verified({**CONV, "input": [1, 16, 32, 8], "dilation": 6, "padding": 6}, ROWS)
+
+
+def test_shapes_that_chips_would_hold_alike_are_told_apart():
+    shapes = [[1, height, 32, 8] for height in (29, 30, 31, 32)]
+    for placement in ("sharded", "replicated"):
+        results, _ = verified({**CONV, "input": shapes, "input_placement": placement}, ROWS)
+        assert len(results) == 4
+
+
+def test_slices_are_planned_for_the_chips_own_shape():
+    module = {**CONV, "input": [1, 1024, 1024, 256], "out_channels": 256}
+    whole, patch = (module_plan(module, mesh).cases[0].facts[0] for mesh in (None, ROWS))
+    assert (patch.problem.height, patch.problem.padding) == (258, (0, 0, 1, 1))
+    assert patch.plan.slice_count * 3 < whole.plan.slice_count
+
+
+def test_a_ring_is_used_where_the_axis_wraps_but_never_for_a_halo():
+    ring = {"shape": [1, 8], "fabric": "ring"}
+    module = {**CONV, "input": [1, 16, 32, 256], "out_channels": 256, "split": "in"}
+    for role, topology in (("tensor", "ring"), ("height", "line")):
+        mesh = {**ring, "parallel": {role: 1}}
+        verified(module, mesh)
+        assert [step.collective.topology for step in module_plan(module, mesh).cases[0].steps if step.collective] == [
+            topology
+        ]
+
+
+def test_pinned_collective_settings_reach_ttnn_and_are_checked():
+    module = {**CONV, "input": [1, 8, 32, 128], "split": "in"}
+    mesh = {"shape": [1, 4], "parallel": {"tensor": 1}}
+    pinned = {**module, "collectives": {"workers": 2, "chunks": 10, "buffers": 2}}
+    verified(pinned, mesh)
+    (step,) = (step for step in module_plan(pinned, mesh).cases[0].steps if step.collective)
+    assert dict(step.expression.keywords).items() >= {"num_workers_per_link": 2, "chunks_per_sync": 10}.items()
+    for pins, complaint in (
+        ({"links": 2}, "the mesh has 1"),
+        ({"workers": 64}, "at most 31"),
+        ({"topology": "ring"}, "deadlock"),
+    ):
+        with pytest.raises(ShardwrightError, match=complaint):
+            plan_of({**module, "collectives": pins}, mesh)
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ({"groups": 3}, "3 groups do not divide 8 input"),
+        ({"kernel_size": 40}, "the kernel spans 40 rows, and the padded input has 18"),
+        ({"padding": "same", "stride": 2}, "needs a stride of 1"),
+        ({"input": [1, 16, 8]}, r"takes \[N, H, W, C\]"),
+        ({"input": [[1, 16, 16, 8], [1, 16, 16, 4]]}, "same last dim"),
+        ({"dtype": "bfloat8_b", "input_layout": "row_major"}, "tiles only"),
+        ({"keys": {"wieght": "w"}}, "Did you mean `weight`"),
+        ({"keys": {"weight": "bias"}}, "two tensors the name `bias`"),
+    ],
+)
+def test_impossible_convs_are_refused_with_the_cause(fields, complaint):
+    with pytest.raises(ShardwrightError, match=complaint):
+        plan_of({**CONV, "input": [1, 16, 16, 8], **fields})
