@@ -18,7 +18,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from norm_cases import forms_of, random_case, run, tightened
 
-L1_RESERVES = (0, 0, 400_000, 800_000, 1_050_000)
+L1_RESERVES = (0, 0, 400_000, 800_000, 1_110_000, 1_200_000)
 SHAPES = ((1, 1), (1, 2), (1, 4), (1, 8), (2, 2), (2, 4), (4, 8))
 
 

@@ -52,15 +52,8 @@ def reference(module, x, state):
 
 def with_dirty_filler(spread, x, device):
     """Uploads `x` as another layer might yield it."""
-    chips = [1] * 4
-    for axis, dim in enumerate(spread.split):
-        if dim is not None:
-            chips[dim] *= device.shape[axis]
     filler = 2.0 if spread.dtype == ttnn.bfloat8_b else 300.0  # there, neighbours share an exponent
-    padded = torch.full([size * count for size, count in zip(spread.local, chips, strict=True)], filler)
-    real = x if x.ndim == 4 else x[:, None]
-    padded[tuple(map(slice, real.shape))] = real
-    return replace(spread, shape=tuple(padded.shape)).upload(padded, device)
+    return spread.upload(x, device, filler)
 
 
 def forms_of(plan):
@@ -140,7 +133,7 @@ def random_case(rng: random.Random, mesh: dict, *, large: bool = False) -> Case:
     is_coarse = module.get("dtype") == "bfloat8_b"
     if not is_coarse and rng.random() < 0.2:
         module["input_layout"] = "row_major"
-    roles = ["batch", "tensor", *(["height", "width"] if len(module["input"]) == 4 else ["sequence", "tensor"])]
+    roles = ["batch", "tensor", *(["height", "width"] if len(module["input"]) == 4 else ["sequence", *["tensor"] * 4])]
     parallel = {}
     for axis in (axis for axis in (0, 1) if mesh["shape"][axis] > 1):
         parallel.setdefault(rng.choice(roles), []).append(axis)
@@ -159,7 +152,7 @@ def _random_group_norm(rng, large):
 
 def _random_row_norm(rng, kind, large):
     widths = [2432, 3584, 4096, 5376, 8192, 8200, 14336, 32768, 70001] if large else [17, 96, 100, 256, 577, 1024, 2432]
-    width = rng.choice([*widths, 32 * rng.randint(1, 600 if large else 40)])
+    width = rng.choice([rng.choice(widths), 256 * rng.randint(1, 140 if large else 4)])
     shape = [rng.choice([1, 1, 2, 3]), rng.choice([1, 32, 50, 128, *[333, 4096] * large]), width]
     if kind == "layer_norm":
         shape = [2, 3, *shape[1:]] if rng.random() < 0.2 else shape

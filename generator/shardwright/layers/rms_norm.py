@@ -23,6 +23,9 @@ TT_TRANSFORMERS_AXIS = 1  # that it splits features over
 
 class RmsNorm(Kind[RmsNormSpec]):
     def cases(self, spec: RmsNormSpec, shapes: Sequence[Shape]) -> list[tuple[RmsNormSpec, Shape]]:
+        if "decode" in spec.mode and not any("decode" in _modes(spec, shape) for shape in shapes):
+            message = f"no input has at most {TILE} tokens, so none would be decoded. Add one, as [1, {TILE}, "
+            raise PlanError(f"{message}{shapes[0][FEATURES]}].", "mode")
         return [(spec.model_copy(update={"mode": (mode,)}), shape) for shape in shapes for mode in _modes(spec, shape)]
 
     def wanted_input(self, spec: RmsNormSpec, shape: Shape, context: Context) -> TensorSpec:

@@ -78,9 +78,10 @@ def _objection(b: Builder, spec: RmsNormSpec, footprints: Footprints, shards: L1
         return "needs equal shards of whole tiles"
     if form == "gathered" and x.dtype == "float32":
         return "exchanges its statistics in bfloat16"
-    needed = 2 * replace(x, l1=shards).l1_bytes + max(footprints.sharded(shards), COLLECTIVE_L1_BYTES)
-    if form == "gathered":  # a chip's own sums leave a gap when they are freed
-        needed += (x.chips(FEATURES) + 1) * tile_rows(x) * TILE_BYTES["bfloat16"]
+    size = replace(x, l1=shards).l1_bytes
+    needed = 2 * size + footprints.sharded(shards)
+    if form == "gathered":
+        needed = max(needed + x.chips(FEATURES) * tile_rows(x) * TILE_BYTES["bfloat16"], size + COLLECTIVE_L1_BYTES)
     held = b.inputs[0].spec
     is_copied = held.l1 != shards or FEATURES in x.dirty
     return parts.l1_objection(needed, b.mesh.l1_budget - is_copied * held.l1_bytes)

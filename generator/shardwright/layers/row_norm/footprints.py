@@ -37,7 +37,8 @@ class Footprints:
     def fused(self) -> int:
         columns = tile_columns(self.x)
         blocks = round_up(columns, FUSED_BLOCK)
-        fixed = columns * self._weights + 32 * _SMALL + self.norm.statistics * (self.x.chips(FEATURES) + 2) * self._sum
+        statistics = (1 + self.norm.statistics) * (self.x.chips(FEATURES) + 1) * self._sum
+        fixed = columns * self._weights + statistics + 24 * _SMALL
         held = blocks * (self.norm.statistics * self._sum + 2 * self._tile) + columns * self._weights
         if held > FUSED_ROW_LIMIT:
             columns = blocks = 2 * FUSED_BLOCK

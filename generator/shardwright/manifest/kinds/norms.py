@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from shardwright.manifest.fields import Count, Flag, PositiveNumber, Size
 from shardwright.manifest.layer import Activation, LayerSpec
@@ -36,6 +36,13 @@ class RmsNormSpec(RowNormSpec):
     output_memory: Literal["sharded", "interleaved"] = Field("sharded", description="In decode mode.")
     cores: tuple[Count, Count] | None = Field(None, description="Columns and rows of the cores that decode uses.")
     subblock_w: Count | None = Field(None, description="Tiles that a core takes at once in decode mode.")
+
+    @model_validator(mode="after")
+    def _decodes_if_pinned(self) -> "RmsNormSpec":
+        for name in ("cores", "subblock_w"):
+            if getattr(self, name) and "decode" not in self.mode:
+                raise ValueError(f"`{name}` is for decode mode. Leave it out, or add `mode: decode`")
+        return self
 
 
 class LayerNormSpec(RowNormSpec):
