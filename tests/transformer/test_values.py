@@ -55,7 +55,7 @@ def test_linear_and_mlp_take_images(parallel):
 @pytest.mark.parametrize(
     ("causal", "right", "wrong"),
     [
-        (False, "(1, 2, 70, 32)", "(1, 2, 71, 32)"),  # one token of filler among the keys
+        (False, "(1, 1, 70, 32)", "(1, 1, 71, 32)"),  # one token of filler among the keys
         (True, "(0, 64)", "(0, 0)"),  # the second chip's queries placed at the start
         (True, f"scale={20**-0.5}", f"scale={32**-0.5}"),
         (True, "epsilon=0.3125", "epsilon=0.5"),
