@@ -1,5 +1,6 @@
 """The command line. Each command imports its own code when it runs, so that all of them start quickly."""
 
+import errno
 import io
 import sys
 from importlib.util import find_spec
@@ -34,6 +35,11 @@ class _Commands(click.Group):
             for problem in error.problems:
                 place = f"{problem.location}: " if problem.location else ""
                 click.echo(f"{place}{click.style('error:', fg='red', bold=True)} {problem.message}", err=True)
+            ctx.exit(BAD_INPUT)
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            click.echo("error: the disk is full. Free some space, and run again.", err=True)
             ctx.exit(BAD_INPUT)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)
@@ -72,7 +78,7 @@ def generate(paths: tuple[Path, ...], output: Path, check: bool) -> int:
 @_as_json
 @click.option("--html", type=_PATH, metavar="FILE", help="Write one self-contained page.")
 def explain(path: Path, **options: Any) -> None:
-    """Show each planned decision with its reason, and memory and traffic per layer."""
+    """Show each decision with its reason, and memory and traffic."""
     from shardwright.commands.explain import run_explain
 
     run_explain(path, **options)
@@ -96,7 +102,7 @@ def verify(paths: tuple[Path, ...], **options: Any) -> int:
     """
     if missing := [name for name in ("ttnn", "torch", "safetensors") if find_spec(name) is None]:
         raise ShardwrightError(
-            f"`verify` needs {' and '.join(missing)}, which this Python ({sys.version.split()[0]}) does not have. "
+            f"`verify` needs {', '.join(missing)}, which this Python ({sys.version.split()[0]}) does not have. "
             "In Shardwright's checkout, run `make verify`, or `pip install '.[verify]'` under Python 3.12 or 3.10 "
             "on Linux, which is all that ttnn supports."
         )
@@ -138,9 +144,9 @@ def verify(paths: tuple[Path, ...], **options: Any) -> int:
 @click.option("-o", "--output", type=_PATH, metavar="FILE", help="Write here, and not to standard output.")
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 def import_config(config: Path, **options: Any) -> None:
-    """Write a manifest from a Hugging Face config.json, or the folder that has it.
+    """Write a manifest from a Hugging Face config.json.
 
-    It reads diffusers' AutoencoderKL, and transformers' Llama, Qwen2 and Gemma.
+    CONFIG is that file or its folder, of diffusers' AutoencoderKL or of transformers' Llama, Qwen2 or Gemma.
     """
     from shardwright.commands.import_config import run_import
 
@@ -153,7 +159,7 @@ def import_config(config: Path, **options: Any) -> None:
 @_modules
 @_prefix
 def check_weights(manifest: Path, checkpoint: Path, **options: Any) -> int:
-    """Name each tensor that a checkpoint lacks, has too many, or has in another shape.
+    """Name a checkpoint's missing, extra and misshapen tensors.
 
     CHECKPOINT is a safetensors file, an index of shards, or their folder. Only headers are read.
     """
@@ -168,7 +174,7 @@ def check_weights(manifest: Path, checkpoint: Path, **options: Any) -> int:
 @_modules
 @click.option("-o", "--output", type=_PATH, metavar="FILE", help="Write here, and not to standard output.")
 def slice_table(paths: tuple[Path, ...], **options: Any) -> None:
-    """Print slice counts for tt_dit's hand-written Conv2d, as Python."""
+    """Print slice counts for tt_dit's hand-written Conv2d."""
     from shardwright.commands.slice_table import run_slice_table
 
     run_slice_table(paths, **options)

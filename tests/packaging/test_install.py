@@ -71,5 +71,5 @@ def test_an_installed_copy_generates(distribute, tmp_path):
     assert "class Smooth" in (tmp_path / "app/layers/demo/pair.py").read_text()
     if distribute is as_wheel:
         succeed("venv/bin/shardwright", "explain", "demo.yaml", "--html", "plan.html", cwd=tmp_path)
-        assert "needs ttnn and torch" in run("venv/bin/shardwright", "verify", "demo.yaml", cwd=tmp_path).stderr
+        assert "needs ttnn, torch" in run("venv/bin/shardwright", "verify", "demo.yaml", cwd=tmp_path).stderr
         assert "app.layers.demo.pair" in succeed(sys.executable, "-c", IMPORT_ALONE, cwd=tmp_path)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -20,6 +19,6 @@ def run_explain(path: Path, *, meshes: Sequence[str], modules: Sequence[str], as
     if html:
         save(html, render_page(reports), mark=MARK)
     if as_json:
-        click.echo(json.dumps(list(map(asdict, reports)) if path.is_dir() else asdict(reports[0]), indent=2))
+        click.echo(json.dumps(reports if path.is_dir() else reports[0], default=vars, indent=2))
     elif not html:
         click.echo("\n\n".join(map(render_text, reports)))
