@@ -97,6 +97,8 @@ class Sweep:
 
     def _random_convs(self) -> Iterator[tuple[int, Module]]:
         for index in range(self.options.count):
+            if index and index % 100 == 0:
+                print(f"{self.system}: {index} of {self.options.count} done", file=sys.stderr)
             yield index, random_conv(self.options.seed, index, scale=self.options.scale)
 
 

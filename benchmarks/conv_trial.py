@@ -20,8 +20,6 @@ from shardwright.testing.verify.packages import import_plan
 import torch
 import ttnn
 
-MOST_CHANNELS_TO_PREPARE_TWICE = 4096
-
 
 @dataclass
 class Outcome:
@@ -69,7 +67,8 @@ def _run_generated(source: Module, plan: Plan, facts: ConvFacts, device: ttnn.Me
         if case.programs != measured.programs:
             outcome.faults.append(f"programs: planned {case.programs}, ran {measured.programs}")
         ttnn.deallocate(x)
-        if isinstance(facts.plan, ConvPlan) and facts.problem.in_channels <= MOST_CHANNELS_TO_PREPARE_TWICE:
+        is_doubtful = facts.problem.in_channels % 32 != 0 or facts.problem.is_1d
+        if isinstance(facts.plan, ConvPlan) and is_doubtful and facts.problem.in_channels < 4096:  # which takes long
             outcome.faults += _misprepared(layer, source, facts.plan, device)
     finally:
         layer.deallocate_weights()

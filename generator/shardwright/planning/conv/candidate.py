@@ -38,7 +38,9 @@ class Candidate:
     def fits(self, budget: int) -> bool:
         if self.in_padding or self.sharding.floor(next(iter(self.slices))) > budget:
             return False
-        return self.l1_bytes <= budget and self.refusal is None
+        return (
+            all(self.sharding.peak(piece, self.buffering) <= budget for piece in self.slices) and self.refusal is None
+        )
 
     def with_buffering(self, **changes: Any) -> "Candidate":
         return Candidate(self.route, self.sharding, self.count, self.slices, replace(self.buffering, **changes))

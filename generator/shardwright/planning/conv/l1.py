@@ -5,6 +5,7 @@ from the bottom, and must end below the lowest tensor.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from shardwright.hardware import TILE, TILE_BYTES, Chip, Layout, div_up, round_up
@@ -172,9 +173,12 @@ class Sharding:
         stored = reads * self._pixel if self.row_major else reads * self._pixel // 2  # tiles may be bfloat8_b
         output = writes // TILE * self.columns.out_tiles * TILE_BYTES[problem.dtype]
         if self.layout == "width":  # which may need no halo
-            return max(stored, output)
-        return writes * self._pixel + max(stored, output)
+            return max(stored, output + self.least_conv_buffers)
+        window_height, window_width = problem.window
+        halo = max(writes, (window_height - 1) * width.padded + window_width)
+        return halo * self._pixel + max(stored, output + self.least_conv_buffers)
 
+    @cached_property
     def least_conv_buffers(self) -> int:
         return self.conv_buffers(Rows(cores=1, out_tiles=1, halo_pixels=0), Buffering())
 

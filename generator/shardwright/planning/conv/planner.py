@@ -32,7 +32,7 @@ def plan_conv(problem: ConvProblem, chip: Chip, l1_budget: int, pins: ConvPins =
     if not problem.is_matmul and problem.groups > 1:
         with suppress(PlanError):
             return _plan(problem, chip, l1_budget, pins)
-        why = "ttnn would keep all channels on each core, which does not fit"
+        why = "ttnn would take its 1-D depthwise kernel, which cannot run this"
     plan = _plan(replace(problem, bias=True), chip, l1_budget, pins)
     return replace(
         plan, zero_bias=True, decisions=(*plan.decisions, decide("zero_bias", True, f"without a bias, {why}"))

@@ -148,7 +148,7 @@ def _nothing_fits(search: Search) -> DoesNotFit:
     remedies = ["split the image or the batch over more chips", "split the channels over more chips"]
     cause = _obstacle(smallest, search.budget)
     if least is not None:
-        if 2 * least.sharding.least_conv_buffers() > least.l1_bytes:
+        if 2 * least.sharding.least_conv_buffers > least.l1_bytes:
             cause += ", mostly for blocks of channels and weights, which no slice makes smaller"
             remedies = remedies[1:] + ["set weight_dtype: bfloat8_b"] * (problem.weight_dtype != "bfloat8_b")
         if least.l1_bytes <= chip.arch.l1_bytes:

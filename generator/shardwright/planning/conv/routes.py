@@ -8,7 +8,7 @@ from shardwright.planning.conv.records import ConvProblem, Direction, ShardLayou
 
 DIRECTIONS: tuple[Direction, ...] = ("width", "height")
 # ttnn builds a flattening table on the host, value by value. A larger one costs more than a few slices save.
-LARGEST_CHEAP_TABLE = 64 << 20
+LARGEST_TABLE = 2**30
 
 
 class Route(NamedTuple):
@@ -58,7 +58,7 @@ def _route(problem: ConvProblem, chip: Chip, direction: Direction | None, reads:
     result = "row_major" if ragged else writes
     conversions = (reads != problem.input_layout) + (result != writes) + (result != problem.output_layout)
     if flattens:
-        last_resort = problem.dtype != "bfloat8_b" and dram.flattening_table_bytes(problem, chip) > LARGEST_CHEAP_TABLE
+        last_resort = problem.dtype != "bfloat8_b" and dram.flattening_table_bytes(problem, chip) > LARGEST_TABLE
     else:  # untilizing each slice, only to tilize the whole again
         last_resort = not ragged and writes == "row_major" and problem.output_layout == "tile"
     return Route(direction, reads, writes, flattens, conversions, last_resort)

@@ -2,6 +2,9 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from heapq import merge
+from itertools import groupby
+from operator import itemgetter
 
 from shardwright.hardware import TILE, Chip, Layout, div_up
 from shardwright.planning.conv.candidate import Candidate
@@ -11,10 +14,6 @@ from shardwright.planning.conv.routes import DIRECTIONS, Route, find_routes, mis
 from shardwright.planning.conv.slices import Cutter, whole
 
 SHARD_LAYOUTS: tuple[ShardLayout, ...] = ("height", "block", "width")
-# A first slice can need a little more than a larger one, as its cores' shares fall differently on the rows.
-UNEVENNESS = 1.15
-# The growth from one count to the next, while none is near to fitting.
-STRIDE = 1.3
 # Up to this count each one is tried. Above it, only those that make the largest slice smaller.
 EVERY_COUNT = 16
 # Tile products that a core does in about the time that it takes to launch a program.
@@ -41,7 +40,7 @@ class Search:
         )
 
     def with_count(self, count: int, direction: Direction | None) -> Candidate | None:
-        return self._choose([found for found in self.candidates(count, direction) if found.fits(self.budget)])
+        return self._choose(self.candidates(count, direction))
 
     @property
     def directions(self) -> list[Direction]:
@@ -102,51 +101,29 @@ class Search:
         return self._shardings[key]
 
     def _fewest_of(self, routes: Iterable[Route]) -> Candidate | None:
-        best: list[Candidate] = []
-        for route in routes:
-            for layout in self.layouts(route):
-                counts = self._counts(route, layout, best[0].count if best else None)
-                candidates = (self.candidate(route, layout, count) for count in counts)
-                if found := next((candidate for candidate in candidates if candidate.fits(self.budget)), None):
-                    best = [*best, found] if best and found.count == best[0].count else [found]
-        return self._choose(best)
+        """Fit is not monotonic: shares fall differently on rows, and thin slices leave their input to few cores."""
+        trials = (self._trials(route, layout) for route in routes for layout in self.layouts(route))
+        for count, tied in groupby(merge(*trials, key=itemgetter(0)), key=itemgetter(0)):
+            if chosen := self._choose(self.candidate(route, layout, count) for _, route, layout in tied):
+                return chosen
+        return None
 
-    def _counts(self, route: Route, layout: ShardLayout, limit: int | None) -> Iterator[int]:
-        """The counts up to `limit` that could fit, in rising order. Fit is not monotonic, so each must be tried."""
+    def _trials(self, route: Route, layout: ShardLayout) -> Iterator[tuple[int, Route, ShardLayout]]:
+        """The counts that could fit, in rising order."""
         assert route.direction is not None
         cutter, sharding = Cutter(self.problem, route.direction, route.output_layout), self._sharding(route, layout)
-        limit = min(limit or cutter.most, cutter.most)
-        beside_buffers = self.budget - sharding.least_conv_buffers()
-
-        def is_near(count: int) -> bool:
-            first = cutter.first(count)
-            if first.in_padding:
-                return True
-            if sharding.floor(first) > self.budget * UNEVENNESS:
-                return False
-            footprint = sharding.footprint(first, self._least_buffering)
-            convolving = (footprint.halo or footprint.input) + footprint.output
-            return footprint.before_conv <= self.budget * UNEVENNESS and convolving <= beside_buffers * UNEVENNESS
-
-        if beside_buffers < 0:
-            return
-        # Thin slices need more L1 again, as their few outputs leave few cores to hold their input. So the first count
-        # that is near cannot be bisected for over the whole range.
-        low = high = 2
-        while high <= limit and not is_near(high):
-            low, high = high + 1, max(high + 1, min(limit, int(high * STRIDE)))
-        count = low + bisect_left(range(low, high), True, key=is_near)
-        while count <= limit:
-            if is_near(count):
-                yield count
+        counts = range(2, cutter.most + 1)
+        count = 2 + bisect_left(counts, True, key=lambda count: sharding.floor(cutter.first(count)) <= self.budget)
+        while count in counts:
+            yield count, route, layout
             size = div_up(cutter.most, count)
             count = count + 1 if count < EVERY_COUNT or size == 1 else div_up(cutter.most, size - 1)
 
-    def _choose(self, candidates: list[Candidate]) -> Candidate | None:
+    def _choose(self, options: Iterable[Candidate]) -> Candidate | None:
         """Width before height, then the fewest programs among the layouts that do not leave most cores idle."""
+        candidates = [self._without_move(option) for option in options if option.fits(self.budget)]
         if not candidates:
             return None
-        candidates = [self._without_move(candidate) for candidate in candidates]
         candidates = [candidate for candidate in candidates if candidate.route.direction != "height"] or candidates
         candidates = [candidate for candidate in candidates if not candidate.route.flattens] or candidates
         enough = 2 * min(candidate.work for candidate in candidates) + WORK_PER_PROGRAM

@@ -1,0 +1,114 @@
+"""Each form that a conv can take, as generated code on ttnn, with values."""
+
+import pytest
+
+from shardwright.errors import ShardwrightError
+from shardwright.testing import mock_mesh
+from support import import_plan, module_plan, plan_of
+
+MESH = {"shape": [2, 2], "parallel": {"height": 0, "tensor": 1}}
+SIGNAL = {"kernel_size": [1, 5], "padding": 0, "bias": False}
+
+
+def conv(shape, out_channels=32, **fields):
+    return {"kind": "conv2d", "input": shape, "out_channels": out_channels, "kernel_size": 3, "padding": 1, **fields}
+
+
+def check(module, mesh, device, edit=None):
+    from shardwright.testing.verify.check import check_module
+
+    plan = plan_of(module, mesh)
+    (result,) = check_module(import_plan(plan, edit).Layer, plan.meshes[0], device)
+    return result, plan.meshes[0].modules[0]
+
+
+def assert_as_planned(result, module):
+    (case,) = module.cases
+    assert result.passed and "values" in result.checked, str(result)
+    assert result.programs == case.programs
+    assert result.peak_l1_bytes <= case.peaks.l1_bytes
+    assert result.peak_dram_bytes <= module.peak_dram_bytes(case)
+
+
+ON_ONE_CHIP = {
+    "ragged height slices": conv([2, 40, 50, 32], slices={"count": 3, "direction": "height"}),
+    "slices of few channels": conv([1, 32, 64, 16], slices={"count": 2}, shard_layout="height"),
+    "ttnn's own slices": conv([1, 40, 50, 16], slices="ttnn"),
+    "bfloat8_b weights in slices": conv([1, 32, 64, 64], weight_dtype="bfloat8_b", slices={"count": 2}),
+    "bfloat8_b flattened": conv([1, 40, 50, 32], 40, dtype="bfloat8_b", slices={"count": 2}),
+    "ragged matmul": conv([2, 9, 50, 48], kernel_size=1, padding=0),
+    "width shards in part of a tile": conv([1, 51, 2, 736], 96, kernel_size=[3, 7], padding=[0, 3]),
+    "depthwise signal": conv([6, 1, 2454, 160], 160, groups=160, dilation=[1, 6], **SIGNAL),
+    "depthwise matmul": conv([1, 1, 64, 64], 64, groups=64, kernel_size=1, padding=0, bias=False),
+    "signal of one channel": conv([1, 1, 640, 1], 1, **SIGNAL),
+    "patches": conv([1, 64, 64, 3], kernel_size=4, stride=4, padding=0),
+    "fused activation": conv([1, 32, 32, 32], activation="silu"),
+    "activation after a matmul": conv([1, 32, 32, 32], kernel_size=1, padding=0, activation="relu"),
+}
+STREAMED = {
+    "outputs split": conv([2, 21, 50, 256], 192, op="conv3d", split="out", activation="gelu"),
+    "inputs split": conv([1, 21, 50, 192], 64, op="conv3d", split="in"),
+    "no bias": conv([1, 16, 40, 64], op="conv3d", kernel_size=[5, 3], bias=False, split="none"),
+}
+
+
+class TestOneChip:
+    @pytest.fixture(scope="class")
+    def device(self):
+        with mock_mesh("t3k", (1, 1)) as device:
+            yield device
+
+    @pytest.mark.parametrize("module", ON_ONE_CHIP.values(), ids=ON_ONE_CHIP)
+    def test_it_runs_as_planned(self, module, device):
+        assert_as_planned(*check(module, {}, device))
+
+    def test_a_block_that_was_not_planned_overflows(self, device):
+        def enlarge(text):
+            assert "act_block_h_override=32" in text
+            return text.replace("act_block_h_override=32", "act_block_h_override=0")
+
+        result, _ = check(conv([1, 128, 128, 512], 512, act_block_h=32), {}, device, enlarge)
+        assert "L1" in result.failure
+
+
+class TestStreamed:
+    @pytest.fixture(scope="class")
+    def device(self):
+        with mock_mesh("t3k", (2, 2)) as device:
+            yield device
+
+    @pytest.mark.parametrize("module", STREAMED.values(), ids=STREAMED)
+    def test_it_runs_as_planned(self, module, device):
+        assert_as_planned(*check(module, MESH, device))
+
+    def test_weights_prepared_for_another_block_are_noticed(self, device):
+        def mislay(text):
+            prepared = "runtime.prepare_conv3d, self.weight, self.bias, self.conv_arguments"
+            assert prepared in text
+            return text.replace(prepared, prepared + " | {'config': ttnn.Conv3dConfig(C_in_block=32)}")
+
+        result, _ = check(STREAMED["outputs split"], MESH, device, mislay)
+        assert "differs from torch" in result.failure
+
+
+@pytest.mark.parametrize(
+    ("module", "programs"),
+    [
+        (conv([1, 512, 512, 256], 256), 20),
+        (conv([1, 512, 512, 256], 256, op="auto"), 3),  # with a change of layout on either side
+        (conv([1, 64, 64, 256], 256, op="auto"), 4),
+        (conv([1, 512, 512, 256], 256, op="auto", slices={"count": 8}), 40),
+        (conv([1, 512, 512, 256], 3, op="auto"), 20),
+    ],
+)
+def test_auto_streams_only_what_would_be_sliced(module, programs):
+    assert module_plan(module).cases[0].programs == programs
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [({"stride": 2}, "only with a stride"), ({"act_block_h": 64}, "`act_block_h` tunes conv2d only")],
+)
+def test_a_pin_of_conv3d_is_checked(fields, message):
+    with pytest.raises(ShardwrightError, match=message):
+        module_plan(conv([1, 64, 64, 64], op="conv3d", **fields))
