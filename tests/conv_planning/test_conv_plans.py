@@ -64,7 +64,7 @@ def test_the_hand_table_takes_few_slices(system, fitting, most, reserve):
     for row in rows_of("hand_slice_table.csv"):
         problem = image(row["height"], row["width"], row["in_channels"], row["out_channels_per_chip"])
         if row[f"{system}_hand_result"] == "out_of_dram":
-            with pytest.raises(DoesNotFit, match=r"GiB of DRAM.*more chips"):
+            with pytest.raises(DoesNotFit, match=r"GiB of DRAM.* short.*more chips"):
                 plan(problem, system, reserve)
             continue
         count = plan(problem, system, reserve).slice_count

@@ -5,6 +5,7 @@ from shardwright.hardware import TILE, TILE_BYTES, Chip, Layout, div_up
 from shardwright.planning.conv import dram
 from shardwright.planning.conv.reasons import RAGGED_INPUT
 from shardwright.planning.conv.records import ConvPlan, ConvProblem
+from shardwright.planning.conv.refusals import l1_shortfall
 from shardwright.planning.decisions import decide
 
 INNER_TILES = 2  # the depth of a block
@@ -18,8 +19,7 @@ def plan_matmul(problem: ConvProblem, chip: Chip, budget: int) -> ConvPlan:
     least = _buffers(problem, 1, 1)
     if least > budget:
         raise DoesNotFit(
-            f"a 1x1 convolution needs {least:,} bytes of L1 on a core, where {max(budget, 0):,} are free. "
-            "To fit it, lower l1_reserve or l1_small_size"
+            f"a 1x1 convolution does not fit: {l1_shortfall(least, budget)}. Lower l1_reserve or l1_small_size."
         )
     decisions = [decide("slices.count", 1, "a 1x1 convolution is one matmul, which streams from DRAM")]
     if ragged and problem.input_layout == "tile":

@@ -5,11 +5,11 @@ from typing import Any
 
 from shardwright.errors import DoesNotFit, FieldPath, PlanError
 from shardwright.hardware import TILE, Chip
-from shardwright.planning.conv import dram
 from shardwright.planning.conv.candidate import Candidate
 from shardwright.planning.conv.records import ConvPins, ConvProblem, Direction
 from shardwright.planning.conv.routes import DIRECTIONS, find_routes, tensors_bytes
 from shardwright.planning.conv.search import Search
+from shardwright.planning.memory import size_text
 
 # The manifest's field for each pin, in the order in which they are blamed.
 PIN_PATHS: dict[str, FieldPath] = {
@@ -25,12 +25,12 @@ PIN_PATHS: dict[str, FieldPath] = {
 def check_problem(problem: ConvProblem) -> None:
     if problem.in_channels % problem.groups or problem.out_channels % problem.groups:
         channels = f"{problem.in_channels} input and {problem.out_channels} output channels"
-        raise PlanError(f"{problem.groups} groups do not divide {channels}: use a number that divides both", "groups")
+        raise PlanError(f"{problem.groups} groups do not divide {channels}: use a number that divides both.", "groups")
     if min(problem.output_size) < 1:
         window = "x".join(map(str, problem.window))
         raise PlanError(
             f"the kernel spans {window}, more than the {problem.height}x{problem.width} input with its padding: "
-            "use a smaller kernel or dilation, or more padding",
+            "use a smaller kernel or dilation, or more padding.",
             "kernel_size",
         )
 
@@ -41,17 +41,21 @@ def check_pins(problem: ConvProblem, pins: ConvPins) -> None:
         for name in _pinned(pins):
             if not name.startswith("slice_") or (name == "slice_count" and pins.slice_count != 1):
                 raise PlanError(
-                    "a 1x1 convolution runs as one matmul, which ttnn neither slices nor shards: remove this pin",
+                    "a 1x1 convolution runs as one matmul, which ttnn neither slices nor shards: remove this pin.",
                     *PIN_PATHS[name],
                 )
     if pins.act_block_h is not None and (pins.act_block_h < TILE or pins.act_block_h % TILE):
         nearest = max(1, round(pins.act_block_h / TILE)) * TILE
-        raise PlanError(f"{pins.act_block_h} is no whole number of {TILE}-pixel tiles: try {nearest}", "act_block_h")
+        raise PlanError(f"{pins.act_block_h} is no whole number of {TILE}-pixel tiles: try {nearest}.", "act_block_h")
 
 
 def check_dram(problem: ConvProblem, chip: Chip, needed: int) -> None:
     if needed > chip.arch.dram_bytes:
         raise _out_of_dram(problem, chip, needed)
+
+
+def l1_shortfall(needed: int, budget: int) -> str:
+    return f"it needs {needed:,} bytes of L1 on a core and has {max(budget, 0):,} ({needed - budget:,} short)"
 
 
 def explain_failure(search: Search, direction: Direction | None) -> PlanError:
@@ -99,7 +103,7 @@ def _refuse_count(search: Search, count: int, direction: Direction | None, fewes
     if fewest.route.direction not in (None, direction):
         advice += f", by {fewest.route.direction}"
     return PlanError(
-        f"it cannot run in {_slicing(count, direction)}: {cause}; {advice}. Pin that, or remove the pin",
+        f"it cannot run in {_slicing(count, direction)}: {cause}; {advice}. Pin that, or remove the pin.",
         *PIN_PATHS["slice_count"],
     )
 
@@ -109,7 +113,7 @@ def _refuse_pin(search: Search, name: str, found: Candidate) -> PlanError:
     return PlanError(
         f"no count of slices fits with {'.'.join(map(str, PIN_PATHS[name]))}: {value}, as "
         f"{_obstacle(_smallest(search), search.budget)}. Remove the pin: it then runs in "
-        f"{_slicing(found.count, found.route.direction)}, with {found.sharding.layout} shards",
+        f"{_slicing(found.count, found.route.direction)}, with {found.sharding.layout} shards.",
         *PIN_PATHS[name],
     )
 
@@ -135,7 +139,7 @@ def _obstacle(candidates: list[Candidate], budget: int) -> str:
     allowed = [candidate.l1_bytes for candidate in candidates if candidate.refusal is None]
     if not allowed:
         return str(candidates[0].refusal)
-    return f"it needs {min(allowed):,} bytes of L1 on a core, where {max(budget, 0):,} are free"
+    return l1_shortfall(min(allowed), budget)
 
 
 def _nothing_fits(search: Search) -> DoesNotFit:
@@ -156,16 +160,15 @@ def _nothing_fits(search: Search) -> DoesNotFit:
     if problem.dtype == "float32":
         remedies.append("set dtype: bfloat16")
     return DoesNotFit(
-        f"{_describe(problem)} fits in no count of slices: at best {cause}. To fit it, {', or '.join(remedies)}"
+        f"{_describe(problem)} fits in no count of slices: at best {cause}. To fit it, {', or '.join(remedies)}."
     )
 
 
 def _out_of_dram(problem: ConvProblem, chip: Chip, needed: int) -> DoesNotFit:
-    stored = dram.input_bytes(problem, chip, problem.input_layout)
     return DoesNotFit(
-        f"{_describe(problem)} needs {needed / 2**30:,.2f} GiB of DRAM on a chip ({stored / 2**30:,.2f} for its "
-        f"input), which has {chip.arch.dram_bytes / 2**30:,.2f}. To fit it, split the height, width or batch over "
-        "more chips, or use a smaller input or dtype"
+        f"{_describe(problem)} needs {size_text(needed)} of DRAM and has {size_text(chip.arch.dram_bytes)}: "
+        f"{size_text(needed - chip.arch.dram_bytes)} short. To fit it, split the height, width or batch over more "
+        "chips, or use a smaller input or dtype."
     )
 
 

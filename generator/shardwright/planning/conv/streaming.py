@@ -10,6 +10,7 @@ from shardwright.errors import DoesNotFit, PlanError
 from shardwright.hardware import TILE, TILE_BYTES, VALUE_BYTES, Chip, div_up
 from shardwright.planning.conv import dram
 from shardwright.planning.conv.records import ConvProblem
+from shardwright.planning.conv.refusals import l1_shortfall
 from shardwright.planning.expressions import MESH_DEVICE, Attribute, Expression, call, dtype_name
 
 # Largest first. ttnn needs a block's rows of tiles to divide into sub-blocks, which a power of two always does.
@@ -46,7 +47,7 @@ def _unmet_need(problem: ConvProblem, chip: Chip) -> str | None:
 
 def plan_stream(problem: ConvProblem, chip: Chip, l1_budget: int) -> StreamPlan:
     if need := _unmet_need(problem, chip):
-        raise PlanError(f"conv3d is planned only with {need}. Use `op: auto` or `op: conv2d`", "op")
+        raise PlanError(f"conv3d is planned only with {need}. Use `op: auto` or `op: conv2d`.", "op")
     least = 0
     for limit in CHANNEL_BLOCKS:
         blocks = _channel_block(problem.in_channels, limit), _channel_block(problem.out_channels, limit)
@@ -56,8 +57,7 @@ def plan_stream(problem: ConvProblem, chip: Chip, l1_budget: int) -> StreamPlan:
             if (least := _l1_bytes(problem, pixels, *blocks)) <= l1_budget:
                 return _as_plan(problem, chip, pixels, *blocks)
     raise DoesNotFit(
-        f"conv3d needs {least:,} bytes of L1 on a core, where {max(l1_budget, 0):,} are free. "
-        "Use `op: auto` or `op: conv2d`, or lower l1_reserve",
+        f"conv3d does not fit: {l1_shortfall(least, l1_budget)}. Use `op: auto` or `op: conv2d`, or lower l1_reserve.",
         "op",
     )
 

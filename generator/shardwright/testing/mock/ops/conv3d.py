@@ -17,7 +17,7 @@ def prepare_conv3d_weights(call: Call, weight: Tensor, /, C_in_block: int, align
         outputs, inputs = raw.shape[:2]
         padded = round_up(inputs, alignment)
         taps = F.pad(raw.flatten(2), (0, 0, 0, padded - inputs))
-        return taps.unflatten(1, (-1, C_in_block or padded)).permute(1, 3, 2, 0).reshape(-1, outputs)
+        return taps.reshape(outputs, -1, C_in_block or padded, taps.shape[-1]).permute(1, 3, 2, 0).reshape(-1, outputs)
 
     call.host_work("creation")
     return call.compute(as_matrix, weight)
