@@ -32,7 +32,7 @@ def main() -> int:
     shapes = [shape for shape in (*T3K_PARTS, *system.shapes) if system.can_open(shape)]
 
     failed = refused = 0
-    errors = [0.0]
+    errors, dram_ratios = [0.0], [1.0]
     for seed in range(options.first_seed, options.first_seed + options.count):
         rng = random.Random(seed)
         mesh = random_mesh(rng, system.name, shapes)
@@ -47,10 +47,12 @@ def main() -> int:
             refused += 1
             continue
         errors += [result.error for result in results if result.error]
+        dram_ratios += [plan.peak_dram_bytes(plan.cases[0]) / r.peak_dram_bytes for r in results if r.peak_dram_bytes]
         if found := faults(plan, results):
             failed += 1
             print(f"seed {seed}: {'; '.join(found)}\n  {layer}\n  {mesh}", flush=True)
     print(f"{options.count} layers on a mock {system.name}: {failed} failed, and the planner refused {refused}.")
+    print(f"Planned peak DRAM is at most {max(dram_ratios):.3f} times the measured.")
     if not options.fit:
         print(f"The largest relative error is {max(errors):.2g}.")
     return int(failed > 0)

@@ -95,3 +95,19 @@ def test_linear_chooses_its_split(fields, split, exchanges):
 def test_what_cannot_be_planned_is_refused_with_advice(fields, message):
     with pytest.raises(ShardwrightError, match=message):
         module_plan(ATTENTION | fields, TENSOR)
+
+
+def test_one_modules_result_is_the_next_ones_sharded_input():
+    attention, mlp = (
+        module_plan({"input": [1, 333, 2432], "input_placement": "sharded", **fields}, TENSOR).cases[0]
+        for fields in ({"kind": "attention", "heads": 38}, {"kind": "mlp", "hidden_features": 9728})
+    )
+    assert attention.outputs[0].spec.local == mlp.inputs[0].spec.local == (1, 1, 333, 320)
+    assert {decision.origin for _, layer in mlp.walk() for decision in layer.decisions} == {"planned"}
+
+
+def test_auto_chooses_roles_for_a_joint_attention():
+    module = ATTENTION | {"input": [2, 1000, 1024], "joint": 77, "rope": {"tables": True}}
+    plan, results = checked(module, {"shape": [2, 4]}, values=False)
+    assert not faults(plan, results)
+    assert plan.cases[0].seconds < module_plan(module).cases[0].seconds

@@ -31,11 +31,16 @@ _REASONS: dict[Split, str] = {
 }
 
 
+class InnerLinearSpec(LinearSpec):
+    """A part of another layer, which has planned its `split`."""
+
+
 class ProjectingKind(Kind[Spec]):
     """A kind that begins by multiplying all of its input's features."""
 
     def wanted_input(self, spec: Spec, shape: Shape, context: Context) -> TensorSpec:
-        return whole_features(context.whole(shape), context)
+        """Shares are whole tiles, as those of the result are, so that one such module can feed another."""
+        return (split_features if spec.input_placement == "sharded" else whole_features)(context.whole(shape), context)
 
     def alignment(self, spec: Spec, dim: int, after: int) -> int:
         return TILE if dim == FEATURES else after
@@ -43,8 +48,9 @@ class ProjectingKind(Kind[Spec]):
 
 class Linear(ProjectingKind[LinearSpec]):
     def wanted_input(self, spec: LinearSpec, shape: Shape, context: Context) -> TensorSpec:
-        is_split = spec.split == "in" or spec.input_placement == "sharded"
-        return (split_features if is_split else whole_features)(context.whole(shape), context)
+        if spec.split == "in":
+            return split_features(context.whole(shape), context)
+        return super().wanted_input(spec, shape, context)
 
     def lower(self, b: Builder, spec: LinearSpec, x: Value) -> Value:
         inputs, outputs = x.spec.shape[FEATURES], spec.out_features
@@ -71,7 +77,7 @@ def _choose_split(b: Builder, spec: LinearSpec, given: TensorSpec) -> Split:
         b.decide("split", "none", "no axis has the `tensor` role")
         return "none"
     if spec.split != "auto":
-        b.decide("split", spec.split, _REASONS[spec.split], pinned=True)
+        b.decide("split", spec.split, _REASONS[spec.split], pinned=not isinstance(spec, InnerLinearSpec))
         return spec.split
     split = min(_REASONS, key=lambda option: _seconds_per_row(option, spec, given, context))
     b.decide("split", split, f"{_REASONS[split]}, which is estimated to be fastest")

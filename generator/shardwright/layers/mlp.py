@@ -3,9 +3,9 @@
 from typing import Literal
 
 from shardwright.layers.checkpoint_forms import allow_absent_biases, allow_fused, has_bias
-from shardwright.layers.linear import ProjectingKind
+from shardwright.layers.linear import InnerLinearSpec, ProjectingKind
 from shardwright.layers.projection import whole_features
-from shardwright.manifest.kinds.transformer import LinearSpec, MlpSpec
+from shardwright.manifest.kinds.transformer import MlpSpec
 from shardwright.manifest.layer import Activation
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
@@ -23,7 +23,7 @@ class Mlp(ProjectingKind[MlpSpec]):
         def project(
             name: str, x: Value, result: str, split: Literal["in", "out"], activation: Activation | None = None
         ) -> Value:
-            layer = LinearSpec(
+            layer = InnerLinearSpec(
                 kind="linear",
                 out_features=hidden_features if split == "out" else spec.out_features or features,
                 bias=has_bias(spec.bias, name),
