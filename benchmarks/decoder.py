@@ -95,12 +95,13 @@ def run(planned: Plan, *, card: bool) -> Figures:
             decoder(latent)
     with open_mesh(mesh, card=card, wrappers=False) as device:
         decoder, latent = warmed(device)
+        clock = time.perf_counter if card else time.process_time  # on the mock, only the host works
         times = []
         for _ in range(RUNS):
-            start = time.perf_counter()
+            start = clock()
             decoder(latent)
             ttnn.synchronize_device(device)
-            times.append(time.perf_counter() - start)
+            times.append(clock() - start)
     received = case.received_bytes if card else counts.received_bytes
     return Figures(counts.programs, received / MIB, statistics.median(times), counts.peak_dram / MIB)
 
@@ -125,7 +126,7 @@ def main() -> int:
             found = run(make_plan(), card=options.device)
         except (RuntimeError, LookupError) as error:
             results.append(None)
-            print(f"{name:26}fails: {describe_error(error).rpartition('], ')[2][:90]}")
+            print(f"{name:26}fails: {describe_error(error).rpartition('], ')[2].partition('. ')[0][:90]}")
         else:
             results.append(found)
             counted = f"{found.programs:9}{found.received_mib:14.1f}"

@@ -19,6 +19,7 @@ from shardwright.hardware import SYSTEMS
 from shardwright.manifest import parse_manifest
 from shardwright.planning.plan import roles_text
 from shardwright.planning.planner import plan_manifest
+from shardwright.testing.mock.runtime_root import quieten_ttnn
 
 Trial = tuple[dict[str, Any], dict[str, Any]]  # a mesh and a decoder
 
@@ -72,6 +73,7 @@ def random_trial(system: str, seed: int, index: int, most_side: int = 160) -> Tr
 
 def faults(system: str, mesh: dict[str, Any], decoder: dict[str, Any]) -> list[str]:
     """Prints a line for each input shape."""
+    quieten_ttnn()
     from shardwright.testing.verify.check import check_module
     from shardwright.testing.verify.devices import open_mesh
     from shardwright.testing.verify.packages import import_plan

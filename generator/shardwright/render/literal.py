@@ -17,9 +17,9 @@ def literal(value: Expression) -> str:
         case None | bool() | int():
             return repr(value)
         case str():
-            return ascii(value)
+            return '"' + value.encode("unicode_escape").decode().replace('"', r"\x22") + '"'
         case float():
-            return repr(value) if math.isfinite(value) else f"float({str(value)!r})"
+            return repr(value).replace("e+", "e") if math.isfinite(value) else f'float("{value}")'
         case Name(path):
             return path
         case Attribute(owner, name):
