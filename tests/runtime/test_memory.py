@@ -22,8 +22,9 @@ from shardwright.testing import Hazard, allocated_bytes, measure, mock_mesh, war
 from support import generated_class
 
 
-def fill(device, memory, leave):
-    """A tensor that takes all of `memory` but `leave` bytes of each bank."""
+def fill(device, name, leave):
+    """A tensor that takes all of a memory but `leave` bytes of each bank."""
+    memory = getattr(ttnn, f"{name}_MEMORY_CONFIG")
     view = ttnn.get_memory_view(device, memory.buffer_type)
     pages = (view.largest_contiguous_bytes_free_per_bank - leave) // 4096
     shape = ttnn.Shape([view.num_banks * pages, 1024])
@@ -32,7 +33,7 @@ def fill(device, memory, leave):
 
 @pytest.mark.parametrize(
     ("memory", "advice"),
-    [(ttnn.L1_MEMORY_CONFIG, "L1.*`l1_reserve`"), (ttnn.DRAM_MEMORY_CONFIG, "DRAM.*`dram_reserve`")],
+    [("L1", "L1.*`l1_reserve`"), ("DRAM", "DRAM.*`dram_reserve`")],
 )
 def test_out_of_memory_names_the_layer_the_shape_the_mesh_and_the_field(mesh_device, memory, advice):
     layer = generated_class(STACK, TENSOR).from_state_dict(stack_state(), mesh_device)
@@ -55,7 +56,7 @@ def test_out_of_l1_small():
 
 def test_out_of_memory_while_loading_and_uploading(mesh_device):
     layer = generated_class({"kind": "linear", "input": [1, 512, 512], "out_features": 512}, TENSOR)(mesh_device)
-    _hog = fill(mesh_device, ttnn.DRAM_MEMORY_CONFIG, leave=0)
+    _hog = fill(mesh_device, "DRAM", leave=0)
     with pytest.raises(RuntimeError, match=r"Layer on mesh `mesh`, uploading an input .* ran out of DRAM"):
         layer.shard_input(torch.zeros(1, 512, 512))
     with pytest.raises(RuntimeError, match="Layer on mesh `mesh`, loading its weights, ran out of DRAM"):

@@ -105,7 +105,7 @@ def test_a_damaged_save_is_refused_before_anything_is_overwritten(mesh_device, t
     assert torch.equal(output_of(layer), before)
 
 
-@pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(28, "No space left on device")])
+@pytest.mark.parametrize("fault", [KeyboardInterrupt, OSError])
 def test_an_interrupted_save_leaves_the_old_one_or_none(mesh_device, tmp_path, fault):
     def write_half(path):
         path.write_bytes(b"half")
@@ -115,7 +115,7 @@ def test_an_interrupted_save_leaves_the_old_one_or_none(mesh_device, tmp_path, f
     before, layer = files_in(tmp_path), stack(mesh_device, 1)
     layer.layers[1].layer_save.bias.save = write_half
     for name in ("old", "new"):
-        with pytest.raises(type(fault)):
+        with pytest.raises(fault):
             layer.save(tmp_path / name)
     assert (files_in(tmp_path), os.listdir(tmp_path)) == (before, ["old"])
 

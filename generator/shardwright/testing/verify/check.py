@@ -12,10 +12,11 @@ from shardwright.planning.memory import size_text
 from shardwright.planning.plan import MeshPlan
 from shardwright.testing.mock import session as sessions
 from shardwright.testing.mock.measure import allocated_bytes, measure, warm
+from shardwright.testing.verify.budget import CALLS
 from shardwright.testing.verify.comparison import compare
 from shardwright.testing.verify.examples import Example, Examples, read_weights
 from shardwright.testing.verify.results import CaseResult, describe_error, unchecked
-from shardwright.testing.verify.subject import CALLS, Subject, Values, subject_of
+from shardwright.testing.verify.subject import Subject, Values, subject_of
 from shardwright.testing.verify.tolerance import tolerance_of
 
 Progress = Callable[[int | None, str], None]  # told the trial, or None for all, and the stage that begins

@@ -9,6 +9,7 @@ import torch
 WORST_ENTRY_FACTOR = 5
 CORRELATION_SHARE = 0.1  # of the tolerance, that the correlation may fall short of 1
 LEAST_VARIATION = 0.1  # below this share of their size, values are as good as constant and correlate with nothing
+_PIECE = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -32,19 +33,19 @@ class Comparison:
 
 
 def compare(result: torch.Tensor, expected: torch.Tensor) -> Comparison:
-    actual, wanted = result.float().flatten(), expected.float().flatten()
-    difference = (actual - wanted).abs()
-    worst = int(difference.argmax())
-    size = _norm(wanted)
-    error = _norm(difference) / (size or 1)
-    worst_entry = float(difference[worst]) / (float(wanted.abs().max()) or 1)
-    at = tuple(worst // math.prod(expected.shape[dim + 1 :]) % length for dim, length in enumerate(expected.shape))
-    actual, wanted = actual - actual.mean(), wanted - wanted.mean()
-    correlation = None
-    if (variation := _norm(wanted)) > LEAST_VARIATION * size:
-        correlation = float((actual * wanted).sum(dtype=torch.float64)) / ((_norm(actual) or 1) * variation)
-    return Comparison(error, correlation, worst_entry, at)
-
-
-def _norm(values: torch.Tensor) -> float:
-    return math.sqrt(values.square().sum(dtype=torch.float64))
+    """Goes through both in pieces, since a whole image in float64 would take gigabytes."""
+    totals, peaks, places = torch.zeros(6, dtype=torch.float64), [], []
+    pieces = (torch.split(tensor.flatten(), _PIECE) for tensor in (result, expected))
+    for index, pair in enumerate(zip(*pieces, strict=True)):
+        a, b = (piece.double() for piece in pair)
+        difference = (a - b).abs()
+        totals += torch.stack([a.sum(), b.sum(), a @ a, b @ b, a @ b, difference @ difference])
+        peaks.append([float(difference.max()), float(b.abs().max())])
+        places.append(index * _PIECE + int(difference.argmax()))
+    sum_a, sum_b, aa, bb, ab, squared_error = totals.tolist()
+    count, correlation = expected.numel(), None
+    if (variation := bb - sum_b**2 / count) > LEAST_VARIATION**2 * bb:
+        correlation = (ab - sum_a * sum_b / count) / (math.sqrt(abs(aa - sum_a**2 / count) * variation) or 1)
+    (worst, largest), (piece, _) = (part.tolist() for part in torch.tensor(peaks).max(0))
+    at = tuple(places[piece] // math.prod(expected.shape[dim + 1 :]) % size for dim, size in enumerate(expected.shape))
+    return Comparison(math.sqrt(squared_error / (bb or 1)), correlation, worst / (largest or 1), at)

@@ -13,6 +13,7 @@ from shardwright.testing.verify.results import CaseResult
 Source = Literal["mock", "device", "unwrapped mock"]
 
 _COLUMNS = ("module", "input", "result", "error", "correlation", "programs", "between chips", "peak L1", "peak DRAM")
+_LEGEND = "Figures are of one warm call, on the busiest chip. Peak L1 is a lower bound: ttnn omits some ops' buffers."
 _TEXT_COLUMNS = 3
 _SOURCES: dict[Source, str] = {
     "mock": "Ran on ttnn {} over a mock cluster, with values computed by torch. No figure here is from a card.",
@@ -52,7 +53,9 @@ class Report:
                 lines += [f"{package}, mesh {mesh}", *_table([_COLUMNS, *map(_row, rows)]), ""]
         if failures := [f"FAILED {result}" for result in self.cases if not result.passed]:
             lines += [*failures, ""]
-        return "\n".join([*lines, *self.notes, _SOURCES[self.source].format(self.ttnn_version), *self._totals()])
+        return "\n".join(
+            [*lines, *self.notes, _LEGEND, _SOURCES[self.source].format(self.ttnn_version), *self._totals()]
+        )
 
     def _totals(self) -> Iterator[str]:
         groups: dict[tuple[tuple[str, ...], str | None], int] = {}

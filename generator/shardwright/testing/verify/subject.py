@@ -10,17 +10,11 @@ from shardwright.manifest.layer import LayerSpec
 from shardwright.planning.context import Mesh
 from shardwright.planning.placement import Shape
 from shardwright.planning.plan import MeshPlan, ModulePlan
-from shardwright.planning.steps import LayerPlan
+from shardwright.testing.verify.budget import CALLS, valued_calls
 
 Values = Literal["auto", "all", "none"]  # "auto": wherever the host can afford them
 
-CALLS = 3  # a cold one, and two that are warm
-
-# Torch on two cores takes about this many times the estimated time of a chip, for the mock and the reference together.
-HOST_SLOWDOWN = 1500
-SECONDS_FOR_EVERY_CALL = 5  # above this for one call, values are computed for only one
-SECONDS_FOR_ONE_CALL = 60
-HOST_BYTES = 4 << 30
+_CHOSEN = {"all": (CALLS, None), "none": (0, "as asked")}
 
 
 @dataclass(frozen=True)
@@ -65,20 +59,7 @@ def subject_of(mesh: MeshPlan, module: ModulePlan, values: Values) -> Subject:
     shapes = {tensor.key: tensor.shape for tensor in module.checkpoint}
     trials = []
     for case in module.cases:
-        calls, reason = _valued_calls(module, case, mesh.mesh.chips, values)
+        calls, reason = _CHOSEN.get(values) or valued_calls(module, case, mesh.mesh.chips)
         syncs_host = any(step.kind == "sync" for _, step in case.schedule())
         trials.append(Trial(module.user_shape(case.inputs[0].spec), case.mode, calls, reason, syncs_host))
     return Subject(mesh.mesh, chips, module.name, module.spec, shapes, tuple(trials))
-
-
-def _valued_calls(module: ModulePlan, case: LayerPlan, chips: int, values: Values) -> tuple[int, str | None]:
-    if values != "auto":
-        return (CALLS, None) if values == "all" else (0, "as asked")
-    # In float32, the mock and the reference each hold what the chips hold in half of that. Weights are converted too.
-    weights = sum(prod(tensor.shape) for tensor in module.checkpoint)
-    if 6 * case.peaks.dram_bytes * chips + 16 * weights > HOST_BYTES:
-        return 0, "values would take too much memory"
-    seconds = case.seconds * chips * HOST_SLOWDOWN
-    if seconds > SECONDS_FOR_ONE_CALL:
-        return 0, "values would take too long"
-    return (CALLS if seconds <= SECONDS_FOR_EVERY_CALL else 1), None

@@ -1,0 +1,33 @@
+"""Whether the host can afford to compute a case's values. The constants are fitted to runs on one core."""
+
+from math import prod
+
+from shardwright.planning.estimate import PROGRAM_SECONDS
+from shardwright.planning.plan import ModulePlan
+from shardwright.planning.steps import LayerPlan
+
+CALLS = 3  # a cold one, and two that are warm
+
+SECONDS_FOR_EVERY_CALL = 5  # where one call takes longer, only one gets values
+SECONDS_FOR_ONE_CALL = 60
+HOST_BYTES = 4 << 30
+
+# For the mock and the reference together.
+_SLOWDOWN = 2000  # against the estimated work of the chips
+_SECONDS_PER_PROGRAM = 0.002
+_BYTES_PER_VALUE = 20  # of one layer's input and output
+_BYTES_PER_WEIGHT = 12
+
+
+def valued_calls(module: ModulePlan, case: LayerPlan, chips: int) -> tuple[int, str | None]:
+    """How many calls to compare with torch, and why none if so."""
+    sizes = (sum(prod(value.spec.shape) for value in (*layer.inputs, *layer.outputs)) for _, layer in case.walk())
+    weights = sum(prod(tensor.shape) for tensor in module.checkpoint)
+    on_chips = 2 * case.peaks.dram_bytes * chips  # in float32
+    if max(_BYTES_PER_VALUE * max(sizes), on_chips) + _BYTES_PER_WEIGHT * weights > HOST_BYTES:
+        return 0, "values would take too much memory"
+    work = case.seconds - case.programs * PROGRAM_SECONDS
+    seconds = chips * (work * _SLOWDOWN + case.programs * _SECONDS_PER_PROGRAM)
+    if seconds > SECONDS_FOR_ONE_CALL:
+        return 0, "values would take too long"
+    return (CALLS if seconds <= SECONDS_FOR_EVERY_CALL else 1), None
