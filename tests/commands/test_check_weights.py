@@ -86,3 +86,9 @@ def test_a_bias_that_may_be_absent_is_not_missing(cli, demo):
     demo.write_text(demo.read_text() + "  Mlp: {kind: mlp, input: [1, 32, 32], hidden_features: 64}\n")
     save("w.safetensors", {"up_proj.weight": (64, 32), "up_proj.bias": (64,), "down_proj.weight": (32, 64)})
     assert cli("check-weights", demo, "w.safetensors", "--module", "Mlp").stdout == "Mlp: 3 of 3 tensors match\n"
+
+
+def test_a_layer_that_was_passed_over_is_named(cli, demo):
+    layers = {f"layers.{index}.{name}": shape for index in range(2) for name, shape in SMOOTH.items()}
+    result = cli("check-weights", demo, save("w.safetensors", layers | {"layers.0.bias": (1,)}))
+    assert "match under `layers.1`\n  It fits less well under layers.0." in result.stdout

@@ -1,5 +1,6 @@
 """`shardwright check-weights`."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -34,6 +35,8 @@ def run_check_weights(
         lines += [f"{name}: {fitting} of {len(match.found) + len(match.missing)} tensors match{place}", *faults]
         if match.rivals:
             lines.append(f"  It fits as well under {_some(match.rivals)}. Choose with --prefix.")
+        if checkpoint_prefix is None and (others := _unlike_neighbours(match, stored)):
+            lines.append(f"  It fits less well under {_some(others)}. See why with --prefix.")
     seen = taken.union(*(match.extra for match in matches.values()))
     if not matches:
         lines.append("No module has weights.")
@@ -52,6 +55,14 @@ def _faults(match: Match, stored: Mapping[str, StoredTensor], taken: Collection[
         yield f"  misshapen  {name}: the manifest needs {list(shape)}, and it is {list(stored[name].shape)}"
     for name in (name for name in match.extra if name not in taken):
         yield f"  extra      {name}: {list(stored[name].shape)}, which the manifest does not use"
+
+
+def _unlike_neighbours(match: Match, stored: Mapping[str, StoredTensor]) -> list[str]:
+    """If the module is an item of a list, the items that were passed over. One may be the layer that is wrong."""
+    parent, dot, number = match.prefix.rpartition(".")
+    item = re.compile(rf"{re.escape(parent + dot)}[0-9]+(?=\.)")
+    items = dict.fromkeys(found.group() for name in stored if number.isdigit() and (found := item.match(name)))
+    return [prefix for prefix in items if prefix not in (match.prefix, *match.rivals)]
 
 
 def _some(names: Sequence[str]) -> str:
