@@ -20,14 +20,14 @@ def choose_stream(b: Builder, spec: Conv2dSpec, problem: ConvProblem) -> StreamP
     """None leaves the convolution to `ttnn.conv2d`."""
     chip, budget = b.mesh.chip, b.mesh.l1_budget
     pinned = [name for name in CONV2D_PINS if getattr(spec, name) != Conv2dSpec.model_fields[name].default]
-    if getattr(spec, "op", None) == "conv3d":
+    if spec.op == "conv3d":
         if pinned:
             raise PlanError(f"`{pinned[0]}` tunes conv2d only. Remove it, or use `op: conv2d`.", pinned[0])
         plan = plan_stream(problem, chip, budget)
         b.decide("op", "conv3d", "pinned in the manifest", pinned=True)
         return plan
     tensors = dram.input_bytes(problem, chip, "row_major") + dram.output_bytes(problem, chip, "row_major")
-    if getattr(spec, "op", None) != "auto" or pinned or tensors > MOST_OF_DRAM * b.mesh.dram_budget:
+    if spec.op != "auto" or pinned or tensors > MOST_OF_DRAM * b.mesh.dram_budget:
         return None
     reason = "conv2d would not fit L1"
     with suppress(DoesNotFit):

@@ -25,6 +25,9 @@ class SlicePins(Record):
 class ConvTuning(Record):
     """The planned values of a convolution that can be pinned."""
 
+    op: Literal["auto", "conv2d", "conv3d"] | None = Field(
+        None, description="`auto` takes conv3d where conv2d would need slices. Default: `auto` only in a `vae_decoder`."
+    )
     slices: SlicePins | Literal["ttnn"] = SlicePins()
     shard_layout: Literal["height", "block", "width"] | None = None
     act_block_h: Size | None = None
