@@ -89,6 +89,21 @@ def test_a_form_fits_any_width_beside_a_large_reserve(width):
         run(Case(rms([1, 64, width]), {**mesh, "l1_reserve": 1_200_000}), values=False)
 
 
+@pytest.mark.parametrize("module", [rms([1, 50, 18176]), rms([3, 50, 1024], mode="decode")])
+def test_shapes_that_the_first_choice_of_kernel_refuses(module):
+    run(Case(module, chips(4)), values=False)
+
+
+def test_each_length_has_statistics_buffers_of_its_own_size():
+    run(Case(rms([[1, tokens, 256] for tokens in (32, 64, 96, 128)]), chips(4)), values=False)
+
+
+@pytest.mark.parametrize("width", [512, 576])
+def test_a_decoding_norm_inside_a_block(width):
+    layers = {"norm": rms([1, 32, width], mode="decode"), "mlp": {"kind": "mlp", "hidden_features": 256}}
+    verified({"kind": "sequential", "layers": layers, "residual": True, "repeat": 2}, chips(8))
+
+
 def test_only_statistics_travel():
     fused, gathered = (module_plan(rms([1, 2048, 8192], form=form), chips(8)).cases[0] for form in (None, "gathered"))
     assert (fused.programs, fused.received_bytes) == (1, 7 * 2048 * 4)

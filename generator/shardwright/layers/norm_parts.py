@@ -101,7 +101,9 @@ def statistics_buffers(b: Builder, make: Call, pages: int, page_bytes: int) -> R
     """For a fused op. `make` is given the op's input before its own arguments."""
     shape = (pages, page_bytes // VALUE_BYTES["float32"])
     size = TensorSpec(shape, shape, "float32", "row_major", REPLICATED, b.mesh.shape).dram_bytes(b.mesh.chip.arch)
-    return b.resident("statistics", make, dram_bytes=size, in_turn=True)
+    # The comment also keeps apart the buffers of input shapes that need different ones.
+    comment = f"The chips' statistics meet in {pages} pages of {page_bytes} bytes."
+    return b.resident("statistics", make, dram_bytes=size, in_turn=True, comment=comment)
 
 
 def matrix(b: Builder, name: str, shape: Shape, comment: str, *arguments: Expression, **options: Expression) -> Call:

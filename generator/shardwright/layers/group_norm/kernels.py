@@ -18,6 +18,7 @@ MAX_FUSED_BATCH = 4  # each image costs a slice and a norm, so that a larger bat
 MAX_FUSED_GROUPS_PER_CORE = 16
 FUSED_ACTIVATIONS = ("silu", "relu")  # those whose kernels have no variants
 STATISTICS_BYTES = 64  # a mean and a variance for each of a core's groups
+HEADER_BYTES = 512  # of the packets that carry them
 BLOCK_VALUES = 256 * 256  # what ttnn aims to hold on a core at once
 MAX_BLOCKS = 256
 _TILE = TILE_BYTES["bfloat16"]
@@ -170,7 +171,7 @@ def _affine_l1_bytes(b: Builder, spec: GroupNormSpec, groups: Groups, split: Cor
 def _fused_l1_bytes(b: Builder, spec: GroupNormSpec, groups: Groups, split: CoreSplit, axis: int) -> int:
     block = split.tile_rows // _aimed_blocks(groups, split) * groups.tile_span
     tiles = 5 * block + (groups.tile_span + 3) * groups.count // split.channel_parts + 9
-    packets = (2 + b.mesh.shape[axis] + 2 * split.channel_parts) * STATISTICS_BYTES
+    packets = (2 + b.mesh.shape[axis] + 2 * split.channel_parts) * STATISTICS_BYTES + HEADER_BYTES
     return tiles * _TILE + packets + _affine_l1_bytes(b, spec, groups, split)
 
 

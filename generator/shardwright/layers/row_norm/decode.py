@@ -12,7 +12,7 @@ from shardwright.manifest.kinds.norms import RmsNormSpec, RowForm
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
 from shardwright.planning.collectives import COLLECTIVE_L1_BYTES
-from shardwright.planning.context import FEATURES, Context
+from shardwright.planning.context import FEATURES, SEQUENCE, Context
 from shardwright.planning.expressions import Expression, call
 from shardwright.planning.memory import size_text
 from shardwright.planning.placement import L1Shards, TensorSpec, with_size
@@ -76,6 +76,8 @@ def _objection(b: Builder, spec: RmsNormSpec, footprints: Footprints, shards: L1
         return f"has no `form: {spec.form}`"
     if shards.shard[1] * shards.grid[0] * shards.grid[1] != x.local[FEATURES]:
         return "needs equal shards of whole tiles"
+    if form == "gathered" and x.local[SEQUENCE] > TILE:
+        return f"exchanges the statistics of {TILE} tokens at most"
     if form == "gathered" and x.dtype == "float32":
         return "exchanges its statistics in bfloat16"
     size = replace(x, l1=shards).l1_bytes

@@ -9,8 +9,8 @@ from shardwright.planning.placement import L1Shards, TensorSpec
 
 # Where whole rows do not fit what is free, ttnn's local norm streams them, and then needs at most this.
 STREAMING_BYTES = 240 * 1024
-# The fused op streams rows whose buffers would pass this. It does not look at what is free.
-FUSED_ROW_LIMIT = 1_275_000
+# The fused op does not look at what is free. Past these sizes it streams its input, and then its results too.
+FUSED_INPUT_LIMIT, FUSED_RESULT_LIMIT = 1_376_256, 1_275_000
 FUSED_BLOCK = 4  # tiles
 _SMALL = TILE_BYTES["bfloat16"]
 
@@ -40,15 +40,20 @@ class Footprints:
         statistics = (1 + self.norm.statistics) * (self.x.chips(FEATURES) + 1) * self._sum
         fixed = columns * self._weights + statistics + 24 * _SMALL
         held = blocks * (self.norm.statistics * self._sum + 2 * self._tile) + columns * self._weights
-        if held > FUSED_ROW_LIMIT:
-            columns = blocks = 2 * FUSED_BLOCK
-        return fixed + 2 * columns * self._tile + 2 * blocks * (self._sum + self._tile)
+        return fixed + self._fused_rows(2 * FUSED_BLOCK if held > FUSED_RESULT_LIMIT else columns)
+
+    def fused_streams(self) -> bool:
+        columns = tile_columns(self.x)
+        return self._fused_rows(columns) + columns * self._weights > FUSED_INPUT_LIMIT
 
     def sharded(self, shards: L1Shards) -> int:
         """Beside the input, the result and the statistics, which lie in L1 themselves."""
         rows, columns = (size // TILE for size in shards.shard)
         sums = 2 * rows * columns + 4 * rows + sum(shards.grid) + 2
         return sums * self._sum + columns * self._weights + 2 * _SMALL
+
+    def _fused_rows(self, columns: int) -> int:
+        return 2 * columns * self._tile + 2 * round_up(columns, FUSED_BLOCK) * (self._sum + self._tile)
 
     @property
     def _tile(self) -> int:

@@ -7,8 +7,8 @@ from shardwright.errors import PlanError
 from shardwright.hardware import TILE, VALUE_BYTES, DType, div_up
 from shardwright.layers import norm_parts as parts
 from shardwright.layers.norm_parts import binary, l1_objection
-from shardwright.layers.row_norm.footprints import STREAMING_BYTES, Footprints
-from shardwright.layers.row_norm.norm import RowNorm, tile_rows
+from shardwright.layers.row_norm.footprints import FUSED_BLOCK, STREAMING_BYTES, Footprints
+from shardwright.layers.row_norm.norm import RowNorm, tile_columns, tile_rows
 from shardwright.manifest.kinds.norms import RowForm
 from shardwright.planning import collectives, ops
 from shardwright.planning.builder import Builder
@@ -76,6 +76,8 @@ def _fused_objection(b: Builder, footprints: Footprints, free: int) -> str | Non
         return f"does not take {x.dtype}"
     if not footprints.fp32_accumulation:
         return "needs `fp32_accumulation`"
+    if footprints.fused_streams() and tile_columns(x) % FUSED_BLOCK:
+        return f"streams rows this wide in blocks of {FUSED_BLOCK} tiles only"
     if b.mesh.chip.cores <= collectives.links(b.context):
         return "needs a spare core for each link"
     return parts.tuning_objection(b.context) or l1_objection(footprints.fused(), free)
