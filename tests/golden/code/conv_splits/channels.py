@@ -22,7 +22,7 @@ class Smooth(runtime.Layer, Module):
             output=runtime.Spread((1, 510, 512, 128), local=(1, 510, 512, 32), split=(None, 3)),
         ),
     )
-    LAYOUT_HASH = "268a02474ac5d64d"
+    LAYOUT_HASH = "295eabaadec94760"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)

@@ -22,7 +22,7 @@ class Smooth(runtime.Layer, Module):
             output=runtime.Spread((1, 510, 512, 128), local=(1, 255, 128, 128), split=(1, 2)),
         ),
     )
-    LAYOUT_HASH = "3224f823a7cf44be"
+    LAYOUT_HASH = "c694f73446ba05b9"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)

@@ -24,7 +24,7 @@ class Norm(norms.Updatable, runtime.Layer, Module):
             mode="prefill",
         ),
     )
-    LAYOUT_HASH = "c89a19b339fb5485"
+    LAYOUT_HASH = "3812cd25ed2915e7"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)

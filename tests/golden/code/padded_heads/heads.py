@@ -23,7 +23,7 @@ class Attention(runtime.Layer, Module):
             output=runtime.Spread((1, 128, 3584), local=(1, 1, 128, 448), split=(None, 3)),
         ),
     )
-    LAYOUT_HASH = "8f895cbdd0f7dfaf"
+    LAYOUT_HASH = "e2c82431eff01eef"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
