@@ -153,3 +153,18 @@ def test_one_parent_holds_layers_of_several_packages_and_a_parameter_of_its_own(
     assert torch.equal(output_of(loaded.second), output_of(saved.second))
     with pytest.raises(ValueError, match=r"another layout \(own is \(\(1, 32\)"):
         parent(size=64).load(tmp_path)
+
+
+def test_two_first_saves_at_once(mesh_device, tmp_path):
+    layer, cache = conv_layer(mesh_device), tmp_path / "cache"
+    save_bias = layer.bias.save
+
+    def let_another_save_finish_first(path):
+        cache.mkdir(exist_ok=True)
+        (cache / "other.shardwright.json").touch()
+        save_bias(path)
+
+    layer.bias.save = let_another_save_finish_first
+    layer.save(cache)
+    layer.load(cache)
+    assert os.listdir(tmp_path) == ["cache"]

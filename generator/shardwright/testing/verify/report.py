@@ -17,7 +17,7 @@ _LEGEND = "Figures are of one warm call, on the busiest chip. Peak L1 is a lower
 _TEXT_COLUMNS = 3
 _SOURCES: dict[Source, str] = {
     "mock": "Ran on ttnn {} over a mock cluster, with values computed by torch. No figure here is from a card.",
-    "device": "Ran on a card, with ttnn {}. Hazards and the warm-up promise are checked on the mock only.",
+    "device": "This was ttnn {} with no mock and no wrappers, so hazards and the warm-up were not checked.",
     "unwrapped mock": "Ran on ttnn {} as on a card, but TT_METAL_MOCK_CLUSTER_DESC_PATH is set: this was a mock.",
 }
 
@@ -53,9 +53,9 @@ class Report:
                 lines += [f"{package}, mesh {mesh}", *_table([_COLUMNS, *map(_row, rows)]), ""]
         if failures := [f"FAILED {result}" for result in self.cases if not result.passed]:
             lines += [*failures, ""]
-        return "\n".join(
-            [*lines, *self.notes, _LEGEND, _SOURCES[self.source].format(self.ttnn_version), *self._totals()]
-        )
+        if any(result.programs is not None for result in self.cases):
+            lines.append(_LEGEND)
+        return "\n".join([*lines, *self.notes, _SOURCES[self.source].format(self.ttnn_version), *self._totals()])
 
     def _totals(self) -> Iterator[str]:
         groups: dict[tuple[tuple[str, ...], str | None], int] = {}
