@@ -58,7 +58,7 @@ def plan(size: int, mesh: dict[str, Any], **pins: Any) -> Plan:
 
 def hand_plan(size: int, slices: dict[str, Any]) -> Plan:
     """Planned with L1_SMALL to spare, so that it is ttnn that says whether the usual size will do."""
-    convs = {"all": {"split": "out", "config_tensors": "l1_small"}, "conv_out": {"split": "none"}}
+    convs = {"all": {"op": "conv2d", "split": "out", "config_tensors": "l1_small"}, "conv_out": {"split": "none"}}
     convs = {name: {**convs.get(name, {}), **slices.get(name, {})} for name in convs | slices}
     mesh = {"parallel": {"tensor": 1}, "l1_reserve": 0, "l1_small_size": 2 * L1_SMALL_SIZE}
     return plan(size, mesh, convs=convs, norm_form="local")

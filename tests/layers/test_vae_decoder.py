@@ -89,7 +89,7 @@ def test_the_full_size_decoder_runs_as_planned():
         (result,) = check_module(import_plan(plan).Layer, plan.meshes[0], device)
     assert result.passed, result
     # The hand-written layout takes 1,485 programs and 3,828 MiB.
-    assert result.programs == module.cases[0].programs < 1485 / 3.5
+    assert result.programs == module.cases[0].programs < 1485 / 5
     assert result.received_bytes == module.cases[0].received_bytes < 3828 / 100 * MIB
     assert 1 <= module.peak_dram_bytes(module.cases[0]) / result.peak_dram_bytes < 1.1
 
@@ -103,7 +103,7 @@ def test_repeated_blocks_share_a_class_and_keep_the_checkpoints_names():
 
 def test_a_longer_name_in_convs_wins_field_by_field():
     pins = {
-        "all": {"act_block_h": 32},
+        "all": {"act_block_h": 32, "op": "conv2d"},
         "up_blocks.2": {"slices": {"count": 2}},
         "up_blocks.2.resnets.1.conv2": {"slices": {"count": 4}},
     }

@@ -4,8 +4,11 @@ import pytest
 
 from shardwright.errors import ShardwrightError
 from shardwright.manifest import parse_manifest
+from shardwright.planning.memory import MIB, gap_bytes
 from shardwright.planning.planner import plan_manifest
-from support import plan_of
+from shardwright.testing.verify.check import check_module
+from shardwright.testing.verify.devices import open_mesh
+from support import import_plan, plan_of
 
 SD35 = {"kind": "vae_decoder", "block_out_channels": [128, 256, 512, 512], "layers_per_block": 2}
 CONV = {"kind": "conv2d", "out_channels": 128, "kernel_size": 3, "padding": 1}
@@ -26,6 +29,27 @@ def test_what_cannot_fit_names_the_layer_the_shortfall_and_a_mesh_that_would_do(
 def test_a_pinned_layout_that_does_not_fit_is_told_of_one_that_does():
     with pytest.raises(ShardwrightError, match="It fits this mesh with `parallel: auto`"):
         plan_of({**CONV, "input": [1, 8192, 4096, 128]}, {"shape": [1, 4], "parallel": {"batch": 1}})
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        {**CONV, "input": [1, 1024, 1024, 128]},
+        {**SD35, "input": [1, 64, 64, 16], "block_out_channels": [64, 128], "layers_per_block": 1},
+    ],
+    ids=["conv", "decoder"],
+)
+def test_the_least_dram_that_a_plan_accepts_is_enough_despite_gaps(module):
+    mesh = {"shape": [1, 2], "parallel": {"height": 1}}
+    (planned,) = plan_of(module, mesh).meshes
+    arch = planned.mesh.chip.arch
+    least = planned.dram_bytes + gap_bytes(planned.modules[0].cases[0], arch)
+    with pytest.raises(ShardwrightError, match="allowed for gaps"):
+        plan_of(module, {**mesh, "dram_reserve": arch.dram_bytes - least + MIB})
+    plan = plan_of(module, {**mesh, "dram_reserve": arch.dram_bytes - least - MIB})
+    with open_mesh(plan.meshes[0].mesh, values=False) as device:
+        (result,) = check_module(import_plan(plan).Layer, plan.meshes[0], device)
+    assert result.passed, result
 
 
 def test_convs_that_fit_l1_small_alone_are_refused_together():

@@ -1,8 +1,10 @@
 """Whether a call, and all the modules of a mesh together, fit the chips' memories."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from heapq import nlargest
 
 from shardwright.errors import DoesNotFit
+from shardwright.hardware import Architecture
 from shardwright.planning.context import Mesh
 from shardwright.planning.plan import ModulePlan
 from shardwright.planning.steps import LayerPlan, ProgramMemory
@@ -17,10 +19,40 @@ def size_text(size: float) -> str:
     return f"{size:.0f} bytes"
 
 
+def gap_bytes(case: LayerPlan, arch: Architecture) -> int:
+    """DRAM that is free but may be of no use: a tensor needs one stretch, and freed ones leave holes between others.
+
+    The allowance is the two largest tensors that are freed before the call's last allocation.
+    """
+    sizes = list(_freed_sizes(case, arch))
+    while sizes and sizes[-1]:
+        sizes.pop()
+    return sum(nlargest(2, sizes))
+
+
+def _freed_sizes(layer: LayerPlan, arch: Architecture) -> Iterator[int]:
+    """In order, with a 0 for each step that allocates."""
+    for step in layer.steps:
+        if step.frees and step.frees.buffer != layer.inputs[0].buffer:
+            yield step.frees.spec.dram_bytes(arch)
+        if step.child:
+            yield from _freed_sizes(step.child[1], arch)
+        elif step.programs:
+            yield 0
+
+
+def _call_bytes(case: LayerPlan, weights: int, mesh: Mesh) -> int:
+    """Gaps are at most twice the peak, so they are only worked out where they could matter."""
+    is_tight = weights + 3 * case.peaks.dram_bytes > mesh.dram_budget
+    return case.peaks.dram_bytes + (gap_bytes(case, mesh.chip.arch) if is_tight else 0)
+
+
 def check_call(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> None:
-    if (needed := module.peak_dram_bytes(case)) > mesh.dram_budget:
-        weights = size_text(module.layer.dram_bytes)
-        error = DoesNotFit(f"each chip needs {_shortfall('DRAM', needed, mesh.dram_budget)}. Weights take {weights}.")
+    weights = module.layer.dram_bytes
+    if (needed := weights + _call_bytes(case, weights, mesh)) > mesh.dram_budget:
+        gaps = needed - module.peak_dram_bytes(case)
+        parts = f"Weights take {size_text(weights)}" + f", and {size_text(gaps)} is allowed for gaps" * bool(gaps)
+        error = DoesNotFit(f"each chip needs {_shortfall('DRAM', needed, mesh.dram_budget)}. {parts}.")
         error.layer = case.peaks.dram_at
         raise error
     if (needed := case.peaks.l1_bytes) > mesh.l1_budget:
@@ -34,14 +66,14 @@ def mesh_dram_bytes(modules: Sequence[ModulePlan], mesh: Mesh) -> int:
     """All modules are resident, and one runs at a time."""
     weights = sum(module.layer.resident_bytes for module in modules)
     weights += sum(held.dram_bytes for held in _program_memory(modules))
-    call, name = max((case.peaks.dram_bytes, module.name) for module in modules for case in module.cases)
+    call, name = max((_call_bytes(case, weights, mesh), module.name) for module in modules for case in module.cases)
     if weights + call > mesh.dram_budget:
         raise DoesNotFit(
             f"with every module loaded, each chip needs {_shortfall('DRAM', weights + call, mesh.dram_budget)}. "
             f"Weights take {size_text(weights)}, and a call of `{name}` the rest. "
             "Modules that are never loaded together can go in separate manifests."
         )
-    return weights + call
+    return weights + max(case.peaks.dram_bytes for module in modules for case in module.cases)
 
 
 def mesh_l1_small_bytes(modules: Sequence[ModulePlan], mesh: Mesh) -> int:

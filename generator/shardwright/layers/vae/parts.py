@@ -39,7 +39,7 @@ def conv(pins: Pins, name: str, out_channels: int, kernel_size: int = 3) -> Conv
     tuning = pins_under(pins, name).get(ALL, ConvTuning())
     # A 1x1 conv is a matmul, which has no slices or blocks to inherit.
     fields = tuning.model_fields_set if kernel_size > 1 else tuning.model_fields_set & {"split"}
-    settings = {"out_channels": out_channels, "kernel_size": kernel_size, "padding": kernel_size // 2}
+    settings = {"out_channels": out_channels, "kernel_size": kernel_size, "padding": kernel_size // 2, "op": "auto"}
     return Conv2dSpec.model_validate(
         {"kind": "conv2d", **settings, **{field: getattr(tuning, field) for field in fields}}
     )
