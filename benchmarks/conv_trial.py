@@ -12,7 +12,7 @@ from shardwright.manifest import parse_manifest
 from shardwright.planning.conv import ConvPlan
 from shardwright.planning.plan import Plan
 from shardwright.planning.planner import plan_manifest
-from shardwright.testing import allocated_bytes, measure
+from shardwright.testing import Measurement, allocated_bytes, measure
 from shardwright.testing.verify.packages import import_plan
 
 # isort: split
@@ -52,11 +52,10 @@ def _run_generated(source: Module, plan: Plan, facts: ConvFacts, device: ttnn.Me
     layer = layer_class.from_state_dict({held.key: torch.zeros(held.shape) for held in module.checkpoint}, device)
     try:
         (x,) = layer.CASES[0].allocate_inputs(device)
-        if facts.problem.weight_dtype == "bfloat8_b":  # the first call then runs conv2d once more, to prepare them
-            ttnn.deallocate(layer(x))
-        with measure(device) as measured:
-            ttnn.deallocate(layer(x))
+        measured = _measure_call(layer, x)
         (case,), peak_dram = module.cases, measured.peak_dram - dram_before
+        if facts.problem.weight_dtype == "bfloat8_b" or not isinstance(facts.plan, ConvPlan):
+            measured = _measure_call(layer, x)  # the first call also ran programs to prepare the weights
         figures = {
             "L1": (case.peaks.l1_bytes, measured.peak_l1),
             "L1_SMALL": (module.layer.l1_small_bytes, allocated_bytes(device, "l1_small")),
@@ -72,6 +71,12 @@ def _run_generated(source: Module, plan: Plan, facts: ConvFacts, device: ttnn.Me
             outcome.faults += _misprepared(layer, source, facts.plan, device)
     finally:
         layer.deallocate_weights()
+
+
+def _measure_call(layer: Any, x: ttnn.Tensor) -> Measurement:
+    with measure(x.device()) as measured:
+        ttnn.deallocate(layer(x))
+    return measured
 
 
 def _misprepared(layer: Any, module: Module, plan: ConvPlan, device: ttnn.MeshDevice) -> list[str]:

@@ -54,7 +54,8 @@ STREAMED = {
 
 class TestOneChip:
     @pytest.fixture(scope="class")
-    def device(self):
+    @classmethod
+    def device(cls):
         with mock_mesh("t3k", (1, 1)) as device:
             yield device
 
@@ -73,7 +74,8 @@ class TestOneChip:
 
 class TestStreamed:
     @pytest.fixture(scope="class")
-    def device(self):
+    @classmethod
+    def device(cls):
         with mock_mesh("t3k", (2, 2)) as device:
             yield device
 

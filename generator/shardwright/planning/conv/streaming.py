@@ -112,4 +112,5 @@ def _l1_bytes(problem: ConvProblem, pixels: tuple[int, int], in_block: int, out_
         sums = down * across * WHOLE_TILE
     else:  # cores that hold other input channels send their sums
         sums = 2 * down * across * TILE_BYTES["float32" if problem.fp32_accumulation else "bfloat16"] + WHOLE_TILE
-    return tiles * WHOLE_TILE + sums + _window(problem, pixels) * in_block * VALUE
+    windows = 2 * _window(problem, pixels) * in_block * VALUE  # ttnn adds up to a second one for some shapes
+    return tiles * WHOLE_TILE + sums + windows
