@@ -111,7 +111,7 @@ def _leave_to_ttnn(problem: ConvProblem, chip: Chip, budget: int, pins: ConvPins
     problem = replace(problem, input_layout=layout, output_layout="tile")
     estimate = _as_plan(_find(Search(problem, chip, budget, pins)), budget, pins)
     flattens = dram.has_ragged_output(problem)
-    decisions = [decide("slices", "ttnn", "ttnn searches on every call, and its choice is not checked", pinned=True)]
+    decisions = [decide("slices", "ttnn", "slices are left to ttnn, which searches on every call", pinned=True)]
     return replace(
         estimate,
         slicing="ttnn",
