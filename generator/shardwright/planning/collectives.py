@@ -104,17 +104,20 @@ def all_gather(b: Builder, x: Value, axis: int) -> Value:
     )
 
 
-def gather_programs(spec: TensorSpec, dim: int, arch: Architecture) -> int:
+def gather_programs(spec: TensorSpec, axis: int, arch: Architecture) -> int:
     """ttnn joins rows that are not aligned in DRAM by broadcasting, transposing and concatenating them."""
-    is_ragged = spec.layout == "row_major" and dim == len(spec.local) - 1 and spec.pages[1] % arch.dram_alignment
-    return 3 + spec.chips(dim) if is_ragged else 1
+    joins_rows = spec.layout == "row_major" and spec.placement[axis] == Shard(len(spec.local) - 1)
+    return 3 + spec.mesh[axis] if joins_rows and spec.pages[1] % arch.dram_alignment else 1
 
 
 def _gather_rows(b: Builder, x: Value, spec: TensorSpec, collective: Collective) -> Value:
+    def transposed_bytes(of: TensorSpec) -> int:
+        return of.per_chip((*of.local[:-2], of.local[-1], of.local[-2])).dram_bytes(arch)
+
     arch, (axis,) = b.mesh.chip.arch, collective.axes
-    assert collective.dim is not None
     _decide_links(b, collective)
-    programs, received = gather_programs(x.spec, collective.dim, arch), x.spec.dram_bytes(arch) * b.mesh.shape[axis]
+    programs = gather_programs(x.spec, axis, arch)
+    staged = b.mesh.shape[axis] * (x.spec.dram_bytes(arch) + transposed_bytes(x.spec)) + transposed_bytes(spec)
     if b.mesh.l1_small_size:  # its two semaphores, which otherwise go to L1
         b.program_memory.add(
             ProgramMemory((x.spec.local, x.spec.dtype, collective), l1_small_bytes=2 * arch.dram_alignment)
@@ -126,7 +129,7 @@ def _gather_rows(b: Builder, x: Value, spec: TensorSpec, collective: Collective)
         "gathered",
         programs=programs,
         l1_bytes=COLLECTIVE_L1_BYTES + stream_l1_bytes(spec),
-        scratch_dram_bytes=0 if programs == 1 else 4 * received,
+        scratch_dram_bytes=0 if programs == 1 else staged,
         comment="This form takes rows, and keeps its own semaphores.",
         collective=collective,
     )

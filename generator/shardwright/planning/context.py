@@ -19,7 +19,7 @@ SEQUENCE, FEATURES = WIDTH, CHANNELS
 IMAGE_DIMS: dict[Role, int] = {"batch": BATCH, "time": BATCH, "height": HEIGHT, "width": WIDTH, "tensor": CHANNELS}
 TOKEN_DIMS: dict[Role, int] = {"batch": BATCH, "time": BATCH, "sequence": SEQUENCE, "tensor": FEATURES}
 
-# Global semaphores take a little of every core's L1. This holds ours and those of a pipeline's manager.
+# Global semaphores take a little of every core's L1. This holds ours; a pipeline's own count as `l1_reserve`.
 SEMAPHORE_L1_BYTES = 2048
 
 

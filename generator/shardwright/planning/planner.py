@@ -68,8 +68,8 @@ def _problems(manifest: Manifest, mesh: str, first: PlanError) -> Iterator[Probl
     for name in (name for name in modules if first.module and name != first.module):
         try:
             plan_mesh(mesh, spec, {name: modules[name]}, manifest.host)
-        except PlanError as error:
-            errors.append(error)
+        except PlanError as other:
+            errors.append(other)
     for index, error in enumerate(errors):
         message = f"on mesh `{mesh}`, {error.described()}"
         if isinstance(error, DoesNotFit) and not error.path and index < MAX_ADVISED_ERRORS:

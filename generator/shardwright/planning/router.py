@@ -129,7 +129,7 @@ def _seconds(context: Context, spec: TensorSpec, move: Move) -> float:
     smaller = min(spec.bytes, move.result.bytes)
     traffic = 2 * smaller if move.op == "partition" else spec.bytes + move.result.bytes
     chip = context.mesh.chip
-    programs = collectives.gather_programs(spec, move.dim, chip.arch) if move.op == "all_gather" else 1
+    programs = collectives.gather_programs(spec, move.axis, chip.arch) if move.op == "all_gather" else 1
     seconds = estimate.work_seconds(chip, programs=programs, dram_bytes=traffic)
     if move.op in ("all_gather", "reduce_scatter"):
         received = smaller * (spec.mesh[move.axis] - 1)

@@ -30,7 +30,7 @@ class Specialiser:
             members = tuple(dict.fromkeys(member for case in cases for member in case.members))
             children = {name: self._layer(tuple(case.children[name] for case in cases)) for name in cases[0].children}
             resident = sum(member.dram_bytes for member in members) + sum(c.resident_bytes for c in children.values())
-            held = frozenset(held for part in (*cases, *children.values()) for held in part.program_memory)
+            held = frozenset().union(*(c.program_memory for c in cases), *(c.program_memory for c in children.values()))
             self._merged[plans] = Specialisation(cases, members, children, resident, held)
         return self._merged[plans]
 
