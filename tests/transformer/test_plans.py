@@ -1,6 +1,8 @@
 """What is planned for transformer layers: collectives, L1, pins and refusals."""
 
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -38,6 +40,17 @@ def test_real_sizes_run_in_scarce_l1(seed):
     mesh = random_mesh(rng) | {"l1_reserve": rng.choice([0, 500_000, 900_000])}
     layer = {name: value for name, value in random_layer(rng, mesh, large=True).items() if not name.endswith("_chunk")}
     assert not faults(*checked(layer, mesh, values=False))
+
+
+def test_causal_attention_fits_on_blackhole_where_cores_forward_keys():
+    module = ATTENTION | {"causal": True, "head_dim": 80, "padded_heads": 12}
+    mesh = {"system": "p150", "l1_reserve": 1_050_000}
+    check = f"faults(*checked({module}, {mesh}, values=False))"
+    script = f"from transformer_cases import checked, faults; found = {check}; assert not found, found"
+    child = subprocess.run(
+        [sys.executable, "-c", script], cwd=Path(__file__).parents[1], capture_output=True, text=True
+    )
+    assert child.returncode == 0, child.stderr
 
 
 def test_a_long_causal_sequence_needs_no_mask_in_memory():

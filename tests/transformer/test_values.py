@@ -41,6 +41,10 @@ def test_lengths_that_chips_hold_alike_share_one_set_of_weights(extra):
     assert sum(member.name == "qkv_weight" for member in plan.layer.members) == 1
 
 
+def test_attention_on_a_ring():
+    assert not faults(*checked(FULL, {"shape": [1, 8], "fabric": "ring", "parallel": {"tensor": 1}}))
+
+
 def test_a_prompt_may_have_other_features():
     assert not faults(*checked({**FULL, "joint": {"tokens": 32, "features": 40}, "input_placement": "sharded"}, BOTH))
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from shardwright.errors import DoesNotFit, PlanError
-from shardwright.hardware import TILE, TILE_BYTES, div_up
+from shardwright.hardware import BLACKHOLE, TILE, TILE_BYTES, Chip, div_up
 from shardwright.layers.matmul import FREE_L1_ADVICE
 from shardwright.planning.memory import size_text
 
@@ -15,7 +15,7 @@ FIELDS = ("q_chunk", "k_chunk")
 _SIZES = ((32, 64, 128, 256), (32, 64, 128, 256, 512))  # as far as Tenstorrent's own models go
 _TILE = TILE_BYTES["bfloat16"]
 _PADDING_MASK_TILE = 576  # bfloat4_b
-_CONSTANT_BYTES = 5 * _TILE  # scales, and the tiles that stand for a causal or a padding mask
+_CONSTANT_BYTES = 5 * _TILE + 256  # scales, the tiles that stand for a causal or a padding mask, and counters
 _WINDOW_BYTES = 6 * _TILE + 64  # the bounds, the offset, and each chunk's range of keys
 
 
@@ -30,19 +30,21 @@ class AttentionProblem:
     causal: bool
     has_offset: bool  # the queries begin at another token than the keys, which ttnn calls windowed
     accumulator_bytes: int  # of one tile
-    cores: int
+    chip: Chip
 
     def rounds(self, q_chunk: int) -> int:
         """How many chunks of queries the busiest core takes."""
-        return div_up(self.heads * div_up(self.queries, q_chunk), self.cores)
+        return div_up(self.heads * div_up(self.queries, q_chunk), self.chip.cores)
 
     def l1_bytes(self, chunks: Chunks) -> int:
         """The circular buffers of one core."""
         down, across, depth = (size // TILE for size in (*chunks, self.head_dim))
         is_wide = self.accumulator_bytes > _TILE
         query_buffers = 2 if self.causal or self.rounds(chunks[0]) > 1 else 1
-        result_rows = down if is_wide else 2 * min(down, 4)
-        rows = (query_buffers + 2) * down + 4 * across + result_rows
+        result_rows = down if is_wide else 2 * min(down, 2)
+        # On Blackhole, causal cores may pass keys and values on to each other, through a third buffer of each.
+        key_buffers = 3 if self.causal and not self.has_offset and self.chip.arch == BLACKHOLE else 2
+        rows = (query_buffers + 2) * down + 2 * key_buffers * across + result_rows
         scores = down * across * self.accumulator_bytes
         statistics = down * (3 * _TILE + 2 * self.accumulator_bytes)
         masks = 0

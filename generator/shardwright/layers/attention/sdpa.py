@@ -38,7 +38,7 @@ def attend(
     q, k, v = (_as_operand(b, x) for x in (q, k, v))
     keys, head_dim = k.spec.local[SEQUENCE:]
     problem = AttentionProblem(
-        batch * heads, queries, keys, head_dim, causal, bool(offsets), accumulator_bytes(b), b.mesh.chip.cores
+        batch * heads, queries, keys, head_dim, causal, bool(offsets), accumulator_bytes(b), b.mesh.chip
     )
     chunks = plan_chunks(problem, b.mesh.l1_budget, pins)
     l1_bytes = problem.l1_bytes(chunks)
