@@ -4,9 +4,10 @@ Layers do not call `all_gather` or `reduce_scatter`. They ask the router for a p
 """
 
 from dataclasses import replace
+from math import prod
 
 from shardwright.errors import PlanError
-from shardwright.hardware import TILE, Architecture
+from shardwright.hardware import TILE, Architecture, div_up, round_up
 from shardwright.manifest.mesh import Sync, Topology
 from shardwright.planning import estimate
 from shardwright.planning.builder import Builder
@@ -150,7 +151,8 @@ def reduce_scatter(b: Builder, x: Value, axis: int, dim: int) -> Value:
         **_async_arguments(b, collective, "reduce_scatter"),
     )
     arch = b.mesh.chip.arch
-    ring_staging = spec.dram_bytes(arch) if collective.topology == "ring" else 0
+    is_chunked = collective.topology == "ring" and dim > 0
+    scratch = _ring_staging_bytes(spec, b.mesh.shape[axis], arch) if is_chunked else staging.dram_bytes(arch)
     return b.emit(
         "reduce_scatter",
         expression,
@@ -158,9 +160,17 @@ def reduce_scatter(b: Builder, x: Value, axis: int, dim: int) -> Value:
         "summed",
         borrowed=is_buffered,
         l1_bytes=2 * COLLECTIVE_L1_BYTES,
-        scratch_dram_bytes=0 if is_buffered else staging.dram_bytes(arch) + ring_staging,
+        scratch_dram_bytes=0 if is_buffered else scratch,
         collective=collective,
     )
+
+
+def _ring_staging_bytes(share: TensorSpec, chips: int, arch: Architecture) -> int:
+    """A ring stages every chip's share and one more, in pages of several tiles that no two planes have in common."""
+    tiles, tile_bytes = share.pages
+    planes, page_tiles = prod(share.local[:-2]), 4 if share.dtype == "float32" else 8
+    pages = planes * div_up(tiles // planes, page_tiles)
+    return sum(round_up(count, arch.dram_banks) for count in (chips * pages, pages)) * page_tiles * tile_bytes
 
 
 def partition(b: Builder, x: Value, axis: int, dim: int, name: str = "share") -> Value:
