@@ -41,8 +41,9 @@ def test_lengths_that_chips_hold_alike_share_one_set_of_weights(extra):
     assert sum(member.name == "qkv_weight" for member in plan.layer.members) == 1
 
 
-def test_attention_on_a_ring():
-    assert not faults(*checked(FULL, {"shape": [1, 8], "fabric": "ring", "parallel": {"tensor": 1}}))
+@pytest.mark.parametrize("sync", ["barrier", "buffer"])
+def test_attention_on_a_ring(sync):
+    assert not faults(*checked(FULL, {"shape": [1, 8], "fabric": "ring", "sync": sync, "parallel": {"tensor": 1}}))
 
 
 def test_a_prompt_may_have_other_features():
