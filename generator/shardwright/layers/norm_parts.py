@@ -56,9 +56,9 @@ def tuning_objection(context: Context) -> str | None:
     return next((f"cannot honour `collectives.{name}`" for name in pins), None)
 
 
-def working_dtype(context: Context) -> DType:
-    """Of intermediate results: bfloat8_b would lose too much at each."""
-    return "float32" if context.dtype == "float32" else "bfloat16"
+def unblocked(dtype: DType) -> DType:
+    """For weights and intermediate results, where bfloat8_b's shared exponents would lose too much."""
+    return "bfloat16" if dtype == "bfloat8_b" else dtype
 
 
 def summed(b: Builder, x: Value, wanted: TensorSpec) -> Value:
@@ -126,9 +126,8 @@ def unary(name: str, *parameters: float) -> Call:
     return call("ttnn.UnaryWithParam", Name(f"ttnn.UnaryOpType.{name.upper()}"), *parameters)
 
 
-def inverse_deviation(b: Builder, eps: float) -> Expression:
-    """From a variance."""
-    return b.constant("inverse_deviation", list_of(unary("add_unary_sfpu", eps), unary("rsqrt")))
+def inverse_deviation(b: Builder, variance: Value, eps: float) -> Value:
+    return binary(b, "add", variance, eps, "scale", after=b.constant("rsqrt", list_of(unary("rsqrt"))))
 
 
 def binary(
@@ -139,16 +138,16 @@ def binary(
     name: str,
     *,
     dtype: DType | None = None,
-    comment: str | None = None,
-    **options: Expression,
+    before: Expression = None,
+    after: Expression = None,
 ) -> Value:
-    """`ttnn.<function>(x, other)`, where `other` broadcasts and may have another dtype."""
+    """`after(ttnn.<function>(before(x), other))` in one program. `other` broadcasts, and may have another dtype."""
     spec = replace(x.spec, dtype=dtype or x.spec.dtype).soiled()
-    if spec.dtype != x.spec.dtype:
-        options["dtype"] = dtype_name(spec.dtype)
+    options = {
+        "input_tensor_a_activations": before,
+        "activations": after,
+        "dtype": None if spec.dtype == x.spec.dtype else dtype_name(spec.dtype),
+    }
+    expression = call(f"ttnn.{function}", x, other, **{key: value for key, value in options.items() if value})
     widest = replace(spec, dtype="float32")
-    fused = sum(option.startswith("input_tensor") for option in options)  # each takes a buffer of its own
-    l1_bytes = ops.stream_l1_bytes(x.spec, spec, *[widest] * (1 + fused))
-    return b.emit(
-        function, call(f"ttnn.{function}", x, other, **options), spec, name, l1_bytes=l1_bytes, comment=comment
-    )
+    return b.emit(function, expression, spec, name, l1_bytes=ops.stream_l1_bytes(x.spec, spec, widest, widest))

@@ -89,7 +89,7 @@ def _stand_in(b: Builder, spec: RmsNormSpec, x: TensorSpec) -> Parameter:
     }
     b.facts.append(Facade(Name("tt_transformers.RMSNorm"), settings))
 
-    copies = {(): _gamma(b, "gamma", spec, whole)}
+    copies: dict[tuple[int, ...], Parameter] = {(): _gamma(b, "gamma", spec, whole)}
     if axes:
         copies[axes] = _gamma(b, "gamma_distributed", spec, split)
     return _gamma(b, "gamma_padded", spec, x) if FEATURES in x.filled_dims else copies[x.axes(FEATURES)]

@@ -48,7 +48,7 @@ class Sequential(Kind[SequentialSpec]):
             aligned = round_up(wanted.local[dim], self.alignment(spec, dim, 1))
             if aligned <= max(MAX_ALIGNMENT_GROWTH * wanted.local[dim], 32):
                 padded[dim] = aligned * wanted.chips(dim)
-        return replace(wanted, padded=tuple(padded))
+        return wanted if tuple(padded) == wanted.padded else replace(wanted, padded=tuple(padded), l1=None)
 
     def wanted_layout(self, spec: SequentialSpec, context: Context) -> Layout | None:
         first = next(iter(spec.layers))

@@ -32,17 +32,16 @@ def normalise(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value) -> Valu
     centred = binary(b, "subtract", x, average(x, "mean"), "centred")
     variance = average(ops.elementwise(b, "square", centred, name="squares"), "variance")
 
-    after: dict[str, Expression] = {}
-    if spec.activation in FUSED_ACTIVATIONS:
-        after["activations"] = b.constant("activation", list_of(unary(spec.activation)))
+    after = None
+    if spec.activation and spec.activation in FUSED_ACTIVATIONS:
+        after = b.constant("activation", list_of(unary(spec.activation)))
     if spec.affine:
         weight, bias = (_parameter(b, name, groups) for name in ("weight", "bias"))
-        to_scale = inverse_deviation(b, spec.eps)
-        scale = binary(b, "multiply", variance, weight, "scale", input_tensor_a_activations=to_scale)
-        y = binary(b, "add", binary(b, "multiply", centred, scale, "scaled"), bias, "y", **after)
+        to_scale = b.constant("inverse_deviation", list_of(unary("add_unary_sfpu", spec.eps), unary("rsqrt")))
+        scale = binary(b, "multiply", variance, weight, "scale", before=to_scale)
+        y = binary(b, "add", binary(b, "multiply", centred, scale, "scaled"), bias, "y", after=after)
     else:
-        scale = binary(b, "add", variance, spec.eps, "scale", activations=list_of(unary("rsqrt")))
-        y = binary(b, "multiply", centred, scale, "y", **after)
+        y = binary(b, "multiply", centred, inverse_deviation(b, variance, spec.eps), "y", after=after)
     return ops.activate(b, y, spec.activation) if spec.activation and not after else y
 
 

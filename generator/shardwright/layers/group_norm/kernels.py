@@ -1,10 +1,8 @@
 """The forms that use one of ttnn's two group norm kernels. Both take [N, 1, H*W, C] in whole tiles."""
 
-from dataclasses import replace
-
 from shardwright.hardware import TILE, TILE_BYTES, div_up
 from shardwright.layers.group_norm.groups import CoreSplit, Groups, fused_split, local_split
-from shardwright.layers.norm_parts import fused_exchange, l1_objection, statistics_buffers, tuning_objection
+from shardwright.layers.norm_parts import fused_exchange, l1_objection, statistics_buffers, tuning_objection, unblocked
 from shardwright.manifest.kinds.norms import GroupNormSpec
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
@@ -164,7 +162,7 @@ def _aimed_blocks(groups: Groups, split: CoreSplit) -> int:
 
 
 def _affine_l1_bytes(b: Builder, spec: GroupNormSpec, groups: Groups, split: CoreSplit) -> int:
-    dtype = replace(groups.image, dtype=b.context.weight_dtype).in_layout("row_major").dtype
+    dtype = unblocked(b.context.weight_dtype)
     return 2 * spec.affine * groups.channels // split.channel_parts // TILE * TILE_BYTES[dtype]
 
 

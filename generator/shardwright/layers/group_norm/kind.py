@@ -6,7 +6,7 @@ from shardwright.errors import PlanError
 from shardwright.layers.group_norm import composite, kernels
 from shardwright.layers.group_norm.groups import Groups
 from shardwright.layers.kind import ALL_DIMS, Kind, require_images
-from shardwright.layers.norm_parts import choose_form, summed, working_dtype
+from shardwright.layers.norm_parts import choose_form, summed, unblocked
 from shardwright.manifest.kinds.norms import GroupForm, GroupNormSpec
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
@@ -34,8 +34,8 @@ class GroupNorm(Kind[GroupNormSpec]):
         b.summary = f"Normalises {channels} channels in {spec.groups} groups{then}."
 
         x = ops.to_memory(b, x, None)
-        if x.spec.dtype != working_dtype(b.context):
-            x = route(b, x, replace(x.spec, dtype=working_dtype(b.context), layout="tile"))
+        if x.spec.dtype != (dtype := unblocked(b.context.dtype)):
+            x = route(b, x, replace(x.spec, dtype=dtype, layout="tile"))
         groups = Groups(x.spec, channels // spec.groups)
         objections: dict[GroupForm, str | None] = {
             "fused": kernels.fused_objection(b, spec, groups),

@@ -13,7 +13,7 @@ from shardwright.manifest.kinds.norms import RowForm
 from shardwright.planning import collectives, ops
 from shardwright.planning.builder import Builder
 from shardwright.planning.context import FEATURES, SEQUENCE
-from shardwright.planning.expressions import MESH_DEVICE, Expression, call, dtype_name, list_of
+from shardwright.planning.expressions import MESH_DEVICE, Expression, call, dtype_name
 from shardwright.planning.placement import TensorSpec, with_size
 from shardwright.planning.steps import Value
 
@@ -152,7 +152,7 @@ def _gathered(b: Builder, norm: RowNorm, x: Value, footprints: Footprints) -> Va
 
 
 def _composite(b: Builder, norm: RowNorm, x: Value) -> Value:
-    spec, working = x.spec, parts.working_dtype(b.context)
+    spec, working = x.spec, parts.unblocked(b.context.dtype)
     real, padded, axes = spec.shape[FEATURES], spec.padded[FEATURES], spec.axes(FEATURES)
     shape, why = (spec.local[FEATURES], TILE), "Sums the real features of a row into the first column of a tile."
     divisor = real if norm.is_centred else padded
@@ -168,7 +168,7 @@ def _composite(b: Builder, norm: RowNorm, x: Value) -> Value:
     if norm.is_centred:
         x = binary(b, "subtract", x, average(x, "mean"), "centred", dtype=working)
     variance = average(binary(b, "multiply", x, x, "squares", dtype=working), "mean_square")
-    scale = binary(b, "add", variance, norm.eps, "scale", activations=list_of(parts.unary("rsqrt")))
+    scale = parts.inverse_deviation(b, variance, norm.eps)
     steps: list[tuple[str, Expression]] = [("multiply", scale)]
     steps += [("multiply" if name == "weight" else "add", value.data) for name, value in norm.parameters.items()]
     for index, (function, operand) in enumerate(steps, 1):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from shardwright.hardware import TILE, div_up
 from shardwright.layers.kind import ALL_DIMS
-from shardwright.layers.norm_parts import summed
+from shardwright.layers.norm_parts import summed, unblocked
 from shardwright.planning.builder import Builder
 from shardwright.planning.context import FEATURES
 from shardwright.planning.expressions import Expression, call
@@ -67,6 +67,6 @@ def tiled(b: Builder, x: Value) -> Value:
 def vector(b: Builder, name: str, value: Expression, x: TensorSpec, comment: str | None = None) -> Parameter:
     """A weight for each feature of `x`. Every form takes it in tiles, and in rows it would not fit L1 when wide."""
     shape = (1, x.padded[FEATURES])
-    dtype = "float32" if b.context.weight_dtype == "float32" else "bfloat16"  # the kernels take no other
+    dtype = unblocked(b.context.weight_dtype)  # the kernels take no other
     padded = call("runtime.pad_to", value, shape)
     return b.parameter(name, padded, shape, split={1: x.axes(FEATURES)}, dtype=dtype, comment=comment)
