@@ -131,7 +131,7 @@ def random_case(rng: random.Random, mesh: dict, *, large: bool = False) -> Case:
         if rng.random() < 0.1:
             module[name] = rng.choice(choices)
     is_coarse = module.get("dtype") == "bfloat8_b"
-    if not is_coarse and rng.random() < 0.2:
+    if not is_coarse and rng.random() < 0.2 and "mode" not in module:
         module["input_layout"] = "row_major"
     roles = ["batch", "tensor", *(["height", "width"] if len(module["input"]) == 4 else ["sequence", *["tensor"] * 4])]
     parallel = {}
@@ -159,6 +159,6 @@ def _random_row_norm(rng, kind, large):
         return {"input": shape, "affine": rng.random() < 0.8, "bias": rng.random() < 0.8}
     module = {"input": shape, "unit_offset": rng.random() < 0.3}
     if shape[1] <= 50 and rng.random() < 0.7:
-        module["mode"] = rng.choice(["decode", ["prefill", "decode"]])
+        module["mode"] = rng.choice(["decode", "both" if shape[1] <= 32 else "decode"])
         module["output_memory"] = rng.choice(["sharded", "interleaved"])
     return module

@@ -162,6 +162,7 @@ def test_pins_reach_ttnn_and_another_cut_is_refused():
         (rms([1, 32, 32768], form="gathered"), "needs .* of L1"),
         (rms([1, 32, 128], form="local"), "the features are split over 4 chips"),
         (rms([1, 32, 128], cores=[1, 1]), "`cores` is for decode mode"),
+        (rms([1, 32, 128], mode="both", input_layout="row_major"), "decode mode takes tiles in L1"),
         (rms([1, 128, 128], mode="both"), "no input has at most 32 tokens"),
     ],
 )

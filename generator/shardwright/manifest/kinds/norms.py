@@ -38,10 +38,12 @@ class RmsNormSpec(RowNormSpec):
     subblock_w: Count | None = Field(None, description="Tiles that a core takes at once in decode mode.")
 
     @model_validator(mode="after")
-    def _decodes_if_pinned(self) -> "RmsNormSpec":
+    def _fields_suit_the_mode(self) -> "RmsNormSpec":
         for name in ("cores", "subblock_w"):
             if getattr(self, name) and "decode" not in self.mode:
                 raise ValueError(f"`{name}` is for decode mode. Leave it out, or add `mode: decode`")
+        if self.input_layout == "row_major" and "decode" in self.mode:
+            raise ValueError("decode mode takes tiles in L1. Leave `input_layout` out, or use `mode: prefill`")
         return self
 
 
