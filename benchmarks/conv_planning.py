@@ -5,7 +5,6 @@ import time
 from contextlib import suppress
 
 from conv_cases import hand_table
-
 from shardwright.errors import DoesNotFit
 from shardwright.hardware import SYSTEMS
 from shardwright.planning.conv import ConvProblem, plan_conv

@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from conv_cases import NAMED, WIDE_DEPTHWISE, Module, hand_table, random_conv, random_pins, random_streamed
-
 from shardwright.hardware import SYSTEMS
 from shardwright.testing import mock_mesh
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from conv_cases import Module
-
 from shardwright.errors import ShardwrightError
 from shardwright.layers.conv2d import ConvFacts
 from shardwright.manifest import parse_manifest

@@ -16,7 +16,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from conv_cases import hand_table
-
 from shardwright.manifest import parse_manifest
 from shardwright.planning.plan import Plan, roles_text
 from shardwright.planning.planner import plan_manifest

@@ -61,9 +61,11 @@ class Llama8BNorm(norms.Updatable, runtime.Layer, Module):
             packer_l1_acc=False,
         )
         self.sums_config = runtime.width_sharded(grid=(1, 1), shard=(32, 128))
+        # The chips' statistics meet in 4 pages of 4352 bytes.
         self.statistics_prefill_32 = self.in_turn(
             ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=4
         )
+        # The chips' statistics meet in 16 pages of 4352 bytes.
         self.statistics_prefill_2048 = self.in_turn(
             ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=4
         )
@@ -192,9 +194,11 @@ class Llama70BNorm(norms.Updatable, runtime.Layer, Module):
             packer_l1_acc=False,
         )
         self.sums_config = runtime.width_sharded(grid=(1, 1), shard=(32, 128))
+        # The chips' statistics meet in 4 pages of 4352 bytes.
         self.statistics_prefill_32 = self.in_turn(
             ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=4
         )
+        # The chips' statistics meet in 16 pages of 4352 bytes.
         self.statistics_prefill_2048 = self.in_turn(
             ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=4
         )
@@ -323,9 +327,11 @@ class Gemma27BNorm(norms.Updatable, runtime.Layer, Module):
             packer_l1_acc=False,
         )
         self.sums_config = runtime.width_sharded(grid=(1, 1), shard=(32, 128))
+        # The chips' statistics meet in 4 pages of 4352 bytes.
         self.statistics_prefill_32 = self.in_turn(
             ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=4
         )
+        # The chips' statistics meet in 16 pages of 4352 bytes.
         self.statistics_prefill_2048 = self.in_turn(
             ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=4
         )

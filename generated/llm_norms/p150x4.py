@@ -61,7 +61,12 @@ class Llama8BNorm(norms.Updatable, runtime.Layer, Module):
             packer_l1_acc=False,
         )
         self.sums_config = runtime.width_sharded(grid=(1, 1), shard=(32, 128))
-        self.statistics = self.in_turn(
+        # The chips' statistics meet in 4 pages of 4352 bytes.
+        self.statistics_prefill_32 = self.in_turn(
+            ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=2
+        )
+        # The chips' statistics meet in 8 pages of 4352 bytes.
+        self.statistics_prefill_2048 = self.in_turn(
             ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=2
         )
 
@@ -71,7 +76,7 @@ class Llama8BNorm(norms.Updatable, runtime.Layer, Module):
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        forwards = (self._forward_decode_32, self._forward_prefill_32, self._forward_prefill_32)
+        forwards = (self._forward_decode_32, self._forward_prefill_32, self._forward_prefill_2048)
         return forwards[self.case_index(x)](x, free_input)
 
     def _forward_decode_32(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
@@ -117,7 +122,24 @@ class Llama8BNorm(norms.Updatable, runtime.Layer, Module):
             multi_device_global_semaphore=self.semaphores.gather(1),
             topology=ttnn.Topology.Linear,
             num_preferred_links=2,
-            persistent_output_buffer=self.statistics(x),
+            persistent_output_buffer=self.statistics_prefill_32(x),
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        return y
+
+    def _forward_prefill_2048(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        y = ttnn.experimental.dit_fused_distributed_rmsnorm(
+            x,
+            cluster_axis=1,
+            mesh_device=self.mesh_device,
+            epsilon=1e-05,
+            weight=self.weight.data,
+            compute_kernel_config=self.compute_config,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            topology=ttnn.Topology.Linear,
+            num_preferred_links=2,
+            persistent_output_buffer=self.statistics_prefill_2048(x),
         )
         if free_input:
             ttnn.deallocate(x)
@@ -172,7 +194,12 @@ class Llama70BNorm(norms.Updatable, runtime.Layer, Module):
             packer_l1_acc=False,
         )
         self.sums_config = runtime.width_sharded(grid=(1, 1), shard=(32, 128))
-        self.statistics = self.in_turn(
+        # The chips' statistics meet in 4 pages of 4352 bytes.
+        self.statistics_prefill_32 = self.in_turn(
+            ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=2
+        )
+        # The chips' statistics meet in 8 pages of 4352 bytes.
+        self.statistics_prefill_2048 = self.in_turn(
             ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=2
         )
 
@@ -182,7 +209,7 @@ class Llama70BNorm(norms.Updatable, runtime.Layer, Module):
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        forwards = (self._forward_decode_32, self._forward_prefill_32, self._forward_prefill_32)
+        forwards = (self._forward_decode_32, self._forward_prefill_32, self._forward_prefill_2048)
         return forwards[self.case_index(x)](x, free_input)
 
     def _forward_decode_32(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
@@ -228,7 +255,24 @@ class Llama70BNorm(norms.Updatable, runtime.Layer, Module):
             multi_device_global_semaphore=self.semaphores.gather(1),
             topology=ttnn.Topology.Linear,
             num_preferred_links=2,
-            persistent_output_buffer=self.statistics(x),
+            persistent_output_buffer=self.statistics_prefill_32(x),
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        return y
+
+    def _forward_prefill_2048(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        y = ttnn.experimental.dit_fused_distributed_rmsnorm(
+            x,
+            cluster_axis=1,
+            mesh_device=self.mesh_device,
+            epsilon=1e-05,
+            weight=self.weight.data,
+            compute_kernel_config=self.compute_config,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            topology=ttnn.Topology.Linear,
+            num_preferred_links=2,
+            persistent_output_buffer=self.statistics_prefill_2048(x),
         )
         if free_input:
             ttnn.deallocate(x)
@@ -283,7 +327,12 @@ class Gemma27BNorm(norms.Updatable, runtime.Layer, Module):
             packer_l1_acc=False,
         )
         self.sums_config = runtime.width_sharded(grid=(1, 1), shard=(32, 128))
-        self.statistics = self.in_turn(
+        # The chips' statistics meet in 4 pages of 4352 bytes.
+        self.statistics_prefill_32 = self.in_turn(
+            ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=2
+        )
+        # The chips' statistics meet in 8 pages of 4352 bytes.
+        self.statistics_prefill_2048 = self.in_turn(
             ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=2
         )
 
@@ -293,7 +342,7 @@ class Gemma27BNorm(norms.Updatable, runtime.Layer, Module):
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        forwards = (self._forward_decode_32, self._forward_prefill_32, self._forward_prefill_32)
+        forwards = (self._forward_decode_32, self._forward_prefill_32, self._forward_prefill_2048)
         return forwards[self.case_index(x)](x, free_input)
 
     def _forward_decode_32(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
@@ -339,7 +388,24 @@ class Gemma27BNorm(norms.Updatable, runtime.Layer, Module):
             multi_device_global_semaphore=self.semaphores.gather(1),
             topology=ttnn.Topology.Linear,
             num_preferred_links=2,
-            persistent_output_buffer=self.statistics(x),
+            persistent_output_buffer=self.statistics_prefill_32(x),
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        return y
+
+    def _forward_prefill_2048(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        y = ttnn.experimental.dit_fused_distributed_rmsnorm(
+            x,
+            cluster_axis=1,
+            mesh_device=self.mesh_device,
+            epsilon=1e-06,
+            weight=self.weight.data,
+            compute_kernel_config=self.compute_config,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            topology=ttnn.Topology.Linear,
+            num_preferred_links=2,
+            persistent_output_buffer=self.statistics_prefill_2048(x),
         )
         if free_input:
             ttnn.deallocate(x)

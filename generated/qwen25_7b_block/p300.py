@@ -30,6 +30,7 @@ class RmsNorm3584(norms.Updatable, runtime.Layer, Module):
         super().__init__(mesh_device, ccl_manager)
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
         self.weight = Parameter(total_shape=(1, 3584), device=mesh_device, mesh_axes=[None, 1])
+        # The chips' statistics meet in 4 pages of 4352 bytes.
         self.statistics = self.in_turn(
             ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=2
         )

@@ -130,6 +130,7 @@ class GroupNormSilu512At128x128(runtime.Layer, Module):
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
         )
+        # The chips' statistics meet in 4 pages of 512 bytes.
         self.statistics = self.in_turn(
             ttnn.experimental.dit_fused_distributed_groupnorm_create_stats_buffer, 32, 1, self.mesh_device
         )
@@ -312,6 +313,7 @@ class GroupNorm512At128x128(runtime.Layer, Module):
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
         )
+        # The chips' statistics meet in 4 pages of 512 bytes.
         self.statistics = self.in_turn(
             ttnn.experimental.dit_fused_distributed_groupnorm_create_stats_buffer, 32, 1, self.mesh_device
         )
@@ -648,6 +650,7 @@ class GroupNormSilu512At256x256(runtime.Layer, Module):
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
         )
+        # The chips' statistics meet in 4 pages of 512 bytes.
         self.statistics = self.in_turn(
             ttnn.experimental.dit_fused_distributed_groupnorm_create_stats_buffer, 32, 1, self.mesh_device
         )
@@ -814,7 +817,9 @@ class Conv512To512At512x512(runtime.Layer, Module):
             input=runtime.Spread(
                 (1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
             ),
-            output=runtime.Spread((1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1)),
+            output=runtime.Spread(
+                (1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
         ),
     )
     LAYOUT_HASH = "5d40ee40541e0ffa"
@@ -835,32 +840,22 @@ class Conv512To512At512x512(runtime.Layer, Module):
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
         )
-        # 2 slices by width, the fewest that fit, using 98% of the free L1.
+        # As one frame of a conv3d, it needs no slices.
         self.conv_arguments = {
-            "in_channels": 512,
-            "out_channels": 512,
-            "batch_size": 1,
-            "input_height": 130,
-            "input_width": 512,
-            "kernel_size": (3, 3),
-            "stride": (1, 1),
-            "padding": (0, 1),
-            "dilation": (1, 1),
-            "groups": 1,
-            "conv_config": ttnn.Conv2dConfig(
-                weights_dtype=ttnn.bfloat16,
-                shard_layout=ttnn.TensorMemoryLayout.BLOCK_SHARDED,
-                act_block_h_override=128,
-                enable_act_double_buffer=True,
-                enable_weights_double_buffer=True,
-                config_tensors_in_dram=True,
+            "output_channels": 512,
+            "kernel_size": (1, 3, 3),
+            "padding": (0, 0, 1),
+            "dtype": ttnn.bfloat16,
+            "config": ttnn.Conv3dConfig(
+                H_out_block=8,
+                W_out_block=16,
+                C_in_block=128,
+                C_out_block=128,
+                compute_with_storage_grid_size=self.mesh_device.compute_with_storage_grid_size(),
             ),
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dSliceConfig(slice_type=ttnn.Conv2dDRAMSliceWidth, num_slices=2),
+            "compute_kernel_config": self.compute_config,
         }
-        self.prepared_weights = self.resident(
-            runtime.prepare_conv, self.weight, self.bias, self.conv_arguments, dtype=ttnn.bfloat16
-        )
+        self.prepared_weights = self.resident(runtime.prepare_conv3d, self.weight, self.bias, self.conv_arguments)
 
     def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
         if taken := self.take(state, {"weight": (512, 512, 3, 3)}):
@@ -884,14 +879,9 @@ class Conv512To512At512x512(runtime.Layer, Module):
         )
         if free_input:
             ttnn.deallocate(x)
-        y = ttnn.conv2d(
-            input_tensor=window,
-            device=self.mesh_device,
-            dtype=ttnn.bfloat16,
-            **self.prepared_weights(window),
-            **self.conv_arguments,
-        )
-        ttnn.deallocate(window)
+        frame = ttnn.reshape(window, (1, 1, 130, 512, 512))
+        y = ttnn.experimental.conv3d(input_tensor=frame, **self.prepared_weights(frame), **self.conv_arguments)
+        ttnn.deallocate(frame)
         return ttnn.reshape(y, (1, 128, 512, 512))
 
 
@@ -902,7 +892,9 @@ class Upsampler512At256x256(runtime.Layer, Module):
     CASES = (
         runtime.Case(
             input=runtime.Spread((1, 256, 256, 512), local=(1, 64, 256, 512), split=(None, 1)),
-            output=runtime.Spread((1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1)),
+            output=runtime.Spread(
+                (1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
         ),
     )
     LAYOUT_HASH = "d85a6bcaa0f16572"
@@ -926,7 +918,9 @@ class UpBlock512At256x256(runtime.Layer, Module):
     CASES = (
         runtime.Case(
             input=runtime.Spread((1, 256, 256, 512), local=(1, 64, 256, 512), split=(None, 1)),
-            output=runtime.Spread((1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1)),
+            output=runtime.Spread(
+                (1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
         ),
     )
     LAYOUT_HASH = "de2fd94df82c82a1"
@@ -950,7 +944,9 @@ class GroupNormSilu512At512x512(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread((1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1)),
+            input=runtime.Spread(
+                (1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
             output=runtime.Spread((1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1)),
         ),
     )
@@ -969,6 +965,7 @@ class GroupNormSilu512At512x512(runtime.Layer, Module):
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
         )
+        # The chips' statistics meet in 4 pages of 512 bytes.
         self.statistics = self.in_turn(
             ttnn.experimental.dit_fused_distributed_groupnorm_create_stats_buffer, 32, 1, self.mesh_device
         )
@@ -982,8 +979,11 @@ class GroupNormSilu512At512x512(runtime.Layer, Module):
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         pixels = ttnn.reshape(x, (1, 1, 65536, 512))
+        tiles = ttnn.to_layout(pixels, ttnn.TILE_LAYOUT)
+        if free_input:
+            ttnn.deallocate(pixels)
         y = ttnn.experimental.dit_fused_distributed_groupnorm(
-            pixels,
+            tiles,
             num_groups=32,
             epsilon=1e-06,
             weight=self.weight.data,
@@ -995,10 +995,9 @@ class GroupNormSilu512At512x512(runtime.Layer, Module):
             activation="silu",
             multi_device_global_semaphore=self.semaphores.gather(1),
             topology=ttnn.Topology.Linear,
-            persistent_output_buffer=self.statistics(pixels),
+            persistent_output_buffer=self.statistics(tiles),
         )
-        if free_input:
-            ttnn.deallocate(pixels)
+        ttnn.deallocate(tiles)
         return ttnn.reshape(y, (1, 128, 512, 512))
 
 
@@ -1008,7 +1007,9 @@ class Conv1x1From512To256At512x512(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread((1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1)),
+            input=runtime.Spread(
+                (1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
             output=runtime.Spread((1, 512, 512, 256), local=(1, 128, 512, 256), split=(None, 1)),
         ),
     )
@@ -1057,15 +1058,17 @@ class Conv1x1From512To256At512x512(runtime.Layer, Module):
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        y = ttnn.conv2d(
-            input_tensor=x,
-            device=self.mesh_device,
-            dtype=ttnn.bfloat16,
-            **self.prepared_weights(x),
-            **self.conv_arguments,
-        )
+        tiles = ttnn.to_layout(x, ttnn.TILE_LAYOUT)
         if free_input:
             ttnn.deallocate(x)
+        y = ttnn.conv2d(
+            input_tensor=tiles,
+            device=self.mesh_device,
+            dtype=ttnn.bfloat16,
+            **self.prepared_weights(tiles),
+            **self.conv_arguments,
+        )
+        ttnn.deallocate(tiles)
         return ttnn.reshape(y, (1, 128, 512, 256))
 
 
@@ -1076,7 +1079,9 @@ class Conv512To256At512x512(runtime.Layer, Module):
     CASES = (
         runtime.Case(
             input=runtime.Spread((1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1)),
-            output=runtime.Spread((1, 512, 512, 256), local=(1, 128, 512, 256), split=(None, 1)),
+            output=runtime.Spread(
+                (1, 512, 512, 256), local=(1, 128, 512, 256), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
         ),
     )
     LAYOUT_HASH = "a904eeed996c10a1"
@@ -1097,32 +1102,22 @@ class Conv512To256At512x512(runtime.Layer, Module):
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
         )
-        # 2 slices by width, the fewest that fit, using 88% of the free L1.
+        # As one frame of a conv3d, it needs no slices.
         self.conv_arguments = {
-            "in_channels": 512,
-            "out_channels": 256,
-            "batch_size": 1,
-            "input_height": 130,
-            "input_width": 512,
-            "kernel_size": (3, 3),
-            "stride": (1, 1),
-            "padding": (0, 1),
-            "dilation": (1, 1),
-            "groups": 1,
-            "conv_config": ttnn.Conv2dConfig(
-                weights_dtype=ttnn.bfloat16,
-                shard_layout=ttnn.TensorMemoryLayout.BLOCK_SHARDED,
-                act_block_h_override=256,
-                enable_act_double_buffer=True,
-                enable_weights_double_buffer=True,
-                config_tensors_in_dram=True,
+            "output_channels": 256,
+            "kernel_size": (1, 3, 3),
+            "padding": (0, 0, 1),
+            "dtype": ttnn.bfloat16,
+            "config": ttnn.Conv3dConfig(
+                H_out_block=8,
+                W_out_block=16,
+                C_in_block=128,
+                C_out_block=128,
+                compute_with_storage_grid_size=self.mesh_device.compute_with_storage_grid_size(),
             ),
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dSliceConfig(slice_type=ttnn.Conv2dDRAMSliceWidth, num_slices=2),
+            "compute_kernel_config": self.compute_config,
         }
-        self.prepared_weights = self.resident(
-            runtime.prepare_conv, self.weight, self.bias, self.conv_arguments, dtype=ttnn.bfloat16
-        )
+        self.prepared_weights = self.resident(runtime.prepare_conv3d, self.weight, self.bias, self.conv_arguments)
 
     def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
         if taken := self.take(state, {"weight": (256, 512, 3, 3)}):
@@ -1148,14 +1143,9 @@ class Conv512To256At512x512(runtime.Layer, Module):
             topology=ttnn.Topology.Linear,
         )
         ttnn.deallocate(rows)
-        y = ttnn.conv2d(
-            input_tensor=window,
-            device=self.mesh_device,
-            dtype=ttnn.bfloat16,
-            **self.prepared_weights(window),
-            **self.conv_arguments,
-        )
-        ttnn.deallocate(window)
+        frame = ttnn.reshape(window, (1, 1, 130, 512, 512))
+        y = ttnn.experimental.conv3d(input_tensor=frame, **self.prepared_weights(frame), **self.conv_arguments)
+        ttnn.deallocate(frame)
         return ttnn.reshape(y, (1, 128, 512, 256))
 
 
@@ -1165,7 +1155,9 @@ class GroupNormSilu256At512x512(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread((1, 512, 512, 256), local=(1, 128, 512, 256), split=(None, 1)),
+            input=runtime.Spread(
+                (1, 512, 512, 256), local=(1, 128, 512, 256), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
             output=runtime.Spread((1, 512, 512, 256), local=(1, 128, 512, 256), split=(None, 1)),
         ),
     )
@@ -1184,6 +1176,7 @@ class GroupNormSilu256At512x512(runtime.Layer, Module):
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
         )
+        # The chips' statistics meet in 4 pages of 512 bytes.
         self.statistics = self.in_turn(
             ttnn.experimental.dit_fused_distributed_groupnorm_create_stats_buffer, 32, 1, self.mesh_device
         )
@@ -1197,8 +1190,11 @@ class GroupNormSilu256At512x512(runtime.Layer, Module):
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         pixels = ttnn.reshape(x, (1, 1, 65536, 256))
+        tiles = ttnn.to_layout(pixels, ttnn.TILE_LAYOUT)
+        if free_input:
+            ttnn.deallocate(pixels)
         y = ttnn.experimental.dit_fused_distributed_groupnorm(
-            pixels,
+            tiles,
             num_groups=32,
             epsilon=1e-06,
             weight=self.weight.data,
@@ -1210,10 +1206,9 @@ class GroupNormSilu256At512x512(runtime.Layer, Module):
             activation="silu",
             multi_device_global_semaphore=self.semaphores.gather(1),
             topology=ttnn.Topology.Linear,
-            persistent_output_buffer=self.statistics(pixels),
+            persistent_output_buffer=self.statistics(tiles),
         )
-        if free_input:
-            ttnn.deallocate(pixels)
+        ttnn.deallocate(tiles)
         return ttnn.reshape(y, (1, 128, 512, 256))
 
 
@@ -1315,7 +1310,9 @@ class Resnet512To256At512x512(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread((1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1)),
+            input=runtime.Spread(
+                (1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
             output=runtime.Spread((1, 512, 512, 256), local=(1, 128, 512, 256), split=(None, 1)),
         ),
     )
@@ -1342,6 +1339,65 @@ class Resnet512To256At512x512(runtime.Layer, Module):
         return y
 
 
+class GroupNormSilu256At512x512ToTiles(runtime.Layer, Module):
+    """Normalises 256 channels in 32 groups, then silu."""
+
+    MESH = MESH
+    CASES = (
+        runtime.Case(
+            input=runtime.Spread((1, 512, 512, 256), local=(1, 128, 512, 256), split=(None, 1)),
+            output=runtime.Spread((1, 512, 512, 256), local=(1, 128, 512, 256), split=(None, 1)),
+        ),
+    )
+    LAYOUT_HASH = "de29b1d18c31782f"
+
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
+        super().__init__(mesh_device, ccl_manager)
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
+        self.weight = Parameter(total_shape=(1, 1, 8, 32), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT)
+        self.bias = Parameter(total_shape=(1, 1, 8, 32), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT)
+        self.group_mask = self.resident(norms.group_mask, self.mesh_device, 256, 32, 8)
+        self.compute_config = ttnn.init_device_compute_kernel_config(
+            self.mesh_device.arch(),
+            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_approx_mode=False,
+            fp32_dest_acc_en=True,
+            packer_l1_acc=False,
+        )
+        # The chips' statistics meet in 4 pages of 512 bytes.
+        self.statistics = self.in_turn(
+            ttnn.experimental.dit_fused_distributed_groupnorm_create_stats_buffer, 32, 1, self.mesh_device
+        )
+
+    def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
+        if taken := self.take(state, {"weight": (256,)}):
+            state["weight"] = taken["weight"].reshape((1, 1, 8, 32))
+        if taken := self.take(state, {"bias": (256,)}):
+            state["bias"] = taken["bias"].reshape((1, 1, 8, 32))
+
+    @runtime.checked
+    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
+        pixels = ttnn.reshape(x, (1, 1, 65536, 256))
+        y = ttnn.experimental.dit_fused_distributed_groupnorm(
+            pixels,
+            num_groups=32,
+            epsilon=1e-06,
+            weight=self.weight.data,
+            bias=self.bias.data,
+            input_mask=self.group_mask(),
+            compute_kernel_config=self.compute_config,
+            cluster_axis=1,
+            mesh_device=self.mesh_device,
+            activation="silu",
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            topology=ttnn.Topology.Linear,
+            persistent_output_buffer=self.statistics(pixels),
+        )
+        if free_input:
+            ttnn.deallocate(pixels)
+        return ttnn.reshape(y, (1, 128, 512, 256))
+
+
 class Resnet256At512x512(runtime.Layer, Module):
     """Twice a norm, SiLU and a convolution, from 256 to 256 channels, and a skip."""
 
@@ -1356,9 +1412,9 @@ class Resnet256At512x512(runtime.Layer, Module):
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.norm1 = GroupNormSilu256At512x512(mesh_device, ccl_manager)
+        self.norm1 = GroupNormSilu256At512x512ToTiles(mesh_device, ccl_manager)
         self.conv1 = Conv256To256At512x512(mesh_device, ccl_manager)
-        self.norm2 = GroupNormSilu256At512x512(mesh_device, ccl_manager)
+        self.norm2 = GroupNormSilu256At512x512ToTiles(mesh_device, ccl_manager)
         self.conv2 = Conv256To256At512x512(mesh_device, ccl_manager)
 
     @runtime.checked
@@ -1383,7 +1439,9 @@ class Conv256To256At1024x1024(runtime.Layer, Module):
             input=runtime.Spread(
                 (1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
             ),
-            output=runtime.Spread((1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1)),
+            output=runtime.Spread(
+                (1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
         ),
     )
     LAYOUT_HASH = "b6c301898542dded"
@@ -1404,32 +1462,22 @@ class Conv256To256At1024x1024(runtime.Layer, Module):
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
         )
-        # 4 slices by width, the fewest that fit, using 93% of the free L1.
+        # As one frame of a conv3d, it needs no slices.
         self.conv_arguments = {
-            "in_channels": 256,
-            "out_channels": 256,
-            "batch_size": 1,
-            "input_height": 258,
-            "input_width": 1024,
-            "kernel_size": (3, 3),
-            "stride": (1, 1),
-            "padding": (0, 1),
-            "dilation": (1, 1),
-            "groups": 1,
-            "conv_config": ttnn.Conv2dConfig(
-                weights_dtype=ttnn.bfloat16,
-                shard_layout=ttnn.TensorMemoryLayout.BLOCK_SHARDED,
-                act_block_h_override=256,
-                enable_act_double_buffer=True,
-                enable_weights_double_buffer=True,
-                config_tensors_in_dram=True,
+            "output_channels": 256,
+            "kernel_size": (1, 3, 3),
+            "padding": (0, 0, 1),
+            "dtype": ttnn.bfloat16,
+            "config": ttnn.Conv3dConfig(
+                H_out_block=8,
+                W_out_block=16,
+                C_in_block=128,
+                C_out_block=128,
+                compute_with_storage_grid_size=self.mesh_device.compute_with_storage_grid_size(),
             ),
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dSliceConfig(slice_type=ttnn.Conv2dDRAMSliceWidth, num_slices=4),
+            "compute_kernel_config": self.compute_config,
         }
-        self.prepared_weights = self.resident(
-            runtime.prepare_conv, self.weight, self.bias, self.conv_arguments, dtype=ttnn.bfloat16
-        )
+        self.prepared_weights = self.resident(runtime.prepare_conv3d, self.weight, self.bias, self.conv_arguments)
 
     def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
         if taken := self.take(state, {"weight": (256, 256, 3, 3)}):
@@ -1453,14 +1501,9 @@ class Conv256To256At1024x1024(runtime.Layer, Module):
         )
         if free_input:
             ttnn.deallocate(x)
-        y = ttnn.conv2d(
-            input_tensor=window,
-            device=self.mesh_device,
-            dtype=ttnn.bfloat16,
-            **self.prepared_weights(window),
-            **self.conv_arguments,
-        )
-        ttnn.deallocate(window)
+        frame = ttnn.reshape(window, (1, 1, 258, 1024, 256))
+        y = ttnn.experimental.conv3d(input_tensor=frame, **self.prepared_weights(frame), **self.conv_arguments)
+        ttnn.deallocate(frame)
         return ttnn.reshape(y, (1, 256, 1024, 256))
 
 
@@ -1471,7 +1514,9 @@ class Upsampler256At512x512(runtime.Layer, Module):
     CASES = (
         runtime.Case(
             input=runtime.Spread((1, 512, 512, 256), local=(1, 128, 512, 256), split=(None, 1)),
-            output=runtime.Spread((1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1)),
+            output=runtime.Spread(
+                (1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
         ),
     )
     LAYOUT_HASH = "c994f6b5702b5014"
@@ -1494,8 +1539,12 @@ class UpBlock256At512x512(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread((1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1)),
-            output=runtime.Spread((1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1)),
+            input=runtime.Spread(
+                (1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
+            output=runtime.Spread(
+                (1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
         ),
     )
     LAYOUT_HASH = "8e1de73b352e39c2"
@@ -1525,7 +1574,9 @@ class GroupNormSilu256At1024x1024(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread((1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1)),
+            input=runtime.Spread(
+                (1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
             output=runtime.Spread((1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1)),
         ),
     )
@@ -1544,6 +1595,7 @@ class GroupNormSilu256At1024x1024(runtime.Layer, Module):
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
         )
+        # The chips' statistics meet in 4 pages of 512 bytes.
         self.statistics = self.in_turn(
             ttnn.experimental.dit_fused_distributed_groupnorm_create_stats_buffer, 32, 1, self.mesh_device
         )
@@ -1557,8 +1609,11 @@ class GroupNormSilu256At1024x1024(runtime.Layer, Module):
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         pixels = ttnn.reshape(x, (1, 1, 262144, 256))
+        tiles = ttnn.to_layout(pixels, ttnn.TILE_LAYOUT)
+        if free_input:
+            ttnn.deallocate(pixels)
         y = ttnn.experimental.dit_fused_distributed_groupnorm(
-            pixels,
+            tiles,
             num_groups=32,
             epsilon=1e-06,
             weight=self.weight.data,
@@ -1570,10 +1625,9 @@ class GroupNormSilu256At1024x1024(runtime.Layer, Module):
             activation="silu",
             multi_device_global_semaphore=self.semaphores.gather(1),
             topology=ttnn.Topology.Linear,
-            persistent_output_buffer=self.statistics(pixels),
+            persistent_output_buffer=self.statistics(tiles),
         )
-        if free_input:
-            ttnn.deallocate(pixels)
+        ttnn.deallocate(tiles)
         return ttnn.reshape(y, (1, 256, 1024, 256))
 
 
@@ -1583,7 +1637,9 @@ class Conv1x1From256To128At1024x1024(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread((1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1)),
+            input=runtime.Spread(
+                (1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
             output=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
         ),
     )
@@ -1632,15 +1688,17 @@ class Conv1x1From256To128At1024x1024(runtime.Layer, Module):
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        y = ttnn.conv2d(
-            input_tensor=x,
-            device=self.mesh_device,
-            dtype=ttnn.bfloat16,
-            **self.prepared_weights(x),
-            **self.conv_arguments,
-        )
+        tiles = ttnn.to_layout(x, ttnn.TILE_LAYOUT)
         if free_input:
             ttnn.deallocate(x)
+        y = ttnn.conv2d(
+            input_tensor=tiles,
+            device=self.mesh_device,
+            dtype=ttnn.bfloat16,
+            **self.prepared_weights(tiles),
+            **self.conv_arguments,
+        )
+        ttnn.deallocate(tiles)
         return ttnn.reshape(y, (1, 256, 1024, 128))
 
 
@@ -1651,7 +1709,9 @@ class Conv256To128At1024x1024(runtime.Layer, Module):
     CASES = (
         runtime.Case(
             input=runtime.Spread((1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1)),
-            output=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
+            output=runtime.Spread(
+                (1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
         ),
     )
     LAYOUT_HASH = "f2340e38d03e1b57"
@@ -1672,32 +1732,22 @@ class Conv256To128At1024x1024(runtime.Layer, Module):
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
         )
-        # 4 slices by width, the fewest that fit, using 93% of the free L1.
+        # As one frame of a conv3d, it needs no slices.
         self.conv_arguments = {
-            "in_channels": 256,
-            "out_channels": 128,
-            "batch_size": 1,
-            "input_height": 258,
-            "input_width": 1024,
-            "kernel_size": (3, 3),
-            "stride": (1, 1),
-            "padding": (0, 1),
-            "dilation": (1, 1),
-            "groups": 1,
-            "conv_config": ttnn.Conv2dConfig(
-                weights_dtype=ttnn.bfloat16,
-                shard_layout=ttnn.TensorMemoryLayout.BLOCK_SHARDED,
-                act_block_h_override=256,
-                enable_act_double_buffer=True,
-                enable_weights_double_buffer=True,
-                config_tensors_in_dram=True,
+            "output_channels": 128,
+            "kernel_size": (1, 3, 3),
+            "padding": (0, 0, 1),
+            "dtype": ttnn.bfloat16,
+            "config": ttnn.Conv3dConfig(
+                H_out_block=8,
+                W_out_block=16,
+                C_in_block=128,
+                C_out_block=128,
+                compute_with_storage_grid_size=self.mesh_device.compute_with_storage_grid_size(),
             ),
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dSliceConfig(slice_type=ttnn.Conv2dDRAMSliceWidth, num_slices=4),
+            "compute_kernel_config": self.compute_config,
         }
-        self.prepared_weights = self.resident(
-            runtime.prepare_conv, self.weight, self.bias, self.conv_arguments, dtype=ttnn.bfloat16
-        )
+        self.prepared_weights = self.resident(runtime.prepare_conv3d, self.weight, self.bias, self.conv_arguments)
 
     def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
         if taken := self.take(state, {"weight": (128, 256, 3, 3)}):
@@ -1723,14 +1773,9 @@ class Conv256To128At1024x1024(runtime.Layer, Module):
             topology=ttnn.Topology.Linear,
         )
         ttnn.deallocate(rows)
-        y = ttnn.conv2d(
-            input_tensor=window,
-            device=self.mesh_device,
-            dtype=ttnn.bfloat16,
-            **self.prepared_weights(window),
-            **self.conv_arguments,
-        )
-        ttnn.deallocate(window)
+        frame = ttnn.reshape(window, (1, 1, 258, 1024, 256))
+        y = ttnn.experimental.conv3d(input_tensor=frame, **self.prepared_weights(frame), **self.conv_arguments)
+        ttnn.deallocate(frame)
         return ttnn.reshape(y, (1, 256, 1024, 128))
 
 
@@ -1740,7 +1785,9 @@ class GroupNormSilu128At1024x1024(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
+            input=runtime.Spread(
+                (1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
             output=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
         ),
     )
@@ -1759,6 +1806,7 @@ class GroupNormSilu128At1024x1024(runtime.Layer, Module):
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
         )
+        # The chips' statistics meet in 4 pages of 256 bytes.
         self.statistics = self.in_turn(
             ttnn.experimental.dit_fused_distributed_groupnorm_create_stats_buffer, 32, 1, self.mesh_device
         )
@@ -1772,8 +1820,11 @@ class GroupNormSilu128At1024x1024(runtime.Layer, Module):
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         pixels = ttnn.reshape(x, (1, 1, 262144, 128))
+        tiles = ttnn.to_layout(pixels, ttnn.TILE_LAYOUT)
+        if free_input:
+            ttnn.deallocate(pixels)
         y = ttnn.experimental.dit_fused_distributed_groupnorm(
-            pixels,
+            tiles,
             num_groups=32,
             epsilon=1e-06,
             weight=self.weight.data,
@@ -1785,10 +1836,9 @@ class GroupNormSilu128At1024x1024(runtime.Layer, Module):
             activation="silu",
             multi_device_global_semaphore=self.semaphores.gather(1),
             topology=ttnn.Topology.Linear,
-            persistent_output_buffer=self.statistics(pixels),
+            persistent_output_buffer=self.statistics(tiles),
         )
-        if free_input:
-            ttnn.deallocate(pixels)
+        ttnn.deallocate(tiles)
         return ttnn.reshape(y, (1, 256, 1024, 128))
 
 
@@ -1799,7 +1849,9 @@ class Conv128To128At1024x1024(runtime.Layer, Module):
     CASES = (
         runtime.Case(
             input=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
-            output=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
+            output=runtime.Spread(
+                (1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
         ),
     )
     LAYOUT_HASH = "a518cc0e21f6c2e3"
@@ -1820,32 +1872,22 @@ class Conv128To128At1024x1024(runtime.Layer, Module):
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
         )
-        # 3 slices by width, the fewest that fit, using 95% of the free L1.
+        # As one frame of a conv3d, it needs no slices.
         self.conv_arguments = {
-            "in_channels": 128,
-            "out_channels": 128,
-            "batch_size": 1,
-            "input_height": 258,
-            "input_width": 1024,
-            "kernel_size": (3, 3),
-            "stride": (1, 1),
-            "padding": (0, 1),
-            "dilation": (1, 1),
-            "groups": 1,
-            "conv_config": ttnn.Conv2dConfig(
-                weights_dtype=ttnn.bfloat16,
-                shard_layout=ttnn.TensorMemoryLayout.HEIGHT_SHARDED,
-                act_block_h_override=32,
-                enable_act_double_buffer=True,
-                enable_weights_double_buffer=True,
-                config_tensors_in_dram=True,
+            "output_channels": 128,
+            "kernel_size": (1, 3, 3),
+            "padding": (0, 0, 1),
+            "dtype": ttnn.bfloat16,
+            "config": ttnn.Conv3dConfig(
+                H_out_block=8,
+                W_out_block=16,
+                C_in_block=128,
+                C_out_block=128,
+                compute_with_storage_grid_size=self.mesh_device.compute_with_storage_grid_size(),
             ),
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dSliceConfig(slice_type=ttnn.Conv2dDRAMSliceWidth, num_slices=3),
+            "compute_kernel_config": self.compute_config,
         }
-        self.prepared_weights = self.resident(
-            runtime.prepare_conv, self.weight, self.bias, self.conv_arguments, dtype=ttnn.bfloat16
-        )
+        self.prepared_weights = self.resident(runtime.prepare_conv3d, self.weight, self.bias, self.conv_arguments)
 
     def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
         if taken := self.take(state, {"weight": (128, 128, 3, 3)}):
@@ -1871,14 +1913,9 @@ class Conv128To128At1024x1024(runtime.Layer, Module):
             topology=ttnn.Topology.Linear,
         )
         ttnn.deallocate(rows)
-        y = ttnn.conv2d(
-            input_tensor=window,
-            device=self.mesh_device,
-            dtype=ttnn.bfloat16,
-            **self.prepared_weights(window),
-            **self.conv_arguments,
-        )
-        ttnn.deallocate(window)
+        frame = ttnn.reshape(window, (1, 1, 258, 1024, 128))
+        y = ttnn.experimental.conv3d(input_tensor=frame, **self.prepared_weights(frame), **self.conv_arguments)
+        ttnn.deallocate(frame)
         return ttnn.reshape(y, (1, 256, 1024, 128))
 
 
@@ -1888,8 +1925,12 @@ class Resnet256To128At1024x1024(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread((1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1)),
-            output=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
+            input=runtime.Spread(
+                (1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
+            output=runtime.Spread(
+                (1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
         ),
     )
     LAYOUT_HASH = "e2a32cfb21faa0b0"
@@ -1909,9 +1950,11 @@ class Resnet256To128At1024x1024(runtime.Layer, Module):
         hidden = self.conv1(hidden, free_input=True)
         hidden = self.norm2(hidden, free_input=True)
         hidden = self.conv2(hidden, free_input=True)
-        y = ttnn.add(hidden, x)
+        rows = ttnn.to_layout(x, ttnn.ROW_MAJOR_LAYOUT)
         ttnn.deallocate(x)
+        y = ttnn.add(hidden, rows)
         ttnn.deallocate(hidden)
+        ttnn.deallocate(rows)
         return y
 
 
@@ -1921,8 +1964,12 @@ class Resnet128At1024x1024(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
-            output=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
+            input=runtime.Spread(
+                (1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
+            output=runtime.Spread(
+                (1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
         ),
     )
     LAYOUT_HASH = "cf93f7c5a394e15b"
@@ -1953,8 +2000,12 @@ class UpBlock128At1024x1024(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread((1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1)),
-            output=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
+            input=runtime.Spread(
+                (1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
+            output=runtime.Spread(
+                (1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
+            ),
         ),
     )
     LAYOUT_HASH = "9edb31cac92fa3e2"

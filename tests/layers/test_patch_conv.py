@@ -3,6 +3,7 @@ import random
 import pytest
 import torch
 
+import patch_sweep
 from shardwright.errors import ShardwrightError
 from shardwright.testing import measure, mock_mesh
 from shardwright.testing.verify.check import check_module
@@ -13,40 +14,17 @@ CONV = {"kind": "conv2d", "out_channels": 32, "kernel_size": 3, "padding": 1}
 ROWS = {"shape": [1, 4], "parallel": {"height": 1}}
 
 
-def random_conv(rng):
-    shape = rng.choice([[1, 2], [1, 4], [1, 8], [2, 2], [2, 4], [2, 4]])
-    first, second = rng.choice(["height", "width", "tensor", "batch", "time"]), rng.choice(["height", "width"])
-    parallel = {first: [0, 1]} if first == second else {first: 0, second: 1}
-    groups = rng.choice([1, 1, 1, 2, 4])
-    module = {
-        "kind": "conv2d",
-        "input": [
-            rng.choice([1, 1, 2, 3]),
-            rng.randint(13, 40),
-            rng.randint(13, 64),
-            groups * rng.choice([1, 3, 16, 40]),
-        ],
-        "out_channels": groups * rng.choice([1, 3, 8, 48]),
-        "groups": groups,
-        "kernel_size": [rng.choice([1, 2, 3, 3, 5]) for _ in range(2)],
-        "stride": [rng.choice([1, 1, 2, 3]) for _ in range(2)],
-        "dilation": [rng.choice([1, 1, 2, 3]) for _ in range(2)],
-        "padding": [rng.choice([0, 1, 1, 2, 4]) for _ in range(4)],
-        "padding_mode": rng.choice(["zeros", "replicate"]),
-        "bias": rng.random() < 0.8,
-        "split": rng.choice(["auto", "in", "out"]),
-        "activation": rng.choice([None, None, "silu", "sigmoid"]),
-        "input_placement": rng.choice([None, None, None, "replicated", "sharded"]),
-        "output_placement": rng.choice([None, None, None, "replicated", "sharded"]),
-    }
-    mesh = {"shape": shape, "parallel": parallel, "sync": rng.choice(["barrier", "buffer", "host"])}
-    return {field: value for field, value in module.items() if value is not None}, mesh
-
-
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_random_patch_parallel_convs_match_torch(seed):
-    (result,), _ = verified(*random_conv(random.Random(seed)))
+    rng = random.Random(seed)
+    (result,), _ = verified(patch_sweep.random_conv(rng), patch_sweep.random_mesh(rng, "t3k"))
     assert result.error < 0.01
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_chains_of_layers_match_torch(seed):
+    rng = random.Random(seed)
+    verified(patch_sweep.random_chain(rng), patch_sweep.random_mesh(rng, "t3k"))
 
 
 @pytest.mark.parametrize("shape", [[1, 2], [1, 4], [2, 4]])

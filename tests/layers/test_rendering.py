@@ -16,7 +16,7 @@ CONV = {"kind": "conv2d", "input": [1, 8, 32, 8], "out_channels": 8, "kernel_siz
 
 
 def is_as_black_leaves_it(text):
-    return black.format_str(text, mode=black.Mode(line_length=LINE_LENGTH)) == text
+    return black.format_str(text, mode=black.Mode({black.TargetVersion.PY310}, LINE_LENGTH)) == text
 
 
 @pytest.mark.parametrize("package", sorted(path.name for path in GENERATED.glob("*") if path.is_dir()))

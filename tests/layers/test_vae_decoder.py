@@ -4,6 +4,7 @@ import pytest
 import torch
 from diffusers import AutoencoderKL
 
+import decoder_sweep
 from shardwright.errors import ShardwrightError
 from shardwright.render import render_package
 from shardwright.testing import mock_mesh
@@ -92,6 +93,11 @@ def test_the_full_size_decoder_runs_as_planned():
     assert result.programs == module.cases[0].programs < 1485 / 5
     assert result.received_bytes == module.cases[0].received_bytes < 3828 / 100 * MIB
     assert 1 <= module.peak_dram_bytes(module.cases[0]) / result.peak_dram_bytes < 1.1
+
+
+@pytest.mark.parametrize("index", range(3))
+def test_random_decoders_run_within_their_predicted_dram(index):
+    assert decoder_sweep.faults("t3k", *decoder_sweep.random_trial("t3k", 0, index, most_side=40)) == []
 
 
 def test_repeated_blocks_share_a_class_and_keep_the_checkpoints_names():

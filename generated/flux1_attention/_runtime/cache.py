@@ -47,7 +47,10 @@ def save(module: Any, directory: Path, prefix: str, write: Transfer) -> None:
         draft.mkdir(parents=True)
         try:
             _save_into(module, draft, prefix, write)
-            draft.rename(directory)
+            try:
+                draft.rename(directory)
+            except OSError:  # another process made it meanwhile
+                _save_into(module, directory, prefix, write)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 

@@ -22,7 +22,7 @@ def _wrapped(line: str) -> str:
 
     statement = line.strip()
     indent = line[: line.index(statement)]
-    mode = black.Mode(line_length=LINE_LENGTH - len(indent))
+    mode = black.Mode(line_length=LINE_LENGTH - len(indent), target_versions={black.mode.TargetVersion.PY310})
     if statement.endswith(":"):
         text = black.format_str(statement + _EMPTY_BLOCK, mode=mode).removesuffix(_EMPTY_BLOCK) + "\n"
     else:
