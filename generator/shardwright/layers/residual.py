@@ -10,7 +10,7 @@ from shardwright.planning.steps import Value
 
 
 def add_residual(b: Builder, y: Value, skip: Value, name: str = "x") -> Value:
-    """The sum lies as whichever of the two is cheaper to bring the other to."""
+    """The sum lies as whichever of the two is cheaper to bring the other to, and in a tie as tiles, which most ops take."""
 
     def like(value: Value) -> TensorSpec:
         spec = replace(value.spec, dtype=b.context.dtype, l1=None).soiled()
@@ -19,6 +19,6 @@ def add_residual(b: Builder, y: Value, skip: Value, name: str = "x") -> Value:
     def seconds(target: TensorSpec) -> float:
         return sum(find_route(b.context, value.spec, target).seconds for value in (y, skip))
 
-    target = min(like(y), like(skip), key=seconds)
+    target = min(like(y), like(skip), key=lambda spec: (seconds(spec), spec.layout != "tile"))
     y, skip = route(b, y, target), route(b, skip, target)
     return ops.elementwise(b, "add", y, skip, name=name, spec=replace(target, dirty=y.spec.dirty | skip.spec.dirty))

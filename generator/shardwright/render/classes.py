@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
 
-from shardwright.planning.context import Mesh
+from shardwright.planning.context import CHANNELS, Mesh
 from shardwright.planning.expressions import Expression, Name, call, dict_of, dtype_name, layout_name
 from shardwright.planning.placement import Partial, Shard, TensorSpec, shape_text
 from shardwright.planning.plan import ModulePlan, Specialisation
@@ -51,6 +51,7 @@ class ClassWriter:
         self.sources: list[str] = []
         self._mesh = mesh
         self._names = set(taken_names)
+        self._first_traits: dict[str, tuple[str, ...]] = {}
         self._by_layer: dict[Specialisation, _Class] = {}
         self._by_body: dict[tuple[str, str], _Class] = {}
 
@@ -75,16 +76,13 @@ class ClassWriter:
         return self._by_layer[layer]
 
     def _new_name(self, case: LayerPlan, tokens: bool) -> str:
-        given, result = case.inputs[0].spec, case.outputs[0].spec
-        plain = case.class_name if tokens else f"{case.class_name}At{shape_text(given.shape[1:3])}"
-        differences = (
-            "ToRows" if result.layout == "row_major" else "ToTiles",
-            "FromRows" if given.layout == "row_major" else "FromTiles",
+        size = "" if tokens else f"At{shape_text(case.inputs[0].spec.shape[1:3])}"
+        plain, traits = case.class_name + size, _traits(case)
+        usual = self._first_traits.setdefault(plain, traits)
+        telling = plain + "".join(trait for trait in traits if trait not in usual)
+        name = next(
+            name for name in chain([plain, telling], (f"{telling}V{n}" for n in count(2))) if name not in self._names
         )
-        spellings = chain(
-            [plain], () if tokens else (plain + d for d in differences), (f"{plain}V{n}" for n in count(2))
-        )
-        name = next(name for name in spellings if name not in self._names)
         self._names.add(name)
         return name
 
@@ -130,6 +128,15 @@ class ClassWriter:
         ]
         described = (self._mesh.shape, parameters, [(name, child.layout_hash) for name, child in children.items()])
         return hashlib.sha256(repr(described).encode()).hexdigest()[:16]
+
+
+def _traits(case: LayerPlan) -> tuple[str, ...]:
+    """Words for how a layer's input and output lie, to name it by where another has its plain name."""
+    return tuple(
+        side + word
+        for side, spec in (("From", case.inputs[0].spec), ("To", case.outputs[0].spec))
+        for word in ("Split" if spec.axes(CHANNELS) else "Whole", "Tiles" if spec.layout == "tile" else "Rows")
+    )
 
 
 def _labels(cases: Sequence[LayerPlan], tokens: bool) -> list[str]:

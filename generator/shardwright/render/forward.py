@@ -84,5 +84,6 @@ def _with_loops(body: Sequence[Statement]) -> list[Statement]:
         if len(run) < MIN_LOOP:
             result += [statement for _, statement in run]
         else:
-            result.append(replace(general, loop=call("range", run[0][0] - offset, run[-1][0] - offset + 1)))
+            start, stop = run[0][0] - offset, run[-1][0] - offset + 1
+            result.append(replace(general, loop=call("range", start, stop) if start else call("range", stop)))
     return result

@@ -1,6 +1,6 @@
 """The decoder's blocks, with their children named as in diffusers."""
 
-from shardwright.hardware import Layout
+from shardwright.hardware import TILE, Layout
 from shardwright.layers.kind import Kind
 from shardwright.layers.pointwise import upsample
 from shardwright.layers.registry import kind_named
@@ -25,8 +25,11 @@ class Resnet(Kind[BlockSpec]):
             f"Twice a norm, SiLU and a convolution, from {channels} to {spec.out_channels} channels, and a skip."
         )
         conv1, conv2 = (conv(spec.convs, name, spec.out_channels) for name in ("conv1", "conv2"))
+        has_shortcut = channels != spec.out_channels
+        if has_shortcut and x.spec.local[WIDTH] % TILE == 0:
+            x = ops.to_layout(b, x, "tile", comment="Both the norm and the shortcut take tiles.")
         hidden = b.child("norm1", spec.norm, x, result="hidden", then=layout_for(b, conv1))
-        if channels != spec.out_channels:  # now, so that the wider input can be freed before the convolutions
+        if has_shortcut:  # now, so that the wider input can be freed before the convolutions
             x = b.child("conv_shortcut", conv(spec.convs, "conv_shortcut", spec.out_channels, 1), x, then="tile")
         hidden = b.child("conv1", conv1, hidden, result="hidden", then="tile")
         hidden = b.child("norm2", spec.norm, hidden, result="hidden", then=layout_for(b, conv2))
