@@ -59,6 +59,17 @@ def test_it_matches_diffusers_for_even_and_uneven_latents_at_once(mesh):
 
 
 @torch.no_grad()
+def test_it_matches_diffusers_where_large_convs_are_streamed():
+    mesh, latent = {"shape": [1, 2], "parallel": {"height": 1}, "l1_reserve": 1_200_000}, torch.randn(1, 4, 64, 64)
+    config = {**SMALL, "mid_block_add_attention": False}
+    plan = plan_of({"kind": "vae_decoder", "input": [1, 64, 64, 4], **config}, mesh)
+    assert "conv3d(" in render_package(plan, formatted=False)["mesh.py"]
+    decoder = autoencoder(config).decoder
+    (image,) = decode(config, mesh, decoder.state_dict(), [latent], l1_reserve=mesh["l1_reserve"])
+    assert relative_error(image, decoder(latent)) < 0.05
+
+
+@torch.no_grad()
 def test_without_rounding_it_is_exact_and_takes_a_whole_autoencoder_with_old_attention_names():
     config = {"block_out_channels": [12, 24], "layers_per_block": 1, "norm_num_groups": 3}
     model, latent = autoencoder(config), torch.randn(1, 4, 7, 10)

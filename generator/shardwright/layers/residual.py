@@ -10,7 +10,7 @@ from shardwright.planning.steps import Value
 
 
 def add_residual(b: Builder, y: Value, skip: Value, name: str = "x") -> Value:
-    """The sum lies as whichever of the two is cheaper to bring the other to, and in a tie as tiles, which most ops take."""
+    """The sum lies as whichever of the two is cheaper to bring the other to. Tiles win a tie: most ops take them."""
 
     def like(value: Value) -> TensorSpec:
         spec = replace(value.spec, dtype=b.context.dtype, l1=None).soiled()
