@@ -51,6 +51,18 @@ def test_channel_splits_match_torch_itself(shape, split, out_channels):
     assert ("reduce_scatter_minimal_async" in counts.calls) == (split == "in") or split == "auto"
 
 
+@pytest.mark.parametrize("channels", [6, 64])
+def test_a_split_of_input_channels_yields_the_shares_that_it_takes(channels):
+    torch.manual_seed(0)
+    conv, x = torch.nn.Conv2d(channels, channels, 3, padding=1), torch.randn(1, channels, 8, 32)
+    module = {**CONV, "input": [1, 8, 32, channels], "out_channels": channels, "split": "in"}
+    layer_class = import_plan(plan_of(module, {"shape": [1, 4], "parallel": {"tensor": 1}})).Layer
+    with mock_mesh("t3k", (1, 4)) as device:
+        layer = layer_class.from_torch(conv, device)
+        y = layer.gather_output(layer(layer(layer.shard_input(x.permute(0, 2, 3, 1)))))
+    assert relative_error(y, conv(conv(x)).permute(0, 2, 3, 1)) < 0.01
+
+
 def test_a_halo_is_hundreds_of_times_smaller_than_a_channel_gather():
     module = {**CONV, "input": [1, 1024, 1024, 256], "out_channels": 256, "input_placement": "sharded", "split": "out"}
     received = {}

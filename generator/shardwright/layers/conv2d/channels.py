@@ -30,6 +30,7 @@ class ChannelSplit:
     out_channels: int
     groups: int
     reason: str
+    kept: int | None = None  # of each chip's scattered channels, where the rest only fills up a tile
 
 
 def split_channels(spec: Conv2dSpec, given: TensorSpec, context: Context) -> ChannelSplit:
@@ -52,16 +53,20 @@ def split_channels(spec: Conv2dSpec, given: TensorSpec, context: Context) -> Cha
 
 def _split(form: Form, spec: Conv2dSpec, given: TensorSpec, context: Context, why: str = "") -> ChannelSplit:
     inputs, outputs, groups, chips = given.shape[CHANNELS], spec.out_channels, spec.groups, context.chips(CHANNELS)
+    kept = None
     if form == "out":
         outputs = round_up(outputs, chips)
     elif form == "in":
         is_split = given.axes(CHANNELS) == context.axes(CHANNELS)
         inputs = given.padded[CHANNELS] if is_split else round_up(inputs, chips)
         outputs = round_up(outputs, TILE * chips)  # a reduce-scatter is one program only for whole tiles
+        share = div_up(spec.out_channels, chips)
+        if share % TILE and spec.output_placement != "replicated":  # other layers expect even shares
+            kept = share
     elif form == "groups":
         groups = round_up(groups, chips)
         inputs, outputs = inputs // spec.groups * groups, outputs // spec.groups * groups
-    return ChannelSplit(form, inputs, outputs, groups, _REASONS[form] + why)
+    return ChannelSplit(form, inputs, outputs, groups, _REASONS[form] + why, kept)
 
 
 def _seconds_per_pixel(split: ChannelSplit, spec: Conv2dSpec, given: TensorSpec, context: Context) -> float:

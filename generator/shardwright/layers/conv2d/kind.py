@@ -12,7 +12,7 @@ from shardwright.manifest.kinds.conv import Conv2dSpec
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
 from shardwright.planning.context import BATCH, CHANNELS, HEIGHT, WIDTH, Context
-from shardwright.planning.placement import Partial, Shape, Shard, TensorSpec, with_axes
+from shardwright.planning.placement import Partial, Shape, Shard, TensorSpec, with_axes, with_size
 from shardwright.planning.router import route
 from shardwright.planning.steps import Value
 from shardwright.planning.windows import Window, pad, take_windows
@@ -111,4 +111,11 @@ def _as_share(
     partial = ops.relabel(y, replace(result, placement=with_axes(placement, tensor_axes, Partial())))
     if spec.output_placement == "replicated" and not spec.activation:
         return partial
-    return route(b, partial, replace(result, layout="tile", dtype=context.dtype))
+    result = replace(result, layout="tile", dtype=context.dtype)
+    if split.kept is None:
+        return route(b, partial, result)
+    in_tiles = with_size(shape, CHANNELS, split.out_channels)
+    summed = route(b, ops.relabel(y, replace(partial.spec, shape=in_tiles)), replace(result, shape=in_tiles))
+    share = ops.cut(b, summed, CHANNELS, 0, split.kept, "share", comment="The other channels only filled up a tile.")
+    even = replace(result, padded=with_size(result.padded, CHANNELS, split.kept * context.chips(CHANNELS)))
+    return ops.relabel(share, even)

@@ -13,9 +13,9 @@ from shardwright.planning.builder import Builder
 from shardwright.planning.context import CHANNELS
 from shardwright.planning.conv import ConvPins, ConvPlan, ConvProblem, conv_arguments, fuses, plan_conv
 from shardwright.planning.conv.streaming import StreamPlan
-from shardwright.planning.expressions import DRAM, MESH_DEVICE, Expression, Unpack, call, dict_of, dtype_name
+from shardwright.planning.expressions import DRAM, MESH_DEVICE, Attribute, Expression, Unpack, call, dict_of, dtype_name
 from shardwright.planning.placement import Shape
-from shardwright.planning.steps import Parameter, ProgramMemory, Value
+from shardwright.planning.steps import CheckpointTensor, Parameter, ProgramMemory, Value
 
 
 @dataclass(frozen=True)
@@ -171,14 +171,30 @@ def _parameters(
 
     source = b.checkpoint_tensor("weight", (spec.out_channels, in_channels // spec.groups, *spec.kernel_size))
     shape = (split.out_channels, split.in_channels // split.groups, *spec.kernel_size)
-    value = source if shape == source.shape else call("runtime.pad_to", source, shape)
-    weight = parameter("weight", value, shape, 1 if split.form == "in" else 0)
+    chips, comment = b.context.chips(CHANNELS), None
+    if split.kept:
+        value = _in_whole_tiles(source, shape, chips, split.kept)
+        comment = f"Each chip's {split.kept} output channels are padded to whole tiles, for the reduce-scatter."
+    else:
+        value = source if shape == source.shape else call("runtime.pad_to", source, shape)
+    weight = parameter("weight", value, shape, 1 if split.form == "in" else 0, comment)
     if not spec.bias:
         return weight, None
     is_summed = split.form == "in"
-    shape = (1, 1, 1, split.out_channels * (b.context.chips(CHANNELS) if is_summed else 1))
-    value = call("runtime.pad_to", b.checkpoint_tensor("bias", (spec.out_channels,)), shape)
+    shape = (1, 1, 1, split.out_channels * (chips if is_summed else 1))
+    source = b.checkpoint_tensor("bias", (spec.out_channels,))
+    value = _in_whole_tiles(source, (split.out_channels,), chips, split.kept) if split.kept else source
+    value = call("runtime.pad_to", value, shape)
     comment = (
         "Only the first chip's share is not zero, so the sum over chips adds the bias once." if is_summed else None
     )
     return weight, parameter("bias", value, shape, 3, comment)
+
+
+def _in_whole_tiles(source: CheckpointTensor, shape: Shape, chips: int, share: int) -> Expression:
+    """Pads to `shape`, with the filler of the leading dim after each chip's `share`, and not all at the end."""
+    even = (chips * share, *source.shape[1:])
+    value = source if even == source.shape else call("runtime.pad_to", source, even)
+    shares = call(Attribute(value, "unflatten"), 0, (chips, share))
+    padded = call("runtime.pad_to", shares, (chips, shape[0] // chips, *shape[1:]))
+    return call(Attribute(padded, "flatten"), 0, 1)
