@@ -42,6 +42,8 @@ def test_slices_read_what_their_rows_need(problem, count):
     for piece, times in Cutter(problem, "height", "row_major").cut(count).items():
         found[max(piece.height.reads, 0), piece.height.writes] += times
     assert found == expected
+    has_empty = any(reads == 0 for reads, _ in expected)
+    assert bool(Cutter(problem, "height", "row_major").in_padding(count)) == has_empty
 
 
 @seeded

@@ -177,3 +177,8 @@ def test_decisions_say_what_was_pinned():
     decisions = plan(image(512, 512, 256, 64), slice_count=8, act_block_h=64).decisions
     assert {d.name: d.value for d in decisions if d.origin == "pinned"} == {"slices.count": 8, "act_block_h": 64}
     assert all(d.reason and "\n" not in d.reason for d in decisions)
+
+
+def test_padding_that_no_slice_can_cross_is_refused_without_visiting_it():
+    with pytest.raises(DoesNotFit, match="fits in no count of slices"):
+        plan(image(1, 9, 32, 1, batch=2, padding=(2**20, 2, 2, 0)))

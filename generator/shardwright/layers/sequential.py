@@ -88,8 +88,9 @@ class Sequential(Kind[SequentialSpec]):
         # `keys` may name a copy, as `0.norm`, or what every copy has, as `norm`.
         inner_keys = {ours: theirs for ours, theirs in spec.keys.items() if ours.split(".")[0] in spec.layers}
         block = SequentialSpec(kind="sequential", layers=spec.layers, residual=spec.residual, keys=inner_keys)
+        between = self.wanted_layout(block, b.context)
         for index in range(spec.repeat):
-            then = self.wanted_layout(block, b.context) if index < spec.repeat - 1 else b.context.next_layout
+            then = between if index < spec.repeat - 1 else b.context.next_layout
             x = b.child(f"layers.{index}", block, x, then=then)
         b.number_keys("layers")
         b.handled_keys = frozenset(inner_keys)

@@ -13,6 +13,11 @@ Shape = tuple[int, ...]
 MeshShape = tuple[int, int]
 
 
+def buffer_bytes(arch: Architecture, pages: int, page_bytes: int) -> int:
+    """What the allocator sets aside in DRAM: the same number of aligned pages in every bank."""
+    return round_up(pages, arch.dram_banks) * round_up(page_bytes, arch.dram_alignment)
+
+
 @dataclass(frozen=True)
 class Replicate:
     def __str__(self) -> str:
@@ -101,9 +106,7 @@ class TensorSpec:
         return prod(self.pages)
 
     def dram_bytes(self, arch: Architecture) -> int:
-        """What the allocator sets aside: the same number of aligned pages in every bank."""
-        count, size = self.pages
-        return 0 if self.l1 else round_up(count, arch.dram_banks) * round_up(size, arch.dram_alignment)
+        return 0 if self.l1 else buffer_bytes(arch, *self.pages)
 
     @property
     def l1_bytes(self) -> int:

@@ -10,6 +10,7 @@ from shardwright.planning.conv import dram
 from shardwright.planning.conv.l1 import Buffering, Sharding
 from shardwright.planning.conv.routes import Route
 from shardwright.planning.conv.slices import Slice
+from shardwright.planning.placement import buffer_bytes
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Candidate:
         problem, chip = self.sharding.problem, self.sharding.chip
         tables = self.index_tables() if problem.config_tensors_in_dram else []
         flattening = dram.flattening_table_bytes(problem, chip) if self.route.flattens else 0
-        return flattening + sum(dram.buffer_bytes(chip, pages, page) for pages, page in tables)
+        return flattening + sum(buffer_bytes(chip.arch, pages, page) for pages, page in tables)
 
     @property
     def weight_dram_bytes(self) -> int:

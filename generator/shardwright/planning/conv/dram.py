@@ -3,16 +3,12 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from shardwright.hardware import TILE, TILE_BYTES, VALUE_BYTES, Chip, DType, Layout, div_up, round_up
+from shardwright.hardware import TILE, TILE_BYTES, VALUE_BYTES, Chip, DType, Layout, div_up
 from shardwright.planning.conv.records import ConvProblem
+from shardwright.planning.placement import buffer_bytes
 
 FACE = 16  # a tile is stored as four faces of 16 by 16 values
 SEGMENT_BYTES = 16
-
-
-def buffer_bytes(chip: Chip, pages: int, page_bytes: int) -> int:
-    """Every bank reserves as much as the fullest one."""
-    return round_up(pages, chip.arch.dram_banks) * round_up(page_bytes, chip.arch.dram_alignment)
 
 
 def stored_dtype(dtype: DType, layout: Layout) -> DType:
@@ -22,8 +18,8 @@ def stored_dtype(dtype: DType, layout: Layout) -> DType:
 def tensor_bytes(chip: Chip, rows: int, width: int, channels: int, dtype: DType, layout: Layout) -> int:
     """An interleaved tensor of shape [rows, width, channels]."""
     if layout == "row_major":
-        return buffer_bytes(chip, rows * width, channels * VALUE_BYTES[stored_dtype(dtype, layout)])
-    return buffer_bytes(chip, rows * div_up(width, TILE) * div_up(channels, TILE), TILE_BYTES[dtype])
+        return buffer_bytes(chip.arch, rows * width, channels * VALUE_BYTES[stored_dtype(dtype, layout)])
+    return buffer_bytes(chip.arch, rows * div_up(width, TILE) * div_up(channels, TILE), TILE_BYTES[dtype])
 
 
 def input_bytes(problem: ConvProblem, chip: Chip, layout: Layout) -> int:
@@ -44,8 +40,8 @@ def result_bytes(problem: ConvProblem, chip: Chip, layout: Layout) -> int:
 def weight_bytes(problem: ConvProblem, chip: Chip, tiles_down: int, tiles_across: int) -> int:
     """The prepared weight matrix, and a row of tiles for the bias."""
     tile = TILE_BYTES[problem.weight_dtype]
-    bias = buffer_bytes(chip, tiles_across, tile) if problem.bias else 0
-    return buffer_bytes(chip, tiles_down * tiles_across, tile) + bias
+    bias = buffer_bytes(chip.arch, tiles_across, tile) if problem.bias else 0
+    return buffer_bytes(chip.arch, tiles_down * tiles_across, tile) + bias
 
 
 def raw_weight_bytes(problem: ConvProblem, chip: Chip) -> int:
@@ -89,7 +85,7 @@ def flattening_table_bytes(problem: ConvProblem, chip: Chip) -> int:
     (height, width), channels = problem.output_size, problem.out_channels
     tiles = div_up(problem.batch * height * width, TILE) * div_up(channels, TILE)
     segments = _most_segments(problem.batch * height, width) * (2 if channels > FACE else 1)
-    return buffer_bytes(chip, tiles, (segments + segments % 16) * SEGMENT_BYTES)  # ttnn's own way to pad a page
+    return buffer_bytes(chip.arch, tiles, (segments + segments % 16) * SEGMENT_BYTES)  # ttnn's own way to pad a page
 
 
 @lru_cache(maxsize=1024)

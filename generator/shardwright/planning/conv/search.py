@@ -81,7 +81,9 @@ class Search:
         if route.direction is None:
             slices = {whole(self.problem): 1}
         else:
-            slices = Cutter(self.problem, route.direction, route.output_layout).cut(count)
+            cutter = Cutter(self.problem, route.direction, route.output_layout)
+            # One such slice rules the count out, and wide padding would hold very many.
+            slices = {empty: 1} if (empty := cutter.in_padding(count)) else cutter.cut(count)
         sharding = self._sharding(route, layout)
         candidate = Candidate(route, sharding, count, slices, self._least_buffering)
         first = next(iter(slices))
@@ -114,7 +116,7 @@ class Search:
         cutter, sharding = Cutter(self.problem, route.direction, route.output_layout), self._sharding(route, layout)
         counts = range(2, cutter.most + 1)
         count = 2 + bisect_left(counts, True, key=lambda count: sharding.floor(cutter.first(count)) <= self.budget)
-        while count in counts:
+        while count in counts and not cutter.in_padding(count):
             yield count, route, layout
             size = div_up(cutter.most, count)
             count = count + 1 if count < EVERY_COUNT or size == 1 else div_up(cutter.most, size - 1)

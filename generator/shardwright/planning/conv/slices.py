@@ -57,6 +57,11 @@ class Cutter:
         """The first slice, than which none writes more."""
         return self._slice(0, div_up(self.most, count))
 
+    def in_padding(self, count: int) -> Slice | None:
+        """A slice that reads nothing but padding. Where a count has one, so has every higher count."""
+        last = self._slice(self.most - self.most // count, self.most)
+        return next((piece for piece in (self.first(count), last) if piece.in_padding), None)
+
     def cut(self, count: int) -> dict[Slice, int]:
         """Each distinct slice, in order, and how often it occurs. The first slices take the remainder."""
         each, extra = divmod(self.most, count)
