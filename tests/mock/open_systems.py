@@ -1,9 +1,12 @@
 """A script that opens parts of every system, and gathers along their axes. Forking saves an import for each."""
 
 import multiprocessing
+import sys
+
+import pytest
 
 from shardwright.hardware import SYSTEMS
-from shardwright.testing import mock_mesh
+from shardwright.testing import MockError, mock_mesh
 from shardwright.testing.mock.runtime_root import quieten_ttnn
 
 PARTS = {
@@ -42,13 +45,23 @@ def check_system(system):
         check(system, part)
 
 
+def check_odd_grid():
+    with pytest.raises(MockError, match=r"7x5 grid.*8x7, 8x8"), mock_mesh("n150", grid=(7, 5)):
+        pass
+
+
+def exit_code_of(function, *arguments):
+    child = multiprocessing.get_context("fork").Process(target=function, args=arguments)
+    child.start()
+    child.join()
+    return child.exitcode
+
+
 if __name__ == "__main__":
     quieten_ttnn()
     import torch
     import ttnn
 
     for name in SYSTEMS:
-        child = multiprocessing.get_context("fork").Process(target=check_system, args=[name])
-        child.start()
-        child.join()
-        print(name, child.exitcode, flush=True)
+        print(name, exit_code_of(check_system, name), flush=True)
+    sys.exit(exit_code_of(check_odd_grid))

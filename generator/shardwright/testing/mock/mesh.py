@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from shardwright.hardware import SYSTEMS, System, div_up
+from shardwright.testing.mock.descriptor import HARVEST_MASKS
 from shardwright.testing.mock.errors import MockError
 from shardwright.testing.mock.runtime_root import point_ttnn_at_mock, temporary_files_in_root
 
@@ -50,10 +51,11 @@ def mock_mesh(
         raise MockError(f"links must be 1 or more, not {links}")
     if _is_open:
         raise MockError("a mock mesh is already open: leave its `with` block before opening another")
-    point_ttnn_at_mock(system, _pair("grid", grid or (hardware.chip.columns, hardware.chip.rows)))
+    cores = _pair("grid", grid or (hardware.chip.columns, hardware.chip.rows))
+    point_ttnn_at_mock(system, cores)
 
     with ExitStack() as stack:
-        with temporary_files_in_root():
+        with temporary_files_in_root(), _refusal_of_grid(hardware, cores):
             device = stack.enter_context(_open_device((rows, columns), fabric, l1_small_size))
         if l1_reserve:
             stack.callback(_occupy_l1(device, l1_reserve).deallocate)
@@ -85,6 +87,21 @@ def _pair(what: str, value: Sequence[int]) -> tuple[int, int]:
     if len(numbers) != 2 or not all(isinstance(number, int) and number > 0 for number in numbers):
         raise MockError(f"{what} must be two positive integers, not {value!r}")
     return numbers[0], numbers[1]
+
+
+@contextmanager
+def _refusal_of_grid(system: System, grid: tuple[int, int]) -> Iterator[None]:
+    """Each core is a bank of L1, and ttnn's allocator takes only certain numbers of banks."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "Invalid number of memory banks" not in str(error):
+            raise
+        usual = ", ".join(f"{columns}x{rows}" for columns, rows in HARVEST_MASKS[system.chip.arch.name])
+        raise MockError(
+            f"ttnn cannot open a {grid[0]}x{grid[1]} grid, since it cannot share L1 among {grid[0] * grid[1]} cores. "
+            f"Set `grid` to what the device's compute_with_storage_grid_size() gives; on a {system.name}: {usual}"
+        ) from None
 
 
 @contextmanager
