@@ -1,5 +1,6 @@
 """What was not planned raises an error that names what was."""
 
+import re
 from dataclasses import replace
 from itertools import product
 
@@ -9,6 +10,7 @@ import ttnn
 
 from runtime.samples import CONV, SHAPE, STACK, TENSOR, conv_layer, conv_state, output_of, stack_state
 from shardwright.testing import allocated_bytes, mock_mesh
+from shardwright_templates.package._runtime import IncompatibleKeys
 from support import generated_class, import_plan, plan_of
 
 
@@ -76,6 +78,43 @@ def test_what_is_no_input(device):
     for method, freed in product((layer, layer.gather_output), (x, view)):
         with pytest.raises(ValueError, match="has been deallocated"):
             method(freed)
+
+
+@pytest.mark.parametrize(
+    ("shape", "advice"),
+    [((1, 128, 9, 32), "permute(0, 2, 3, 1)"), ((9, 32, 128), "reshape(1, 9, 32, 128)"), ((2, 9, 32, 128), "`input`")],
+)
+def test_an_input_in_another_order_is_told_from_another_size(device, shape, advice):
+    with pytest.raises(ValueError, match=re.escape(advice)):
+        generated_class(CONV, TENSOR)(device).shard_input(torch.zeros(shape))
+
+
+def test_arguments_of_the_wrong_sort(device):
+    layer_class = generated_class(CONV, TENSOR)
+    with pytest.raises(TypeError, match="must be an open mesh"):
+        layer_class(None)
+    with pytest.raises(TypeError, match="See `from_state_dict`"):
+        layer_class.from_torch(conv_state(), device)
+    with pytest.raises(TypeError, match="See `from_torch`"):
+        layer_class.from_state_dict(torch.nn.Identity(), device)
+
+
+@pytest.mark.parametrize(
+    ("missing", "unexpected", "advice"),
+    [
+        (["post_quant_conv.weight", "post_quant_conv.bias"], [], "whole autoencoder"),
+        ([], ["post_quant_conv.weight", "post_quant_conv.bias"], "`post_quant_conv: true`"),
+        ([], ["attn.q_proj.bias", "attn.k_proj.bias"], "`bias: true`"),
+        (["bias"], [], "`bias: false`"),
+        ([], ["q_norm.weight", "k_norm.weight"], "`qk_norm: true`"),
+        ([], ["gate_proj.weight"], "`gated: true`"),
+        (["weight"], ["model.embed.table", "model.norm.weight"], "such as `model.norm`"),
+        (["weight", "bias"], [], "other names"),
+    ],
+)
+def test_keys_that_one_field_explains(missing, unexpected, advice):
+    with pytest.raises(ValueError, match=advice):
+        IncompatibleKeys(missing, unexpected).raise_if_any("Layer")
 
 
 def test_a_call_without_weights(device):

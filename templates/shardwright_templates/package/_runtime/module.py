@@ -1,6 +1,6 @@
 """The part of tt_dit's `Module` and `Parameter` that generated layers use, for pipelines that have neither."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 import ttnn
 
-from . import cache
+from . import advice, cache, members
 from .errors import LoadingError
 from .state import State, split_among
 from .tensors import upload
@@ -21,8 +21,7 @@ class IncompatibleKeys(NamedTuple):
     def raise_if_any(self, owner: str) -> None:
         found = {"lacks": self.missing_keys, "has the unexpected": self.unexpected_keys}
         if faults := [f"{fault} {_some(keys)}" for fault, keys in found.items() if keys]:
-            advice = "If the checkpoint uses other names, give them in the manifest's `keys`."
-            raise LoadingError(f"the state dict for {owner} {' and '.join(faults)}. {advice}")
+            raise LoadingError(f"the state dict for {owner} {' and '.join(faults)}. {advice.for_keys(*self)}")
 
 
 def _some(keys: Sequence[str], shown: int = 12) -> str:
@@ -107,11 +106,10 @@ class Module:
         setattr(self, name, module)
 
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
-        # Each generated package has a copy of this class, and one parent may hold layers of several.
-        return ((name, value) for name, value in list(vars(self).items()) if hasattr(type(value), "_load_state"))
+        return iter(members.children(self).items())
 
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
-        return ((name, value) for name, value in list(vars(self).items()) if isinstance(value, Parameter))
+        return iter(members.parameters(self).items())
 
     def is_loaded(self) -> bool:
         has_own = all(parameter._data is not None for _, parameter in self.named_parameters())
@@ -124,10 +122,10 @@ class Module:
             result.raise_if_any(type(self).__name__)
         return result
 
-    def save(self, directory: str | Path, /, *, prefix: str = "") -> None:
+    def save(self, directory: str | Path, prefix: str = "") -> None:
         cache.save(self, Path(directory), prefix, partial(self._transfer, "save"))
 
-    def load(self, directory: str | Path, /, *, prefix: str = "") -> None:
+    def load(self, directory: str | Path, prefix: str = "") -> None:
         cache.load(self, Path(directory), prefix, partial(self._transfer, "load"))
 
     def register_eviction_hook(self, hook: Callable[[], None]) -> None:
@@ -145,7 +143,7 @@ class Module:
     def _prepare_torch_state(self, state: State) -> None:
         """Turns the checkpoint's tensors into the parameters', in place. Keys may be missing."""
 
-    def _transfer(self, method: Literal["save", "load"], folder: Path, prefix: str) -> None:
+    def _transfer(self, method: Literal["save", "load"], folder: Path, prefix: str = "") -> None:
         for name, child in self.named_children():
             getattr(child, method)(folder, prefix=f"{prefix}{name}.")
         for name, parameter in self.named_parameters():
@@ -167,18 +165,5 @@ class Module:
         result.unexpected_keys.extend(prefix + key for key in state)
 
 
-class ModuleList(Module):
-    def __init__(self, modules: Iterable[Module] = ()) -> None:
-        super().__init__()
-        self._items = list(modules)
-        for index, module in enumerate(self._items):
-            self.add_module(str(index), module)
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-    def __iter__(self) -> Iterator[Module]:
-        return iter(self._items)
-
-    def __getitem__(self, index: int) -> Module:
-        return self._items[index]
+class ModuleList(members.Numbered, Module):
+    """For parents that are written by hand."""
