@@ -115,6 +115,13 @@ def test_a_multimodal_gemma_gives_its_text_model(import_):
     assert (block.input, attention.heads, attention.kv_heads, attention.head_dim) == (((1, 64, 256),), 8, 4, 256)
 
 
+def test_a_name_on_the_hub_is_answered_with_its_download(cli):
+    result = cli("import", "stabilityai/sd-vae-ft-mse", "--system", "t3k")
+    assert result.exit_code == 2
+    assert "hf download stabilityai/sd-vae-ft-mse config.json" in result.stderr
+    assert "hf download" not in cli("import", "vae/config.json", "--system", "t3k").stderr
+
+
 def test_a_file_is_replaced_only_by_force(import_):
     Path("mine.yaml").write_text("edited")
     assert "--force" in import_(VAE, "-o", "mine.yaml").stderr
@@ -135,7 +142,7 @@ LLAMA = SIZES | {"model_type": "llama"}
         ('{"a": 1, // note\n}', [], "config.json:1:10: error: this is not valid JSON"),
         ('{"hidden_size": 1, "hidden_size": 2}', [], "repeated"),
         ("[" * 100_000, [], "too deep"),
-        ({"model_type": "llama", "num_hidden_layers": 2}, [], "no `hidden_size`"),
+        ({"model_type": "llama"}, [], "no `hidden_size`"),
         (LLAMA | {"hidden_size": "wide"}, [], "`hidden_size` takes a whole number"),
         (LLAMA | {"num_key_value_heads": 3}, [], "do not divide"),
         (LLAMA | {"hidden_act": "relu2"}, [], "`relu2`"),
@@ -150,6 +157,7 @@ LLAMA = SIZES | {"model_type": "llama"}
         (SIZES | {"model_type": "gemma3_text", "sliding_window": 32}, ["--length", "64"], "--length 32 or less"),
         (VAE | {"act_fn": "relu"}, [], "only SiLU"),
         (VAE | {"up_block_types": ["AttnUpDecoderBlock2D"] * 2}, [], "AttnUpDecoderBlock2D"),
+        (VAE | {"sample_size": None}, [], "with --resolution"),
         (VAE, ["--resolution", "63"], "such as 62 or 64"),
     ],
     ids=lambda value: value[:40] if isinstance(value, str) else "",

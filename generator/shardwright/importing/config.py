@@ -1,6 +1,7 @@
 """A config.json, read with the same manners as a manifest."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,11 @@ def read_config(path: Path) -> Config:
         if not found:
             raise file_error(path, "this folder has no config.json. Name the model's config file.")
         path = found[0]
+    elif re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(?<!\.json)", str(path)) and not os.path.exists(path.parent):
+        download = f"hf download {path} config.json --local-dir {path.name}"
+        raise file_error(
+            path, f"there is no such file. If it is a model on the Hub, run `{download}` and name that folder."
+        )
     return Config(path, parse_json(read_bytes(path), path))
 
 

@@ -23,14 +23,15 @@ class Family:
     gemma: int = 0  # its generation, if it is one
     kv_heads: int | None = None
     head_dim: int | None = None
+    layers: int = 32
 
 
 FAMILIES = {
     "llama": Family(),
     "qwen2": Family(kv_heads=32),
-    "gemma": Family(gemma=1, kv_heads=16, head_dim=256),
-    "gemma2": Family(gemma=2, kv_heads=4, head_dim=256),
-    "gemma3_text": Family(gemma=3, kv_heads=4, head_dim=256),
+    "gemma": Family(gemma=1, kv_heads=16, head_dim=256, layers=28),
+    "gemma2": Family(gemma=2, kv_heads=4, head_dim=256, layers=26),
+    "gemma3_text": Family(gemma=3, kv_heads=4, head_dim=256, layers=26),
 }
 
 
@@ -62,7 +63,8 @@ def language_modules(config: Config, model_type: str, lengths: Sequence[int], ba
 
 def _layer_types(config: Config, model_type: str) -> tuple[int | None, Sequence[LayerType]]:
     """The sliding window, if any layer has one, and how each layer attends."""
-    gemma, count = FAMILIES[model_type].gemma, config.get("num_hidden_layers", Count)
+    family = FAMILIES[model_type]
+    gemma, count = family.gemma, config.get("num_hidden_layers", Count, family.layers)
     if gemma >= 2:
         period = config.get("sliding_window_pattern", Count, 6) if gemma == 3 else 2
         slides = [(number + 1) % period > 0 for number in range(count)]

@@ -1,4 +1,4 @@
-"""diffusers' `AutoencoderKL`. Defaults are those of its constructor."""
+"""diffusers' `AutoencoderKL`, and FLUX.2's, which has the same decoder. Defaults are those of their constructors."""
 
 from collections.abc import Sequence
 
@@ -7,12 +7,27 @@ from shardwright.importing.config import Config, flow, input_lines
 from shardwright.manifest.fields import Count, Size, SizePair
 from shardwright.manifest.scalars import show
 
+_DEFAULTS: dict[str, dict[str, object]] = {
+    "autoencoderkl": {"block_out_channels": [64], "layers_per_block": 1, "latent_channels": 4, "sample_size": 32},
+    "autoencoderklflux2": {
+        "block_out_channels": [128, 256, 512, 512],
+        "layers_per_block": 2,
+        "latent_channels": 32,
+        "sample_size": 1024,
+    },
+}
+VAE_CLASSES = frozenset(_DEFAULTS)
+
 
 def vae_modules(config: Config, resolutions: Sequence[tuple[int, int]], batch: int) -> list[str]:
-    channels = config.get("block_out_channels", tuple[Size, ...], (64,))
+    config = Config(config.path, _DEFAULTS[config.get("_class_name", str, "AutoencoderKL").lower()] | config.entries)
+    channels = config.get("decoder_block_out_channels", tuple[Size, ...] | None, None)
+    channels = channels or config.get("block_out_channels", tuple[Size, ...])
     _require_plain_decoder(config, len(channels))
-    factor, latent_channels = 2 ** (len(channels) - 1), config.get("latent_channels", Size, 4)
-    resolutions = resolutions or [config.get("sample_size", SizePair, (32, 32))]
+    factor, latent_channels = 2 ** (len(channels) - 1), config.get("latent_channels", Size)
+    if not resolutions and config.entries["sample_size"] is None:
+        raise config.refusal("its `sample_size` is null. Give the picture's size with --resolution.")
+    resolutions = resolutions or [config.get("sample_size", SizePair)]
     for size in (size for resolution in resolutions for size in resolution if size % factor):
         nearest = " or ".join(str(near) for near in (size - size % factor, size - size % factor + factor) if near)
         message = f"this decoder enlarges {factor} times, so it cannot make {size} pixels."
@@ -23,7 +38,7 @@ def vae_modules(config: Config, resolutions: Sequence[tuple[int, int]], batch: i
         "kind: vae_decoder",
         *input_lines(shapes, [f"the latent (N, H, W, C) of {height}x{width} pixels" for height, width in resolutions]),
         f"block_out_channels: {flow(list(channels))}",
-        f"layers_per_block: {config.get('layers_per_block', Count, 1)}",
+        f"layers_per_block: {config.get('layers_per_block', Count)}",
         f"norm_num_groups: {config.get('norm_num_groups', Size, 32)}",
         f"out_channels: {config.get('out_channels', Size, 3)}",
     ]

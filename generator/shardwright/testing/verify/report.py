@@ -14,6 +14,7 @@ Source = Literal["mock", "device", "unwrapped mock"]
 
 _COLUMNS = ("module", "input", "result", "error", "correlation", "programs", "between chips", "peak L1", "peak DRAM")
 _LEGEND = "Figures are of one warm call, on the busiest chip. Peak L1 is a lower bound: ttnn omits some ops' buffers."
+_FOR_VALUES = " Add a small shape to `input` to have them checked, or pass --all-values."
 _TEXT_COLUMNS = 3
 _SOURCES: dict[Source, str] = {
     "mock": "Ran on ttnn {} over a mock cluster, with values computed by torch. No figure here is from a card.",
@@ -63,7 +64,7 @@ class Report:
             groups[result.checked, result.why_no_values] = groups.get((result.checked, result.why_no_values), 0) + 1
         for (checked, reason), count in groups.items():
             if reason:
-                advice = "" if reason == "as asked" else " --all-values computes them anyway."
+                advice = "" if reason == "as asked" else _FOR_VALUES
                 yield f"{count} passed for {' and '.join(checked)} only, without values ({reason}).{advice}"
             else:
                 yield f"{count} passed for {', '.join(checked[:-1])} and {checked[-1]}."
