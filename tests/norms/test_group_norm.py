@@ -64,11 +64,11 @@ def test_scarce_l1_changes_the_form():
 
 
 def test_channels_from_a_reduce_scatter_stay_where_they_are():
-    conv = {"kind": "conv2d", "out_channels": 40, "kernel_size": 1, "split": "in"}
-    layers = {"conv": conv, "norm": {"kind": "group_norm", "groups": 4}}
+    conv = {"kind": "conv2d", "out_channels": 42, "kernel_size": 1, "split": "in"}
+    layers = {"conv": conv, "norm": {"kind": "group_norm", "groups": 6}}
     block = {"kind": "sequential", "input": [1, 4, 32, 128], "layers": layers}
     norm_plan = module_plan(block, TENSOR).cases[0].children["norm"]
-    assert norm_plan.inputs[0].spec.padded[3] == norm_plan.outputs[0].spec.padded[3] > 40
+    assert norm_plan.inputs[0].spec.padded[3] == norm_plan.outputs[0].spec.padded[3] > 42
     verified(block, TENSOR)
 
 
