@@ -109,6 +109,7 @@ def test_arguments_of_the_wrong_sort(device):
         ([], ["q_norm.weight", "k_norm.weight"], "`qk_norm: true`"),
         ([], ["gate_proj.weight"], "`gated: true`"),
         (["weight"], ["model.embed.table", "model.norm.weight"], "such as `model.norm`"),
+        (["q_proj.weight", "o_proj.weight"], ["to_q.weight", "to_out.0.weight"], "{q_proj: to_q, o_proj: to_out.0}"),
         (["weight", "bias"], [], "other names"),
     ],
 )

@@ -30,8 +30,11 @@ def test_fused_qkv(run, theirs, keys, name):
     assert relative_error(run(ATTENTION | {"keys": keys}, *MESH, state_of(theirs, name), x), theirs(x, x, x)[0]) < 1e-4
 
 
-def test_torchs_own_attention(run, theirs):
-    keys = {"qkv_proj.weight": "in_proj_weight", "qkv_proj.bias": "in_proj_bias", "o_proj": "out_proj"}
+@pytest.mark.parametrize("ours", [["qkv_proj"], ONE_NAME])
+def test_torchs_own_attention(run, theirs, ours):
+    keys = {f"{name}.{leaf}": f"in_proj_{leaf}" for name in ours for leaf in ("weight", "bias")} | {
+        "o_proj": "out_proj"
+    }
     x = torch.randn(1, 9, 60)
     assert relative_error(run(ATTENTION | {"keys": keys}, *MESH, theirs.state_dict(), x), theirs(x, x, x)[0]) < 1e-4
 

@@ -26,18 +26,21 @@ def allow_fused(b: Builder, spec: LayerSpec, fused: str, rows: Mapping[str, int]
     Either form loads. The plan lists the fused one if `keys` names it, or gives all the parts one name.
     """
     b.state_edits.insert(0, call("projections.split_fused", STATE, fused, dict_of(rows)))
-    names = {spec.keys.get(part) for part in rows}
-    shared_name = names.pop() if len(names) == 1 else None
+    shared: dict[str, str] = {}
+    for suffix in ("", ".weight", ".bias"):
+        names = {spec.keys.get(part + suffix) for part in rows}
+        if len(names) == 1 and (name := names.pop()):
+            shared[fused + suffix] = name
+            b.handled_keys |= {part + suffix for part in rows}
     named = {key.split(".")[0] for key in spec.keys}
-    if not shared_name and fused not in named:
+    if not shared and fused not in named:
         return
     parts = [tensor for tensor in b.checkpoint if tensor.key.split(".")[0] in rows]
-    lists_both = not shared_name and not named.isdisjoint(rows)  # as diffusers has them after `fuse_projections`
+    lists_both = not shared and not named.isdisjoint(rows)  # as diffusers has them after `fuse_projections`
     if not lists_both:
         b.checkpoint = [tensor for tensor in b.checkpoint if tensor not in parts]
     for leaf, part in {part.key.split(".")[1]: part for part in parts}.items():
         shape = (sum(rows.values()), *part.shape[1:])
         b.checkpoint.append(CheckpointTensor(f"{fused}.{leaf}", shape, part.optional or lists_both))
-    if shared_name:
-        b.rename_keys({fused: shared_name})
-        b.handled_keys |= set(rows)
+    if shared:
+        b.rename_keys(shared)

@@ -70,7 +70,7 @@ def multiply(
     """`name = activation(x @ weight + bias)`, of tiles in DRAM. `config` names the attribute that holds the blocks."""
     *outer, rows, inner = x.spec.local
     tiles = (prod(outer) * div_up(rows, TILE), div_up(inner, TILE), div_up(result.local[-1], TILE))
-    blocks, l1_bytes = _plan_blocks(b, tiles, x.spec.dtype, operands, result.dtype, pinned)
+    blocks, l1_bytes = _plan_blocks(b, name, tiles, x.spec.dtype, operands, result.dtype, pinned)
     settings = call(
         "ttnn.MinimalMatmulConfig",
         M_block_size=blocks[0],
@@ -100,7 +100,7 @@ def multiply(
 
 
 def _plan_blocks(
-    b: Builder, tiles: Blocks, dtype: DType, operands: Operands, result_dtype: DType, pinned: Blocks | None
+    b: Builder, name: str, tiles: Blocks, dtype: DType, operands: Operands, result_dtype: DType, pinned: Blocks | None
 ) -> tuple[Blocks, int]:
     chip, budget = b.mesh.chip, b.mesh.l1_budget
     if min(chip.columns, chip.rows) < 2:
@@ -133,6 +133,6 @@ def _plan_blocks(
         needs = f"{size_text(l1_bytes((1, 1, 1)))} of L1, and a core has {size_text(max(budget, 0))}"
         raise DoesNotFit(f"a matrix product needs {needs}. {FREE_L1_ADVICE}")
     best = max(fitting, key=lambda blocks: (prod(blocks), min(blocks[0], blocks[2]), blocks[0] * blocks[2]))
-    reason = f"the largest that fit L1, for a product of {shape_text(tiles)} tiles"
+    reason = f"the largest that fit L1, for the product `{name}` of {shape_text(tiles)} tiles"
     b.decide("matmul_blocks", shape_text(best), reason)
     return best, l1_bytes(best)

@@ -15,6 +15,13 @@ _FOR_UNEXPECTED = {
     r"(.*\.)?bias": "If the model has such a bias, set `bias: true`",
     r"(.*[._])?([qk]_norm|norm_[qk])\.weight": "If the model normalises its heads, set `qk_norm: true`",
     r"(.*\.)?gate_proj\.\w+": "If the MLP is gated, set `gated: true`",
+    r"(.*\.)?to_qkv\.\w+": "Add `qkv_proj: to_qkv` to `keys`",
+}
+# What diffusers calls the parts of an attention.
+_DIFFUSERS = {
+    **{"q_proj": "to_q", "k_proj": "to_k", "v_proj": "to_v", "o_proj": "to_out.0"},
+    **{"q_norm": "norm_q", "k_norm": "norm_k", "add_o_proj": "to_add_out"},
+    **{"add_q_norm": "norm_added_q", "add_k_norm": "norm_added_k"},
 }
 
 
@@ -24,7 +31,15 @@ def for_keys(missing: Sequence[str], unexpected: Sequence[str]) -> str:
         for pattern, advice in (_FOR_MISSING if missing else _FOR_UNEXPECTED).items():
             if all(re.fullmatch(pattern, key) for key in missing or unexpected):
                 return f"{advice} in the manifest, and generate again."
+    elif pairs := [
+        f"{ours}: {theirs}" for ours, theirs in _DIFFUSERS.items() if _has(missing, ours) and _has(unexpected, theirs)
+    ]:
+        return f"Add `{{{', '.join(pairs)}}}` to the attention's `keys` in the manifest, and generate again."
     elif holder := next((key for key in unexpected if key.endswith(f".{missing[0]}")), None):
         part = holder.removesuffix(f".{missing[0]}")
         return f"Give only the part that this layer is, such as `{part}`, or name it in the manifest's `keys`."
     return "If the checkpoint uses other names, give them in the manifest's `keys`."
+
+
+def _has(keys: Sequence[str], part: str) -> bool:
+    return any(f".{key}".endswith(f".{part}.weight") for key in keys)
