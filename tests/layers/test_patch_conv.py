@@ -63,6 +63,13 @@ def test_a_split_of_input_channels_yields_the_shares_that_it_takes(channels):
     assert relative_error(y, conv(conv(x)).permute(0, 2, 3, 1)) < 0.01
 
 
+def test_statistics_over_both_axes_are_no_hazard_after_two_reduce_scatters():
+    layers = {"conv": {**CONV, "out_channels": 256, "split": "in"}, "norm": {"kind": "rms_norm", "eps": 1e-5}}
+    module = {"kind": "sequential", "input": [1, 1, 32, 256], "layers": layers}
+    _, steps = verified(module, {"shape": [2, 4], "parallel": {"tensor": [0, 1]}})
+    assert steps.count("reduce_scatter") == 2
+
+
 def test_a_halo_is_hundreds_of_times_smaller_than_a_channel_gather():
     module = {**CONV, "input": [1, 1024, 1024, 256], "out_channels": 256, "input_placement": "sharded", "split": "out"}
     received = {}

@@ -33,7 +33,11 @@ def _total(parts: Shards) -> torch.Tensor:
 
 
 def _cut_traits(call: Call, tensor: Tensor, dim: int, axis: Axis) -> Traits:
-    return Traits(row_chips=axis.length) if _is_last(tensor, dim) else call.traits(tensor)
+    traits = call.traits(tensor)
+    if not _is_last(tensor, dim):
+        return traits
+    # Of rows that were split before, nothing tells along which axis, so the count is no longer known.
+    return Traits(row_chips=axis.length if traits.row_chips == 1 else 1)
 
 
 def _check_divides(call: Call, tensor: Tensor, dim: int, axis: Axis) -> None:
