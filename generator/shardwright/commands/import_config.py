@@ -12,7 +12,7 @@ from shardwright.commands.results import save
 from shardwright.errors import ShardwrightError
 from shardwright.importing.config import Config, flow, read_config
 from shardwright.importing.language import FAMILIES, language_modules
-from shardwright.importing.vae import vae_modules
+from shardwright.importing.vae import VAE_CLASSES, vae_modules
 from shardwright.manifest import names, parse_manifest
 from shardwright.manifest.conform import Conformer
 from shardwright.manifest.fields import Count, PackageName, Size, SizePair
@@ -63,7 +63,7 @@ def _modules(
         model = "AutoencoderKL"
     if model is None:
         raise config.refusal("it has neither `model_type` nor `_class_name`. Name a model's own config.json.")
-    if model.lower() == "autoencoderkl":
+    if model.lower() in VAE_CLASSES:
         if lengths:
             raise config.refusal("this is a VAE, which has no --length. Use --resolution.")
         return "vae", vae_modules(config, resolutions, batch)
