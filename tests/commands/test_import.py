@@ -99,6 +99,12 @@ def test_a_vae_generates_and_takes_its_checkpoint(fields, import_, cli):
         assert f"{loaded} of {loaded} tensors match under `decoder`" in result.stdout
 
 
+def test_flux2s_vae_has_defaults_and_widths_of_its_own(import_):
+    config = {"_class_name": "AutoencoderKLFlux2", "decoder_block_out_channels": [32, 64]}
+    decoder = parse_manifest(import_(config, "--resolution", "32").stdout).modules["t3k_1x2"]["Decoder"]
+    assert (decoder.input, decoder.block_out_channels, decoder.layers_per_block) == (((1, 16, 16, 32),), (32, 64), 2)
+
+
 def test_a_config_means_the_same_however_it_is_saved(import_, cli):
     clean = import_(VAE).stdout
     assert "[1, 32, 32, 4]" in clean

@@ -45,7 +45,7 @@ def vae_modules(config: Config, resolutions: Sequence[tuple[int, int]], batch: i
     if not config.get("mid_block_add_attention", bool, True):
         fields.append("mid_block_add_attention: false")
     if config.get("use_post_quant_conv", bool, True):
-        fields.append("post_quant_conv: true")
+        fields.append("post_quant_conv: true  # so load it from the whole autoencoder, and not from its `decoder`")
     return [
         "# As `AutoencoderKL.decode`: the caller first undoes `scaling_factor` and `shift_factor`.",
         "Decoder:",
