@@ -91,7 +91,10 @@ def faults(system: str, mesh: dict[str, Any], decoder: dict[str, Any]) -> list[s
         results = check_module(import_plan(plan).Decoder, planned, device)
     found = []
     for case, result in zip(module.cases, results, strict=True):
-        ratio = module.peak_dram_bytes(case) / (result.peak_dram_bytes or 1)
+        # Measuring empties the program cache, and so frees what the other shapes' programs held.
+        emptied = module.layer.program_memory.difference(*(layer.program_memory for _, layer in case.walk()))
+        predicted = module.peak_dram_bytes(case) - sum(held.dram_bytes for held in emptied)
+        ratio = predicted / (result.peak_dram_bytes or 1)
         fault = result.failure or (None if 1 <= ratio <= MOST_EXCESS else f"DRAM is predicted at {ratio:.4f} times")
         outcome = f"FAULT: {fault}" if fault else f"{result.programs} programs, DRAM predicted at {ratio:.3f} times"
         print(system, planned.mesh.shape, roles_text(planned.roles), result.input_text, outcome, flush=True)
