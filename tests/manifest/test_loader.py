@@ -38,6 +38,20 @@ def test_a_field_is_located_where_it_was_written_for_that_mesh():
     assert (str(locate(path, "two")), locate(path, "one").line) == ("manifest.yaml:16:29", 13)
 
 
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ('{"model_type": "llama", "hidden_size": 64}', "shardwright import"),
+        (PINNED.replace("slices: {direction: height}", "padding: [1, 2, 3]"), "[height, width] or [top,"),
+    ],
+)
+def test_a_common_slip_gets_one_error_with_the_way_out(text, advice):
+    with pytest.raises(ShardwrightError) as raised:
+        parse_manifest(text)
+    (problem,) = raised.value.problems
+    assert advice in problem.message
+
+
 def test_every_error_is_reported_at_once_in_order():
     broken = PINNED.replace("n150", "n15").replace("kernel_size", "kernal").replace("count: 2", "count: 0")
     with pytest.raises(ShardwrightError) as raised:

@@ -36,6 +36,9 @@ def parse_manifest(text: str, file_name: str = "manifest.yaml") -> Manifest:
         found = "is empty" if root.value is None else f"holds {show(root.value)}"
         message = f"a manifest is a mapping of `version`, `name`, `meshes` and `modules`, but this file {found}."
         raise ShardwrightError(Problem(message, root.location))
+    if "modules" not in root.entries and root.entries.keys() & {"_class_name", "model_type"}:
+        message = "this is a model's config, not a manifest. Make one with `shardwright import FILE --system S`."
+        raise ShardwrightError(Problem(message, root.location))
     reader = _Reader(root, problems)
     header = reader.header()
     meshes = reader.meshes()

@@ -11,6 +11,9 @@ from shardwright.manifest.layer import Activation, LayerSpec
 def _as_four_sides(value: Any) -> Any:
     if not isinstance(value, list | tuple):
         return value if value in ("same", "valid") else (value,) * 4
+    if len(value) not in (2, 4):
+        forms = "one amount, [height, width] or [top, bottom, left, right]"
+        raise ValueError(f"`padding` takes {forms}, not a list of {len(value)}.")
     return (value[0], value[0], value[1], value[1]) if len(value) == 2 else value
 
 
