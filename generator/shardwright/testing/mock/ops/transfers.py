@@ -28,7 +28,8 @@ def _uploaded_traits(tensor: Tensor, pad_value: float | None = None) -> Traits:
     topology, rank = tensor.tensor_topology(), max(len(tensor.shape), 1)
     splits = zip(topology.distribution_shape(), topology.placements(), strict=False)
     cuts = [(how.dim % rank, chips) for chips, how in splits if isinstance(how, ttnn.PlacementShard)]
-    may_be_folded = [dim for dim, _ in cuts] == [0, rank - 1]  # which is how one dim is split over both axes
+    # One dim is split over both axes by folding it into another: the last into the first, or the first into the second.
+    may_be_folded = [dim for dim, _ in cuts] in ([0, rank - 1], [1, 0])
     row_chips = 1 if may_be_folded else math.prod(chips for dim, chips in cuts if dim == rank - 1)
     return Traits(padding=pad_value or 0.0, row_chips=row_chips)
 
