@@ -6,11 +6,15 @@ import ttnn
 
 from . import _runtime as runtime
 from . import norms, vae
-from ._runtime import Module, ModuleList, Parameter
+from ._runtime import Module, Parameter
 
 __all__ = ["Decoder"]
 
 MESH = runtime.Mesh("t3k_1x4", arch="wormhole_b0", shape=(1, 4), grid=(8, 8))
+
+
+class ModuleList(runtime.Numbered, Module):
+    """Children that are named by their numbers, as in torch."""
 
 
 class Conv16To512At128x128(runtime.Layer, Module):
@@ -684,7 +688,7 @@ class GroupNormSilu512At256x256(runtime.Layer, Module):
         return ttnn.reshape(y, (1, 64, 256, 512))
 
 
-class Conv512To512At256x256ToTiles(runtime.Layer, Module):
+class Conv512To512At256x256FromTiles(runtime.Layer, Module):
     """3x3 convolution from 512 to 512 channels."""
 
     MESH = MESH
@@ -791,9 +795,9 @@ class Resnet512At256x256(runtime.Layer, Module):
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
         self.norm1 = GroupNormSilu512At256x256(mesh_device, ccl_manager)
-        self.conv1 = Conv512To512At256x256ToTiles(mesh_device, ccl_manager)
+        self.conv1 = Conv512To512At256x256FromTiles(mesh_device, ccl_manager)
         self.norm2 = GroupNormSilu512At256x256(mesh_device, ccl_manager)
-        self.conv2 = Conv512To512At256x256ToTiles(mesh_device, ccl_manager)
+        self.conv2 = Conv512To512At256x256FromTiles(mesh_device, ccl_manager)
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
@@ -944,9 +948,7 @@ class GroupNormSilu512At512x512(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread(
-                (1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
-            ),
+            input=runtime.Spread((1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1)),
             output=runtime.Spread((1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1)),
         ),
     )
@@ -979,11 +981,8 @@ class GroupNormSilu512At512x512(runtime.Layer, Module):
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         pixels = ttnn.reshape(x, (1, 1, 65536, 512))
-        tiles = ttnn.to_layout(pixels, ttnn.TILE_LAYOUT)
-        if free_input:
-            ttnn.deallocate(pixels)
         y = ttnn.experimental.dit_fused_distributed_groupnorm(
-            tiles,
+            pixels,
             num_groups=32,
             epsilon=1e-06,
             weight=self.weight.data,
@@ -995,9 +994,10 @@ class GroupNormSilu512At512x512(runtime.Layer, Module):
             activation="silu",
             multi_device_global_semaphore=self.semaphores.gather(1),
             topology=ttnn.Topology.Linear,
-            persistent_output_buffer=self.statistics(tiles),
+            persistent_output_buffer=self.statistics(pixels),
         )
-        ttnn.deallocate(tiles)
+        if free_input:
+            ttnn.deallocate(pixels)
         return ttnn.reshape(y, (1, 128, 512, 512))
 
 
@@ -1007,9 +1007,7 @@ class Conv1x1From512To256At512x512(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread(
-                (1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
-            ),
+            input=runtime.Spread((1, 512, 512, 512), local=(1, 128, 512, 512), split=(None, 1)),
             output=runtime.Spread((1, 512, 512, 256), local=(1, 128, 512, 256), split=(None, 1)),
         ),
     )
@@ -1058,17 +1056,15 @@ class Conv1x1From512To256At512x512(runtime.Layer, Module):
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        tiles = ttnn.to_layout(x, ttnn.TILE_LAYOUT)
-        if free_input:
-            ttnn.deallocate(x)
         y = ttnn.conv2d(
-            input_tensor=tiles,
+            input_tensor=x,
             device=self.mesh_device,
             dtype=ttnn.bfloat16,
-            **self.prepared_weights(tiles),
+            **self.prepared_weights(x),
             **self.conv_arguments,
         )
-        ttnn.deallocate(tiles)
+        if free_input:
+            ttnn.deallocate(x)
         return ttnn.reshape(y, (1, 128, 512, 256))
 
 
@@ -1328,8 +1324,12 @@ class Resnet512To256At512x512(runtime.Layer, Module):
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        hidden = self.norm1(x)
-        x = self.conv_shortcut(x, free_input=free_input)
+        # Both the norm and the shortcut take tiles.
+        tiles = ttnn.to_layout(x, ttnn.TILE_LAYOUT)
+        if free_input:
+            ttnn.deallocate(x)
+        hidden = self.norm1(tiles)
+        x = self.conv_shortcut(tiles, free_input=True)
         hidden = self.conv1(hidden, free_input=True)
         hidden = self.norm2(hidden, free_input=True)
         hidden = self.conv2(hidden, free_input=True)
@@ -1339,7 +1339,7 @@ class Resnet512To256At512x512(runtime.Layer, Module):
         return y
 
 
-class GroupNormSilu256At512x512ToTiles(runtime.Layer, Module):
+class GroupNormSilu256At512x512FromTiles(runtime.Layer, Module):
     """Normalises 256 channels in 32 groups, then silu."""
 
     MESH = MESH
@@ -1412,9 +1412,9 @@ class Resnet256At512x512(runtime.Layer, Module):
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.norm1 = GroupNormSilu256At512x512ToTiles(mesh_device, ccl_manager)
+        self.norm1 = GroupNormSilu256At512x512FromTiles(mesh_device, ccl_manager)
         self.conv1 = Conv256To256At512x512(mesh_device, ccl_manager)
-        self.norm2 = GroupNormSilu256At512x512ToTiles(mesh_device, ccl_manager)
+        self.norm2 = GroupNormSilu256At512x512FromTiles(mesh_device, ccl_manager)
         self.conv2 = Conv256To256At512x512(mesh_device, ccl_manager)
 
     @runtime.checked
@@ -1574,9 +1574,7 @@ class GroupNormSilu256At1024x1024(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread(
-                (1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
-            ),
+            input=runtime.Spread((1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1)),
             output=runtime.Spread((1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1)),
         ),
     )
@@ -1609,11 +1607,8 @@ class GroupNormSilu256At1024x1024(runtime.Layer, Module):
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         pixels = ttnn.reshape(x, (1, 1, 262144, 256))
-        tiles = ttnn.to_layout(pixels, ttnn.TILE_LAYOUT)
-        if free_input:
-            ttnn.deallocate(pixels)
         y = ttnn.experimental.dit_fused_distributed_groupnorm(
-            tiles,
+            pixels,
             num_groups=32,
             epsilon=1e-06,
             weight=self.weight.data,
@@ -1625,9 +1620,10 @@ class GroupNormSilu256At1024x1024(runtime.Layer, Module):
             activation="silu",
             multi_device_global_semaphore=self.semaphores.gather(1),
             topology=ttnn.Topology.Linear,
-            persistent_output_buffer=self.statistics(tiles),
+            persistent_output_buffer=self.statistics(pixels),
         )
-        ttnn.deallocate(tiles)
+        if free_input:
+            ttnn.deallocate(pixels)
         return ttnn.reshape(y, (1, 256, 1024, 256))
 
 
@@ -1637,9 +1633,7 @@ class Conv1x1From256To128At1024x1024(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread(
-                (1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
-            ),
+            input=runtime.Spread((1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1)),
             output=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
         ),
     )
@@ -1688,17 +1682,15 @@ class Conv1x1From256To128At1024x1024(runtime.Layer, Module):
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        tiles = ttnn.to_layout(x, ttnn.TILE_LAYOUT)
-        if free_input:
-            ttnn.deallocate(x)
         y = ttnn.conv2d(
-            input_tensor=tiles,
+            input_tensor=x,
             device=self.mesh_device,
             dtype=ttnn.bfloat16,
-            **self.prepared_weights(tiles),
+            **self.prepared_weights(x),
             **self.conv_arguments,
         )
-        ttnn.deallocate(tiles)
+        if free_input:
+            ttnn.deallocate(x)
         return ttnn.reshape(y, (1, 256, 1024, 128))
 
 
@@ -1928,9 +1920,7 @@ class Resnet256To128At1024x1024(runtime.Layer, Module):
             input=runtime.Spread(
                 (1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
             ),
-            output=runtime.Spread(
-                (1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
-            ),
+            output=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
         ),
     )
     LAYOUT_HASH = "e2a32cfb21faa0b0"
@@ -1945,17 +1935,80 @@ class Resnet256To128At1024x1024(runtime.Layer, Module):
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        hidden = self.norm1(x)
-        x = self.conv_shortcut(x, free_input=free_input)
+        # Both the norm and the shortcut take tiles.
+        tiles = ttnn.to_layout(x, ttnn.TILE_LAYOUT)
+        if free_input:
+            ttnn.deallocate(x)
+        hidden = self.norm1(tiles)
+        x = self.conv_shortcut(tiles, free_input=True)
         hidden = self.conv1(hidden, free_input=True)
         hidden = self.norm2(hidden, free_input=True)
         hidden = self.conv2(hidden, free_input=True)
-        rows = ttnn.to_layout(x, ttnn.ROW_MAJOR_LAYOUT)
-        ttnn.deallocate(x)
-        y = ttnn.add(hidden, rows)
+        tiles = ttnn.to_layout(hidden, ttnn.TILE_LAYOUT)
         ttnn.deallocate(hidden)
-        ttnn.deallocate(rows)
+        y = ttnn.add(tiles, x)
+        ttnn.deallocate(x)
+        ttnn.deallocate(tiles)
         return y
+
+
+class GroupNormSilu128At1024x1024FromTiles(runtime.Layer, Module):
+    """Normalises 128 channels in 32 groups, then silu."""
+
+    MESH = MESH
+    CASES = (
+        runtime.Case(
+            input=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
+            output=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
+        ),
+    )
+    LAYOUT_HASH = "916f390f71f2bced"
+
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
+        super().__init__(mesh_device, ccl_manager)
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
+        self.weight = Parameter(total_shape=(1, 1, 4, 32), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT)
+        self.bias = Parameter(total_shape=(1, 1, 4, 32), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT)
+        self.group_mask = self.resident(norms.group_mask, self.mesh_device, 128, 32, 4)
+        self.compute_config = ttnn.init_device_compute_kernel_config(
+            self.mesh_device.arch(),
+            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_approx_mode=False,
+            fp32_dest_acc_en=True,
+            packer_l1_acc=False,
+        )
+        # The chips' statistics meet in 4 pages of 256 bytes.
+        self.statistics = self.in_turn(
+            ttnn.experimental.dit_fused_distributed_groupnorm_create_stats_buffer, 32, 1, self.mesh_device
+        )
+
+    def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
+        if taken := self.take(state, {"weight": (128,)}):
+            state["weight"] = taken["weight"].reshape((1, 1, 4, 32))
+        if taken := self.take(state, {"bias": (128,)}):
+            state["bias"] = taken["bias"].reshape((1, 1, 4, 32))
+
+    @runtime.checked
+    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
+        pixels = ttnn.reshape(x, (1, 1, 262144, 128))
+        y = ttnn.experimental.dit_fused_distributed_groupnorm(
+            pixels,
+            num_groups=32,
+            epsilon=1e-06,
+            weight=self.weight.data,
+            bias=self.bias.data,
+            input_mask=self.group_mask(),
+            compute_kernel_config=self.compute_config,
+            cluster_axis=1,
+            mesh_device=self.mesh_device,
+            activation="silu",
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            topology=ttnn.Topology.Linear,
+            persistent_output_buffer=self.statistics(pixels),
+        )
+        if free_input:
+            ttnn.deallocate(pixels)
+        return ttnn.reshape(y, (1, 256, 1024, 128))
 
 
 class Resnet128At1024x1024(runtime.Layer, Module):
@@ -1964,19 +2017,15 @@ class Resnet128At1024x1024(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread(
-                (1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
-            ),
-            output=runtime.Spread(
-                (1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
-            ),
+            input=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
+            output=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
         ),
     )
     LAYOUT_HASH = "cf93f7c5a394e15b"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.norm1 = GroupNormSilu128At1024x1024(mesh_device, ccl_manager)
+        self.norm1 = GroupNormSilu128At1024x1024FromTiles(mesh_device, ccl_manager)
         self.conv1 = Conv128To128At1024x1024(mesh_device, ccl_manager)
         self.norm2 = GroupNormSilu128At1024x1024(mesh_device, ccl_manager)
         self.conv2 = Conv128To128At1024x1024(mesh_device, ccl_manager)
@@ -1987,10 +2036,12 @@ class Resnet128At1024x1024(runtime.Layer, Module):
         hidden = self.conv1(hidden, free_input=True)
         hidden = self.norm2(hidden, free_input=True)
         hidden = self.conv2(hidden, free_input=True)
-        y = ttnn.add(hidden, x)
+        tiles = ttnn.to_layout(hidden, ttnn.TILE_LAYOUT)
+        ttnn.deallocate(hidden)
+        y = ttnn.add(tiles, x)
         if free_input:
             ttnn.deallocate(x)
-        ttnn.deallocate(hidden)
+        ttnn.deallocate(tiles)
         return y
 
 
@@ -2003,9 +2054,7 @@ class UpBlock128At1024x1024(runtime.Layer, Module):
             input=runtime.Spread(
                 (1, 1024, 1024, 256), local=(1, 256, 1024, 256), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
             ),
-            output=runtime.Spread(
-                (1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1), layout=ttnn.ROW_MAJOR_LAYOUT
-            ),
+            output=runtime.Spread((1, 1024, 1024, 128), local=(1, 256, 1024, 128), split=(None, 1)),
         ),
     )
     LAYOUT_HASH = "9edb31cac92fa3e2"
@@ -2139,17 +2188,17 @@ class Decoder(runtime.Layer, Module):
                 UpBlock128At1024x1024(mesh_device, ccl_manager),
             ]
         )
-        self.conv_norm_out = GroupNormSilu128At1024x1024(mesh_device, ccl_manager)
+        self.conv_norm_out = GroupNormSilu128At1024x1024FromTiles(mesh_device, ccl_manager)
         self.conv_out = Conv128To3At1024x1024(mesh_device, ccl_manager)
 
     def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
-        runtime.unwrap(state, "decoder", drop=("encoder", "quant_conv"))
+        runtime.unwrap(state, "decoder", drop=("encoder", "quant_conv", "bn"))
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         x = self.conv_in(x, free_input=free_input)
         x = self.mid_block(x, free_input=True)
-        for index in range(0, 4):
-            x = self.up_blocks[index](x, free_input=True)
+        for block in self.up_blocks:
+            x = block(x, free_input=True)
         x = self.conv_norm_out(x, free_input=True)
         return self.conv_out(x, free_input=True)

@@ -34,7 +34,7 @@ def test_it_loads_torchs_own_sequential_with_numbered_layers_and_copies():
         y = layer.gather_output(layer(layer.shard_input(x.permute(0, 2, 3, 1))))
     assert relative_error(y, expected.permute(0, 2, 3, 1)) < 0.01
     code = render_package(plan)["mesh.py"]
-    assert code.count("\nclass ") == 3 and "for index in range(1, 5)" in code
+    assert code.count("(runtime.Layer, Module)") == 3 and "for block in self.layers[1:]:" in code
 
 
 @pytest.mark.parametrize("parallel", [{"height": 0, "width": 1}, {"tensor": 0, "height": 1}, {"tensor": [0, 1]}])
@@ -105,3 +105,12 @@ def test_each_tensor_is_freed_after_its_last_use():
 def test_mistakes_are_refused_with_their_cause(fields, complaint):
     with pytest.raises(ShardwrightError, match=complaint):
         plan_of({**sequential({"a": conv(), "b": conv(64)}), **fields})
+
+
+def test_an_old_checkpoints_rotary_frequencies_are_passed_over():
+    attention = {"kind": "attention", "heads": 2, "rope": {"theta": 10000}}
+    plan = plan_of(sequential({"self_attn": attention}, (1, 32, 64)))
+    state = {tensor.key: torch.zeros(tensor.shape) for tensor in plan.meshes[0].modules[0].checkpoint}
+    with mock_mesh("t3k", (1, 1)) as device:
+        layer = import_plan(plan).Layer(device)
+        assert layer.load_torch_state_dict({**state, "self_attn.rotary_emb.inv_freq": torch.ones(16)}) == ([], [])

@@ -4,8 +4,6 @@ from pathlib import Path
 
 import ttnn
 
-from shardwright_templates.package._runtime import Numbered
-
 
 class Parameter:
     def __init__(
@@ -56,7 +54,3 @@ class Module:
             child._fill({key.partition(".")[2]: state[key] for key in state if key.startswith(f"{name}.")})
         for name, parameter in self._members(Parameter):
             parameter.data = parameter._convert(state[name])
-
-
-class ModuleList(Numbered, Module):
-    pass

@@ -50,6 +50,10 @@ def choose_mesh(meshes: Sequence[Mesh], device: ttnn.MeshDevice) -> str:
 
 
 def _inspect(device: ttnn.MeshDevice) -> tuple[str, tuple[int, int], tuple[int, int], bool]:
+    if not isinstance(device, ttnn.MeshDevice):
+        raise TypeError(
+            f"`mesh_device` must be an open mesh, as from ttnn.open_mesh_device, not {type(device).__name__}."
+        )
     grid, fabric = device.compute_with_storage_grid_size(), ttnn.get_fabric_config().name
     ring = "RING" in fabric or "TORUS" in fabric
     return device.arch().name.lower(), (device.shape[0], device.shape[1]), (grid.x, grid.y), ring

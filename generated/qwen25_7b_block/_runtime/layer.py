@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 import torch
 import ttnn
 
-from . import cache
+from . import cache, members
 from .errors import LoadingError, Unplanned, explain_memory, explaining_memory
 from .mesh import Mesh
 from .module import IncompatibleKeys, Module, upload_like
@@ -72,6 +72,8 @@ class Layer(_HostModule):
     def from_torch(
         cls: type[AnyLayer], module: torch.nn.Module, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None
     ) -> AnyLayer:
+        if not hasattr(module, "state_dict"):
+            raise TypeError(f"`from_torch` takes a torch module, not {type(module).__name__}. See `from_state_dict`.")
         return cls.from_state_dict(module.state_dict(), mesh_device, ccl_manager)
 
     @classmethod
@@ -87,18 +89,24 @@ class Layer(_HostModule):
 
     def load_torch_state_dict(self, state_dict: Mapping[str, torch.Tensor], *, strict: bool = True) -> IncompatibleKeys:
         """A state dict that is refused leaves the layer as it was."""
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(
+                f"a state dict maps names to tensors, and this is {type(state_dict).__name__}. See `from_torch`."
+            )
+        # Older Llama checkpoints hold the rotary frequencies, which are computed here.
+        state_dict = {key: tensor for key, tensor in state_dict.items() if not key.endswith("rotary_emb.inv_freq")}
         result = rehearse(self, state_dict)
         if strict:
             result.raise_if_any(type(self).__name__)
         with explaining_memory(f"{self._title}, loading its weights,"):
-            super().load_torch_state_dict(state_dict, strict=False)
+            super().load_torch_state_dict(state_dict, **({} if strict else {"strict": False}))
         return result
 
-    def save(self, directory: str | Path, /, *, prefix: str = "") -> None:
+    def save(self, directory: str | Path, prefix: str = "") -> None:
         """Writes the converted weights, whole or not at all."""
         cache.save(self, Path(directory), prefix, super().save)
 
-    def load(self, directory: str | Path, /, *, prefix: str = "") -> None:
+    def load(self, directory: str | Path, prefix: str = "") -> None:
         """Reads what `save` wrote. Another layout or a damaged file is refused, and leaves the layer as it was."""
         with explaining_memory(f"{self._title}, loading its weights,"):
             cache.load(self, Path(directory), prefix, super().load)
@@ -106,8 +114,8 @@ class Layer(_HostModule):
 
     def update_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
         """Overwrites this layer's own device weights where they lie, so that captured traces stay valid."""
-        state, parameters = dict(state_dict), dict(self.named_parameters())
-        if any(self.named_children()) or any(resident.parameters for resident in self._residents):
+        state, parameters = dict(state_dict), members.parameters(self)
+        if members.children(self) or any(resident.parameters for resident in self._residents):
             raise LoadingError(f"{type(self).__name__} cannot be updated in place. Use `load_torch_state_dict`.")
         IncompatibleKeys([], rehearse(self, state).unexpected_keys).raise_if_any(type(self).__name__)
         self._prepare_torch_state(state)
@@ -144,9 +152,10 @@ class Layer(_HostModule):
             f"{its_name} of {list(spread.shape)}" + f" in {its_mode}" * bool(its_mode)
             for its_mode, its_name, spread in planned
         )
+        advice = _advice_on_shape(tuple(tensor.shape), [spread.shape for *_, spread in planned])
         raise Unplanned(
             f"{self._title} was planned for {', '.join(dict.fromkeys(listed))}, and not for {name or 'an input'} of "
-            f"{list(tensor.shape)}{f' in {mode}' if mode else ''}. Add the shape to its `input` in the manifest."
+            f"{list(tensor.shape)}{f' in {mode}' if mode else ''}. {advice}"
         )
 
     def gather_output(self, tensor: ttnn.Tensor, name: str | None = None) -> torch.Tensor:
@@ -234,6 +243,17 @@ def checked(forward: Forward) -> Forward:
             raise
 
     return cast(Forward, checked_forward)
+
+
+def _advice_on_shape(shape: Shape, planned: list[Shape]) -> str:
+    if shape in planned:
+        return "Check `name` and `mode`."
+    if len(shape) == 4 and (shape[0], *shape[2:], shape[1]) in planned:
+        return "Channels come last here: pass `tensor.permute(0, 2, 3, 1)`."
+    for other in planned:
+        if [size for size in other if size > 1] == [size for size in shape if size > 1]:
+            return f"Pass `tensor.reshape{other}`."
+    return "Add the shape to its `input` in the manifest."
 
 
 def _describe(tensor: ttnn.Tensor) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from . import members
 from .errors import LoadingError
 from .module import IncompatibleKeys
 from .state import Rehearsal, split_among
@@ -18,7 +19,7 @@ def rehearse(module: Any, state_dict: Mapping[str, torch.Tensor], path: str = ""
         module._prepare_torch_state(state)
     except LoadingError as error:
         raise LoadingError(f"in `{path[:-1]}`, {error}" if path else str(error)) from None
-    missing, children = state.missing, dict(module.named_children())
+    missing, children = state.missing, members.children(module)
     unexpected: list[str] = []
     for name, its_state in split_among(state, children).items():
         found = rehearse(children[name], its_state, f"{path}{name}.")

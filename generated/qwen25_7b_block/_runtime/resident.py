@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import ttnn
 
+from .members import is_parameter
 from .tensors import Shape, upload
 
 
@@ -15,7 +16,7 @@ class Resident:
 
     def __init__(self, make: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], copies: int) -> None:
         self._make, self._args, self._kwargs, self._copies = make, args, kwargs, copies
-        self.parameters = [argument for argument in args if hasattr(argument, "load_torch_tensor")]
+        self.parameters = list(filter(is_parameter, args))
         self._made_from: list[ttnn.Tensor] = []
         self._made: list[Any] = []
         self._turn = 0

@@ -4,6 +4,7 @@
 from .conv import prepare_conv, prepare_conv3d
 from .errors import LoadingError, OutOfMemory, Unplanned
 from .layer import Case, Layer, checked
+from .members import Numbered
 from .mesh import Mesh, choose_mesh
 from .module import IncompatibleKeys, Module, ModuleList, Parameter
 from .resident import allocate, real_mask
@@ -20,6 +21,7 @@ __all__ = [
     "Mesh",
     "Module",
     "ModuleList",
+    "Numbered",
     "OutOfMemory",
     "Parameter",
     "Semaphores",

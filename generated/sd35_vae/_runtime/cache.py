@@ -17,6 +17,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from . import members
 from .errors import LoadingError
 
 FORMAT = 1
@@ -33,13 +34,13 @@ _is_nested: ContextVar[bool] = ContextVar("is_nested", default=False)
 
 def walk(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     yield prefix, module
-    for name, child in module.named_children():
+    for name, child in members.children(module).items():
         yield from walk(child, f"{prefix}{name}.")
 
 
 def save(module: Any, directory: Path, prefix: str, write: Transfer) -> None:
     if _is_nested.get():
-        write(directory, prefix=prefix)
+        _transfer(write, directory, prefix)
     elif directory.exists():
         _save_into(module, directory, prefix, write)
     else:  # a pipeline takes a directory that exists for a cache that is whole
@@ -58,10 +59,15 @@ def save(module: Any, directory: Path, prefix: str, write: Transfer) -> None:
 def load(module: Any, directory: Path, prefix: str, read: Transfer) -> None:
     """Reads nothing into `module` until all is known to be there, and to be its own."""
     if _is_nested.get():
-        read(directory, prefix=prefix)
+        _transfer(read, directory, prefix)
         return
     with _outermost(directory, fcntl.LOCK_SH):
-        read(_checked_folder(module, directory, prefix), prefix=prefix)
+        _transfer(read, _checked_folder(module, directory, prefix), prefix)
+
+
+def _transfer(method: Transfer, directory: Path, prefix: str) -> None:
+    """A host that gives each child a folder of its own knows of no prefix."""
+    method(directory, **({"prefix": prefix} if prefix else {}))
 
 
 def _save_into(module: Any, directory: Path, prefix: str, write: Transfer) -> None:
@@ -69,7 +75,7 @@ def _save_into(module: Any, directory: Path, prefix: str, write: Transfer) -> No
     with _outermost(directory, fcntl.LOCK_EX):
         try:
             folder.mkdir()
-            write(folder, prefix=prefix)
+            _transfer(write, folder, prefix)
             files = {str(path.relative_to(folder)): _digest(path) for path in folder.rglob("*") if path.is_file()}
             contents = {"format": FORMAT, "layout": _layout(module), "folder": folder.name, "files": files}
             (folder / RECORD).write_text(json.dumps(contents, indent=1, sort_keys=True))
@@ -118,7 +124,7 @@ def _layout(module: Any) -> dict[str, str]:
         if hasattr(part, "LAYOUT_HASH"):
             layout[f"{prefix}LAYOUT_HASH"] = part.LAYOUT_HASH
             continue
-        for name, parameter in part.named_parameters():
+        for name, parameter in members.parameters(part).items():
             form = (parameter.total_shape, parameter.mesh_axes, parameter.dtype.name, parameter.layout.name)
             layout[prefix + name] = f"{form} on {tuple(parameter.device.shape)}"
     return layout

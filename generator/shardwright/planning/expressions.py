@@ -45,6 +45,14 @@ class Index:
 
 
 @dataclass(frozen=True)
+class Slice:
+    """The key of an `Index`."""
+
+    start: int | None
+    stop: int | None
+
+
+@dataclass(frozen=True)
 class Unpack:
     """`**mapping`, given among a call's positional arguments."""
 
@@ -67,7 +75,21 @@ class Symbol:
 
 
 Expression = Union[  # noqa: UP007 (`|` cannot take the forward reference)
-    None, bool, int, float, str, Name, Call, Attribute, Index, Unpack, ListOf, DictOf, Symbol, tuple["Expression", ...]
+    None,
+    bool,
+    int,
+    float,
+    str,
+    Name,
+    Call,
+    Attribute,
+    Index,
+    Slice,
+    Unpack,
+    ListOf,
+    DictOf,
+    Symbol,
+    tuple["Expression", ...],
 ]
 _COMPOUND = (Call, Attribute, Index, Unpack, ListOf, DictOf)
 

@@ -1,15 +1,16 @@
 """Lays out a plan's steps as the statements of a `forward`, and names its variables."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, groupby
 
-from shardwright.planning.expressions import Call, Expression, Index, Name, Symbol, call
+from shardwright.planning.expressions import Call, Expression, Index, Name, Slice, Symbol
 from shardwright.planning.liveness import step_inputs
 from shardwright.planning.steps import LayerPlan, Step, Value
 from shardwright.render.literal import resolved
 
 FREE_INPUT = Name("free_input")
+ITEM = Name("block")  # the template's loop variable
 MIN_LOOP = 4  # fewer calls read better written out
 
 
@@ -19,7 +20,7 @@ class Statement:
     targets: tuple[Name, ...] = ()
     comment: str | None = None
     condition: Expression = None
-    loop: Expression = None  # what `index` runs over
+    loop: Expression = None  # what `ITEM` runs over
     returns: bool = False
 
 
@@ -44,7 +45,7 @@ def statements(plan: LayerPlan, member: Callable[[Symbol], Expression]) -> tuple
         body.append(_with_free(Statement(expression, targets, step.comment), step, plan))
 
     results = tuple(meaning(value) for value in plan.outputs)
-    body = _with_loops(body)
+    body = _with_loops(body, plan.children)
     if body[-1].targets == results and not body[-1].loop:
         return (*body[:-1], replace(body[-1], targets=(), returns=True))
     return (*body, Statement(results[0] if len(results) == 1 else results, returns=True))
@@ -67,23 +68,24 @@ def _with_free(statement: Statement, step: Step, plan: LayerPlan) -> Statement:
     return replace(statement, expression=replace(statement.expression, keywords=keywords))
 
 
-def _with_loops(body: Sequence[Statement]) -> list[Statement]:
+def _with_loops(body: Sequence[Statement], children: Collection[str]) -> list[Statement]:
     """Equal calls of one list's items, in order, become a loop."""
 
-    def pattern(numbered: tuple[int, Statement]) -> tuple[int, Statement]:
+    def pattern(numbered: tuple[int, Statement]) -> tuple[int, Expression, Statement]:
         position, statement = numbered
         match statement.expression:
             case Call(Index(owner, int(item))) as expression:
-                any_item = replace(expression, function=Index(owner, Name("index")))
-                return position - item, replace(statement, expression=any_item)
-        return position, statement
+                return position - item, owner, replace(statement, expression=replace(expression, function=ITEM))
+        return position, None, statement
 
     result = []
-    for (offset, general), group in groupby(enumerate(body), pattern):
+    for (offset, items, general), group in groupby(enumerate(body), pattern):
         run = list(group)
-        if len(run) < MIN_LOOP:
+        if len(run) < MIN_LOOP or not isinstance(items, Name):
             result += [statement for _, statement in run]
-        else:
-            start, stop = run[0][0] - offset, run[-1][0] - offset + 1
-            result.append(replace(general, loop=call("range", start, stop) if start else call("range", stop)))
+            continue
+        start, stop = run[0][0] - offset, run[-1][0] - offset + 1
+        has_more = f"{items.path.removeprefix('self.')}.{stop}" in children
+        part = Slice(start or None, stop if has_more else None)
+        result.append(replace(general, loop=Index(items, part) if start or has_more else items))
     return result

@@ -5,7 +5,18 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import replace
 
-from shardwright.planning.expressions import Attribute, Call, DictOf, Expression, Index, ListOf, Name, Symbol, Unpack
+from shardwright.planning.expressions import (
+    Attribute,
+    Call,
+    DictOf,
+    Expression,
+    Index,
+    ListOf,
+    Name,
+    Slice,
+    Symbol,
+    Unpack,
+)
 
 LINE_LENGTH = 120
 INDENT = 4
@@ -26,6 +37,8 @@ def literal(value: Expression) -> str:
             return f"{literal(owner)}.{Name(name).path}"
         case Index(owner, key):
             return f"{literal(owner)}[{literal(key)}]"
+        case Slice(start, stop):
+            return ":".join("" if end is None else str(end) for end in (start, stop))
         case ListOf(items):
             return f"[{', '.join(map(literal, items))}]"
         case DictOf(entries):

@@ -54,6 +54,7 @@ def _mesh_file(plan: Plan, mesh: MeshPlan, header: str) -> tuple[str, set[str]]:
         imports=list(_imports(plan, code, helpers)),
         exported=list_of(*sorted(names, key=_export_order)),
         mesh=_mesh_record(mesh),
+        has_lists=bool(re.search(r"\bModuleList\(", code)),
         classes=writer.sources,
     )
     return text, helpers
@@ -72,7 +73,7 @@ def _without_text(code: str) -> str:
 
 
 def _imports(plan: Plan, code: str, helpers: set[str]) -> Iterator[str]:
-    bases = ", ".join(["Module", *(name for name in ("ModuleList", "Parameter") if re.search(rf"\b{name}\(", code))])
+    bases = "Module, Parameter" if re.search(r"\bParameter\(", code) else "Module"
     if "torch." in code:
         yield "import torch"
     yield "import ttnn"

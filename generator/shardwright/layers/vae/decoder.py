@@ -39,7 +39,7 @@ class Decoder(Kind[VaeDecoderSpec]):
             error.path = _pin_to_blame(spec, error)
             raise
         _check_pin_names(b, spec)
-        b.state_edits.append(call("runtime.unwrap", STATE, "decoder", drop=("encoder", "quant_conv")))
+        b.state_edits.append(call("runtime.unwrap", STATE, "decoder", drop=("encoder", "quant_conv", "bn")))
         return y
 
 

@@ -92,6 +92,8 @@ class Layer(_HostModule):
             raise TypeError(
                 f"a state dict maps names to tensors, and this is {type(state_dict).__name__}. See `from_torch`."
             )
+        # Older Llama checkpoints hold the rotary frequencies, which are computed here.
+        state_dict = {key: tensor for key, tensor in state_dict.items() if not key.endswith("rotary_emb.inv_freq")}
         result = rehearse(self, state_dict)
         if strict:
             result.raise_if_any(type(self).__name__)

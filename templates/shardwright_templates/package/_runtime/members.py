@@ -34,7 +34,7 @@ class Numbered:
     def __iter__(self) -> Iterator[Any]:
         return iter(self._items)
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int | slice) -> Any:
         return self._items[index]
 
     def forward(self, *args: Any, **kwargs: Any) -> NoReturn:
