@@ -29,7 +29,7 @@ from shardwright.testing.verify.results import describe_error
 import torch
 import ttnn
 
-RUNS = 15
+RUNS = 51
 MIB = 2**20
 L1_SMALL_SIZE = 32768
 TARGETS = {"programs": 3.5, "received_mib": 100, "seconds": 3}  # times fewer than by hand, at 1024x1024
