@@ -195,3 +195,9 @@ def test_unrounded_host_values_go_with_their_tensors(chip):
         ttnn.from_torch(torch.ones(2, 2), ttnn.bfloat16)
     assert len(session.active.on_host) == 2
     assert torch.equal(ttnn.to_torch(kept[1:]), torch.full((1, 2), 1.001))
+
+
+def test_more_downloads_than_ttnns_own_mock_survives(chip):
+    x = chip.rows(torch.ones(1, 2))
+    hosts = [ttnn.from_device(x) for _ in range(8200)]
+    assert ttnn.to_torch(hosts[-1]).tolist() == [[1, 1]]

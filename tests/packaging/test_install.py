@@ -15,6 +15,7 @@ name: demo
 meshes: {pair: {system: n300}}
 modules:
   Smooth: {kind: conv2d, input: [1, 64, 64, 32], out_channels: 32, kernel_size: 3, padding: 1}
+  Nested: {kind: sequential, input: [1, 32, 64], layers: {norm: {kind: rms_norm, eps: 1e-6}}}
 """
 IMPORT_ALONE = """
 import sys
@@ -54,12 +55,20 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
+def oldest_python():
+    """3.10 if the machine has one, since it reads annotations otherwise than later releases do."""
+    found = (shutil.which("python3.10"), *Path.home().glob(".pyenv/versions/3.10*/bin/python"))
+    return next((path for path in found if path and not run(path, "-V", cwd=REPOSITORY).returncode), sys.executable)
+
+
 @pytest.mark.parametrize("distribute", [as_wheel, as_git_url])
 def test_an_installed_copy_generates(distribute, tmp_path):
     source, uv = tmp_path / "source", (sys.executable, "-m", "uv")
     install = (*uv, "pip", "install", "--python", "venv/bin/python")
     copy_source(source)
-    succeed(*uv, "venv", "--python", sys.executable, "venv", cwd=tmp_path)
+    succeed(
+        *uv, "venv", "--python", sys.executable if distribute is as_wheel else oldest_python(), "venv", cwd=tmp_path
+    )
     if (libraries := run(*install, "-r", source / "pyproject.toml", cwd=tmp_path)).returncode:
         pytest.skip(f"no package index can be reached: {libraries.stderr}")
     succeed(*install, distribute(source), cwd=tmp_path)

@@ -15,7 +15,8 @@ from shardwright.manifest.layer import LayerSpec
 
 class SequentialSpec(LayerSpec):
     kind: Literal["sequential"]
-    layers: dict[LayerName, "AnyLayer"] = Field(min_length=1)
+    # Quoted whole, since Python 3.10 does not resolve a quoted name inside `dict[...]`.
+    layers: "dict[LayerName, AnyLayer]" = Field(min_length=1)
     residual: Flag | tuple[tuple[LayerName, LayerName], ...] = Field(
         False, description="Add the input to the result: of all layers, or of each [first, last] run of them."
     )
