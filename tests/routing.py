@@ -31,8 +31,8 @@ def context_of(system, mesh_shape):
     return Context(mesh, (None, None), "barrier", CollectivePins(), Compute())
 
 
-def placements(mesh_shape, dims):
-    options = [Replicate(), Partial(), *map(Shard, dims)]
+def placements(mesh_shape):
+    options = [Replicate(), Partial(), *map(Shard, range(len(SHAPE)))]
     return list(itertools.product(*(options if chips > 1 else [Replicate()] for chips in mesh_shape)))
 
 
@@ -69,7 +69,7 @@ def wholes(parts, spec):
     return [replica[tuple(map(slice, SHAPE))] for replica in groups[0]]
 
 
-def check_every_pair(system, mesh_shape, dims=range(4), edit=None):
+def check_every_pair(system, mesh_shape, edit=None):
     """Returns how many pairs were routed. `edit` may change each line of code before it runs."""
     context = context_of(system, mesh_shape)
     rng, whole, count = random.Random(0), torch.randn(SHAPE, generator=torch.Generator().manual_seed(0)), 0
@@ -79,7 +79,7 @@ def check_every_pair(system, mesh_shape, dims=range(4), edit=None):
         from shardwright_templates.package._runtime import Semaphores
 
         layer = SimpleNamespace(semaphores=Semaphores(device, None, "gather", "reduce_scatter", "barrier"))
-        for source_placement in placements(mesh_shape, dims):
+        for source_placement in placements(mesh_shape):
             source = spec_of(source_placement, rng.choice(["tile", "row_major"]), mesh_shape)
             layout = ttnn.TILE_LAYOUT if source.layout == "tile" else ttnn.ROW_MAJOR_LAYOUT
             mapper = ttnn.ShardTensor2dMesh(device, mesh_shape, (0, 1))
@@ -88,7 +88,7 @@ def check_every_pair(system, mesh_shape, dims=range(4), edit=None):
                 [torch.cat(parts[row : row + mesh_shape[1]], 1) for row in range(0, len(parts), mesh_shape[1])]
             )
             x = ttnn.from_torch(grid, ttnn.bfloat16, layout=layout, device=device, mesh_mapper=mapper)
-            for target_placement in placements(mesh_shape, dims):
+            for target_placement in placements(mesh_shape):
                 target = spec_of(target_placement, rng.choice(["tile", "row_major"]), mesh_shape)
                 b = Builder(context, source, Lowering().child)
                 y = route(b, b.inputs[0], target)
@@ -105,5 +105,5 @@ def check_every_pair(system, mesh_shape, dims=range(4), edit=None):
 
 
 if __name__ == "__main__":
-    system, rows, columns, *dims = sys.argv[1:]
-    print(check_every_pair(system, (int(rows), int(columns)), list(map(int, dims)) or range(4)), "pairs")
+    system, rows, columns = sys.argv[1:]
+    print(check_every_pair(system, (int(rows), int(columns))), "pairs")
