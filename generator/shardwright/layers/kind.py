@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from difflib import get_close_matches
 from typing import ClassVar, Generic, TypeVar
 
 from shardwright.errors import PlanError
@@ -42,6 +43,12 @@ class Kind(ABC, Generic[Spec]):
     def cases(self, spec: Spec, shapes: Sequence[Shape]) -> list[tuple[Spec, Shape]]:
         """What to plan for a module with these input shapes. All cases share the weights."""
         return [(spec, shape) for shape in shapes]
+
+
+def near_miss(name: str, known: Sequence[str]) -> str | None:
+    """The suggestion for a name that a field gives and the layer does not have."""
+    near = get_close_matches(name, known, n=1)
+    return f"Did you mean `{near[0]}`?" if near else None
 
 
 def require_images(spec: LayerSpec, context: Context) -> None:

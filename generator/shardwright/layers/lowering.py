@@ -1,18 +1,17 @@
 """From one layer of a manifest to its plan, with the fields that every kind shares."""
 
 from dataclasses import replace
-from difflib import get_close_matches
 
 from shardwright.errors import PlanError
 from shardwright.hardware import Layout
-from shardwright.layers.kind import ALL_DIMS
+from shardwright.layers.kind import ALL_DIMS, near_miss
 from shardwright.layers.registry import kind_named
 from shardwright.manifest.layer import LayerSpec, Spread
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder, renamed
 from shardwright.planning.context import Context
 from shardwright.planning.liveness import find_peaks, with_frees
-from shardwright.planning.placement import Shape, TensorSpec, shape_text
+from shardwright.planning.placement import Shape, TensorSpec, shape_text, user_shape
 from shardwright.planning.router import route
 from shardwright.planning.steps import LayerPlan, Value
 
@@ -107,7 +106,7 @@ def _finish(b: Builder, spec: LayerSpec, y: Value, layout: Layout | None) -> Val
 
 
 def _check_stated_input(spec: LayerSpec, given: TensorSpec, context: Context) -> None:
-    arrives = (given.shape[0], *given.shape[2:]) if context.tokens else given.shape
+    arrives = user_shape(given.shape, context.tokens)
     if spec.input and arrives not in spec.input:
         message = f"`input` does not list {shape_text(arrives)}, which is what this layer gets. Leave it out."
         raise PlanError(message, "input")
@@ -118,9 +117,8 @@ def _check_keys(b: Builder, names: dict[str, str]) -> None:
     ours = {".".join(path[:length]) for path in paths for length in range(1, len(path) + 1)}
     for name in names:
         if name not in ours:
-            near = get_close_matches(name, sorted(ours), n=1)
             known = ", ".join(sorted({path[0] for path in paths})[:12]) or "no weights"
-            advice = f"Did you mean `{near[0]}`?" if near else f"It has {known}."
+            advice = near_miss(name, sorted(ours)) or f"It has {known}."
             message = f"`keys` maps our names to the checkpoint's, and this layer has no `{name}`. {advice}"
             raise PlanError(message, "keys", name)
     keys = [renamed(tensor.key, names) for tensor in b.checkpoint]

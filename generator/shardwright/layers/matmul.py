@@ -15,14 +15,13 @@ from shardwright.planning import ops
 from shardwright.planning.builder import EXACT, Builder
 from shardwright.planning.context import Context
 from shardwright.planning.expressions import Expression, Name, call, dtype_name
-from shardwright.planning.memory import size_text
+from shardwright.planning.memory import FREE_L1_ADVICE, size_text
 from shardwright.planning.placement import TensorSpec, shape_text
 from shardwright.planning.steps import Parameter, Value
 
 Blocks = tuple[int, int, int]  # tiles of rows, of the inner dim, and of columns
 
 BLOCK_SIZES = (8, 4, 2, 1)
-FREE_L1_ADVICE = "Lower `l1_reserve` or `l1_small_size` if the pipeline allows it."
 
 _HALF_PRECISION = Compute(fidelity="hifi2", fp32_accumulation=True, packer_accumulation=True, approximate=False)
 _FUSED: dict[Activation | None, Expression] = {

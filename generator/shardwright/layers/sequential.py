@@ -1,12 +1,11 @@
 """`sequential`: layers in a row. Each takes the last one's result as it lies, so nothing is converted twice."""
 
 from dataclasses import replace
-from difflib import get_close_matches
 from itertools import pairwise
 
 from shardwright.errors import PlanError
 from shardwright.hardware import Layout, round_up
-from shardwright.layers.kind import ALL_DIMS, Kind
+from shardwright.layers.kind import ALL_DIMS, Kind, near_miss
 from shardwright.layers.registry import kind_named
 from shardwright.layers.residual import add_residual
 from shardwright.manifest.kinds import SequentialSpec
@@ -123,8 +122,7 @@ def _spans(spec: SequentialSpec) -> list[tuple[str, str]]:
         return [(order[0], order[-1])] if spec.residual else []
     for index, span in enumerate(spec.residual):
         for name in (name for name in span if name not in order):
-            near = get_close_matches(name, order, n=1)
-            advice = f"Did you mean `{near[0]}`?" if near else f"It has {', '.join(order[:12])}."
+            advice = near_miss(name, order) or f"It has {', '.join(order[:12])}."
             raise PlanError(f"this `sequential` has no layer `{name}`. {advice}", "residual", index)
         if order.index(span[0]) > order.index(span[1]):
             raise PlanError(f"`{span[0]}` comes after `{span[1]}`. Write [first, last].", "residual", index)

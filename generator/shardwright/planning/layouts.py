@@ -11,6 +11,7 @@ from shardwright.planning.context import IMAGE_DIMS, TOKEN_DIMS, Mesh, Roles
 from shardwright.planning.decisions import decide
 from shardwright.planning.memory import size_text
 from shardwright.planning.modules import input_shapes
+from shardwright.planning.placement import device_shape
 from shardwright.planning.plan import Alternative, MeshPlan, roles_text
 
 _PREFERENCE: tuple[Role, ...] = ("batch", "height", "width", "sequence", "tensor")  # where estimates are equal
@@ -20,7 +21,7 @@ def candidate_roles(mesh: Mesh, modules: Iterable[LayerSpec]) -> list[Roles]:
     """A role is tried if it splits some input. `time` is not, since it splits the same dim as `batch`."""
     useful: set[Role] = {"tensor"}
     for shape in (shape for spec in modules for shape in input_shapes(spec) if len(shape) in (3, 4)):
-        dims, sizes = (TOKEN_DIMS, (shape[0], 1, *shape[1:])) if len(shape) == 3 else (IMAGE_DIMS, shape)
+        dims, sizes = TOKEN_DIMS if len(shape) == 3 else IMAGE_DIMS, device_shape(shape)
         useful.update(role for role, dim in dims.items() if sizes[dim] > 1)
     choices: list[Role | None] = [*(role for role in _PREFERENCE if role in useful), None]
     return list(product(choices if mesh.shape[0] > 1 else [None], choices if mesh.shape[1] > 1 else [None]))

@@ -10,6 +10,7 @@ from shardwright.planning.plan import ModulePlan
 from shardwright.planning.steps import LayerPlan, ProgramMemory
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
+FREE_L1_ADVICE = "Lower `l1_reserve` or `l1_small_size` if the pipeline allows it."
 
 
 def size_text(size: float) -> str:
@@ -56,8 +57,7 @@ def check_call(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> None:
         error.layer = case.peaks.dram_at
         raise error
     if (needed := case.peaks.l1_bytes) > mesh.l1_budget:
-        advice = "Lower `l1_reserve` or `l1_small_size` if the pipeline allows it."
-        error = DoesNotFit(f"each core needs {_shortfall('L1', needed, mesh.l1_budget)}. {advice}")
+        error = DoesNotFit(f"each core needs {_shortfall('L1', needed, mesh.l1_budget)}. {FREE_L1_ADVICE}")
         error.layer = case.peaks.l1_at
         raise error
 

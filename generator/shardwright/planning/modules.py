@@ -10,7 +10,7 @@ from shardwright.manifest.kinds import SequentialSpec
 from shardwright.manifest.layer import LayerSpec
 from shardwright.planning.context import Context
 from shardwright.planning.memory import check_call
-from shardwright.planning.placement import Shape, shape_text
+from shardwright.planning.placement import Shape, device_shape, shape_text, user_shape
 from shardwright.planning.plan import ModulePlan, Specialisation
 from shardwright.planning.specialise import LookAlikes, Specialiser
 from shardwright.planning.steps import LayerPlan
@@ -41,7 +41,7 @@ def takes_tokens(spec: LayerSpec) -> bool:
 def plan_module(name: str, spec: LayerSpec, context: Context, lowering: Lowering) -> ModulePlan:
     tokens = takes_tokens(spec)
     context = replace(context, tokens=tokens)
-    shapes = [(shape[0], 1, *shape[1:]) if tokens else shape for shape in input_shapes(spec)]
+    shapes = [device_shape(shape) for shape in input_shapes(spec)]
     specialiser = Specialiser()
     cases: list[LayerPlan] = []
     for case_spec, shape in kind_named(spec.kind).cases(spec, shapes):
@@ -49,7 +49,7 @@ def plan_module(name: str, spec: LayerSpec, context: Context, lowering: Lowering
             layer = _add_case(cases, case_spec, shape, context, lowering, specialiser)
             check_call(ModulePlan(name, spec, tokens, layer), cases[-1], context.mesh)
         except PlanError as error:
-            error.shape = (shape[0], *shape[2:]) if tokens else shape
+            error.shape = user_shape(shape, tokens)
             raise
     return ModulePlan(name, spec, tokens, layer)
 

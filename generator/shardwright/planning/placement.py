@@ -53,6 +53,16 @@ def with_axes(placement: Placement, axes: tuple[int, ...], value: AxisPlacement)
     return (value if 0 in axes else placement[0], value if 1 in axes else placement[1])
 
 
+def device_shape(shape: Shape) -> Shape:
+    """[B, S, D] becomes [B, 1, S, D], and an image stays as it is."""
+    return (shape[0], 1, *shape[1:]) if len(shape) == 3 else shape
+
+
+def user_shape(shape: Shape, tokens: bool) -> Shape:
+    """The reverse of `device_shape`."""
+    return (shape[0], *shape[2:]) if tokens else shape
+
+
 def shape_text(shape: Shape) -> str:
     return "x".join(map(str, shape))
 

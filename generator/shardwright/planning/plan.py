@@ -7,7 +7,7 @@ from shardwright.manifest.document import Host
 from shardwright.manifest.layer import LayerSpec
 from shardwright.planning.context import Mesh, Roles
 from shardwright.planning.decisions import Decision
-from shardwright.planning.placement import Shape, TensorSpec
+from shardwright.planning.placement import Shape, TensorSpec, user_shape
 from shardwright.planning.steps import CheckpointTensor, LayerPlan, Member, ProgramMemory
 
 
@@ -46,7 +46,7 @@ class ModulePlan:
         return self.cases[0].checkpoint
 
     def user_shape(self, spec: TensorSpec) -> Shape:
-        return (spec.shape[0], *spec.shape[2:]) if self.tokens else spec.shape
+        return user_shape(spec.shape, self.tokens)
 
     def peak_dram_bytes(self, case: LayerPlan) -> int:
         """Per chip, with this module alone resident, and warm for all its shapes."""

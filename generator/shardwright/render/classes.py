@@ -7,7 +7,7 @@ from itertools import chain, count
 
 from shardwright.planning.context import CHANNELS, Mesh
 from shardwright.planning.expressions import Expression, Name, call, dict_of, dtype_name, layout_name
-from shardwright.planning.placement import Partial, Shard, TensorSpec, shape_text
+from shardwright.planning.placement import Partial, Shard, TensorSpec, shape_text, user_shape
 from shardwright.planning.plan import ModulePlan, Specialisation
 from shardwright.planning.steps import Constant, Facade, LayerPlan, Parameter, Value
 from shardwright.render.environment import template
@@ -151,7 +151,7 @@ def _labels(cases: Sequence[LayerPlan], tokens: bool) -> list[str]:
 
 
 def _user_shape(spec: TensorSpec, tokens: bool) -> tuple[int, ...]:
-    return (spec.shape[0], *spec.shape[2:]) if tokens and spec.shape[1] == 1 else spec.shape
+    return user_shape(spec.shape, tokens and spec.shape[1] == 1)
 
 
 def _case(case: LayerPlan, tokens: bool) -> Expression:

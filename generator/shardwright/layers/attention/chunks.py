@@ -5,8 +5,7 @@ from itertools import product
 
 from shardwright.errors import DoesNotFit, PlanError
 from shardwright.hardware import BLACKHOLE, TILE, TILE_BYTES, Chip, div_up
-from shardwright.layers.matmul import FREE_L1_ADVICE
-from shardwright.planning.memory import size_text
+from shardwright.planning.memory import FREE_L1_ADVICE, size_text
 
 Chunks = tuple[int, int]  # queries, keys
 ChunkPins = tuple[int | None, int | None]

@@ -87,7 +87,7 @@ def fused(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value) -> Value:
         y = ops.concat(b, [normalise(image, f"y_{index}") for index, image in enumerate(images)], BATCH, "y")
     if spec.activation and spec.activation not in FUSED_ACTIVATIONS:
         y = ops.activate(b, y, spec.activation)
-    return _unflattened(b, groups, y)
+    return ops.unflatten(b, y, groups.image.soiled(), "y")
 
 
 def local(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value) -> Value:
@@ -103,7 +103,8 @@ def local(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value) -> Value:
         inplace=False,
     )
     y = b.emit("group_norm", expression, flat.spec, "y", dram_traffic=4 * flat.spec.bytes, l1_bytes=l1_bytes)
-    return _unflattened(b, groups, ops.activate(b, y, spec.activation) if spec.activation else y)
+    y = ops.activate(b, y, spec.activation) if spec.activation else y
+    return ops.unflatten(b, y, groups.image.soiled(), "y")
 
 
 def _kernel_objection(groups: Groups) -> str | None:
@@ -127,12 +128,6 @@ def _fused_axis(b: Builder, groups: Groups) -> int | None:
 def _flattened(b: Builder, groups: Groups, x: Value) -> Value:
     shape = (groups.batch, 1, groups.pixels, groups.channels)
     return ops.to_layout(b, ops.reshape(b, x, x.spec.per_chip(shape), "pixels"), "tile")
-
-
-def _unflattened(b: Builder, groups: Groups, y: Value) -> Value:
-    if groups.image.local[WIDTH] % TILE:  # tiles would have to be cut anew, and the consumer may want rows anyway
-        y = ops.to_layout(b, y, "row_major")
-    return ops.reshape(b, y, groups.image.in_layout(y.spec.layout).soiled(), "y")
 
 
 def _shared_arguments(b: Builder, spec: GroupNormSpec, groups: Groups, split: CoreSplit) -> dict[str, Expression]:

@@ -1,9 +1,7 @@
 """The whole decoder."""
 
-from difflib import get_close_matches
-
 from shardwright.errors import FieldPath, PlanError
-from shardwright.layers.kind import Kind, require_images
+from shardwright.layers.kind import Kind, near_miss, require_images
 from shardwright.layers.registry import kind_named
 from shardwright.layers.vae.blocks import layout_for
 from shardwright.layers.vae.parts import ALL, BlockSpec, conv, pins_under
@@ -85,6 +83,5 @@ def _check_pin_names(b: Builder, spec: VaeDecoderSpec) -> None:
     paths = [tensor.key.split(".")[:-1] for tensor in b.checkpoint if len(tensor.shape) == 4]
     names = {ALL, *(".".join(path[: end + 1]) for path in paths for end in range(len(path)))}
     for key in (key for key in spec.convs if key not in names):
-        near = get_close_matches(key, sorted(names), n=1)
-        advice = f"Did you mean `{near[0]}`?" if near else "Use a name such as `up_blocks.0.resnets.1.conv2`, or `all`."
+        advice = near_miss(key, sorted(names)) or "Use a name such as `up_blocks.0.resnets.1.conv2`, or `all`."
         raise PlanError(f"the decoder has no conv at or under `{key}`. {advice}", "convs", key)
