@@ -20,6 +20,7 @@ _LINES_ABOVE_MARK = 5  # a licence header may have been put there
 class Package:
     name: str
     files: Mapping[str, str]  # text, by path within the package
+    warnings: tuple[Problem, ...] = ()
 
 
 @dataclass(frozen=True)

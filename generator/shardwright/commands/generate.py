@@ -9,6 +9,7 @@ import click
 
 from shardwright import output
 from shardwright.cache import remember
+from shardwright.commands.results import warn
 from shardwright.errors import Location, Problem, ShardwrightError
 from shardwright.manifest_paths import find_manifests
 from shardwright.output import Change, Package
@@ -19,6 +20,7 @@ _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 def run_generate(paths: Sequence[Path], root: Path, *, check: bool) -> int:
     packages = build_packages(find_manifests(paths))
+    warn(warning for package in packages for warning in package.warnings)
     if check:
         return _report_stale(output.compare(packages, root), root)
     for name, changes in output.write(packages, root).items():
@@ -50,8 +52,9 @@ def build_packages(manifests: Sequence[Path]) -> list[Package]:
 
 def build_package(path: Path) -> Package:
     text = decode(read_bytes(path), str(path))
-    name, files = json.loads(remember(["package", path.name, text], lambda: _generate(text, path)))
-    return Package(name, files)
+    name, files, warnings = json.loads(remember(["package", path.name, text], lambda: _generate(text, path)))
+    # The same text may have been cached from another folder, so only lines and columns are kept.
+    return Package(name, files, tuple(Problem(message, Location(str(path), *at)) for message, *at in warnings))
 
 
 def _generate(text: str, path: Path) -> str:
@@ -61,7 +64,8 @@ def _generate(text: str, path: Path) -> str:
     from shardwright.render import render_package
 
     plan = plan_manifest(parse_manifest(text, str(path)))
-    return json.dumps([plan.name, render_package(plan)])
+    warnings = [(w.message, w.location.line, w.location.column) if w.location else (w.message,) for w in plan.warnings]
+    return json.dumps([plan.name, render_package(plan), warnings])
 
 
 def _report_stale(changes: dict[str, list[Change]], root: Path) -> int:

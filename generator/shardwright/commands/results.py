@@ -1,13 +1,21 @@
-"""Saving a command's result in the file that the user named."""
+"""Giving a command's results to the user: in the file that they named, and as warnings."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
 from shardwright.atomic import write_file
+from shardwright.errors import Problem
 from shardwright.text_files import file_error
 
 _HEAD_BYTES = 200
+
+
+def warn(warnings: Iterable[Problem]) -> None:
+    for warning in warnings:
+        place = f"{warning.location}: " if warning.location else ""
+        click.echo(f"{place}{click.style('warning:', fg='yellow', bold=True)} {warning.message}", err=True)
 
 
 def save(path: Path, text: str, *, mark: str | None = None, force: bool = False) -> None:

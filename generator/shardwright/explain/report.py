@@ -108,10 +108,12 @@ class Report:
     file: str
     basis: str
     meshes: tuple[MeshReport, ...]
+    warnings: tuple[str, ...] = ()
 
 
 def build_report(plan: Plan) -> Report:
-    return Report(plan.name, plan.file_name, BASIS, tuple(map(_mesh, plan.meshes)))
+    warnings = tuple(warning.message for warning in plan.warnings)
+    return Report(plan.name, plan.file_name, BASIS, tuple(map(_mesh, plan.meshes)), warnings)
 
 
 def _mesh(plan: MeshPlan) -> MeshReport:

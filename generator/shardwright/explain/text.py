@@ -18,6 +18,7 @@ _LAYER_COLUMNS = ("layer", "kind", "output per chip", "programs", "L1", "DRAM", 
 
 def render_text(report: Report) -> str:
     lines = [_heading(f"{report.name} (from {printable(report.file)})"), report.basis]
+    lines += (f"{click.style('warning:', fg='yellow', bold=True)} {warning}" for warning in report.warnings)
     for mesh in report.meshes:
         lines += ["", f"{_heading(f'Mesh {mesh.name}')}: {wording.mesh_text(mesh)}", *_indented(_mesh(mesh))]
     return "\n".join(lines)

@@ -9,7 +9,7 @@ from shardwright.hardware import DType, Fidelity, Layout
 from shardwright.manifest.layer import Compute, LayerSpec
 from shardwright.planning import estimate
 from shardwright.planning.context import Context
-from shardwright.planning.decisions import Decision, decide
+from shardwright.planning.decisions import Decision, PlanWarning, decide
 from shardwright.planning.expressions import MESH_DEVICE, Attribute, Call, Expression, Name, call, dict_of, symbols
 from shardwright.planning.placement import REPLICATED, Shape, Shard, TensorSpec, with_axes, with_size
 from shardwright.planning.steps import (
@@ -61,6 +61,10 @@ class Builder:
     def decide(self, name: str, value: str | int | float | bool, reason: str, *, pinned: bool = False) -> None:
         if (decision := decide(name, value, reason, pinned=pinned)) not in self.decisions:
             self.decisions.append(decision)
+
+    def warn(self, message: str, *field: str) -> None:
+        """`generate`, `explain` and `verify` print it, once for each module. Leave shapes out of the message."""
+        self.facts.append(PlanWarning(message, field))
 
     def value(self, name: str, spec: TensorSpec) -> Value:
         self._values += 1

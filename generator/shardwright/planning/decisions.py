@@ -1,7 +1,9 @@
-"""A planned value, with the reason that `explain` and generated comments give for it."""
+"""What a plan tells its user: each value with its reason, and warnings."""
 
 from dataclasses import dataclass
 from typing import Literal
+
+from shardwright.errors import FieldPath
 
 Origin = Literal["planned", "pinned"]
 
@@ -12,6 +14,14 @@ class Decision:
     value: str | int | float | bool
     reason: str  # one line
     origin: Origin = "planned"
+
+
+@dataclass(frozen=True)
+class PlanWarning:
+    """The plan works, but has a risk or a cost that its user may not expect."""
+
+    message: str  # the cause and the way out, in lower case to follow the layer's name
+    field: FieldPath = ()  # the manifest field to point at
 
 
 def decide(name: str, value: str | int | float | bool, reason: str, *, pinned: bool = False) -> Decision:

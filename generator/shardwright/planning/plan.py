@@ -3,10 +3,11 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
+from shardwright.errors import Problem
 from shardwright.manifest.document import Host
 from shardwright.manifest.layer import LayerSpec
 from shardwright.planning.context import Mesh, Roles
-from shardwright.planning.decisions import Decision
+from shardwright.planning.decisions import Decision, PlanWarning
 from shardwright.planning.placement import Shape, TensorSpec, user_shape
 from shardwright.planning.steps import CheckpointTensor, LayerPlan, Member, ProgramMemory
 
@@ -71,6 +72,7 @@ class MeshPlan:
     l1_small_bytes: int
     decisions: tuple[Decision, ...] = ()
     alternatives: tuple[Alternative, ...] = ()  # best first
+    warnings: tuple[PlanWarning, ...] = ()  # about the mesh as a whole. A layer's own are among its facts
 
     def only(self, names: Collection[str] | None) -> "MeshPlan":
         return replace(self, modules=tuple(module for module in self.modules if names is None or module.name in names))
@@ -83,6 +85,7 @@ class Plan:
     host: Host
     host_import: str
     meshes: tuple[MeshPlan, ...]
+    warnings: tuple[Problem, ...] = ()  # of all its meshes and layers
 
 
 def roles_text(roles: Roles) -> str:

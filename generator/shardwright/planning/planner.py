@@ -15,6 +15,7 @@ from shardwright.planning.layouts import candidate_roles, choose_layout
 from shardwright.planning.memory import mesh_dram_bytes, mesh_l1_small_bytes
 from shardwright.planning.modules import plan_module
 from shardwright.planning.plan import MeshPlan, Plan, roles_text
+from shardwright.planning.warnings import gather_warnings
 
 MAX_ADVISED_ERRORS = 3  # finding a mesh that would do means planning again for each
 
@@ -33,7 +34,8 @@ def plan_manifest(
                 problems += _problems(manifest, name, error)
     if problems:
         raise ShardwrightError(problems)
-    return Plan(manifest.name, manifest.file_name, manifest.host, manifest.host_import, tuple(plans))
+    warnings = gather_warnings(manifest, plans)
+    return Plan(manifest.name, manifest.file_name, manifest.host, manifest.host_import, tuple(plans), warnings)
 
 
 def plan_mesh(name: str, spec: MeshSpec, modules: Mapping[str, LayerSpec], host: Host) -> MeshPlan:

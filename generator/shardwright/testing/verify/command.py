@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from shardwright.commands.results import warn
 from shardwright.errors import ShardwrightError
 from shardwright.manifest import Manifest, find_manifests, load_manifest
 from shardwright.manifest.scalars import did_you_mean, show
@@ -56,6 +57,7 @@ def verify(
     if checkpoint_prefix is not None and checkpoint is None:
         raise ShardwrightError("--checkpoint-prefix needs --checkpoint.")
     patience, plans = _patience(), _plan(paths, meshes or (), modules or ())
+    warn(warning for plan in plans for warning in plan.warnings)
     weights = Checkpoint(checkpoint, checkpoint_prefix) if checkpoint else None
     values: Values = "none" if fit_only else "all" if all_values else "auto"
     if (version := metadata.version("ttnn")) != CHECKED_TTNN:
