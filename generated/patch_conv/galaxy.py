@@ -35,7 +35,7 @@ class Smooth(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -124,7 +124,7 @@ class Stem(runtime.Layer, Module):
         self.bias = Parameter(total_shape=(1, 1, 1, 64), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True)
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,

@@ -40,7 +40,7 @@ class Conv16To512At128x128(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -129,7 +129,7 @@ class GroupNormSilu512At128x128(runtime.Layer, Module):
         self.group_mask = self.resident(norms.group_mask, self.mesh_device, 512, 32, 8)
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -191,7 +191,7 @@ class Conv512To512At128x128(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -312,7 +312,7 @@ class GroupNorm512At128x128(runtime.Layer, Module):
         self.group_mask = self.resident(norms.group_mask, self.mesh_device, 512, 32, 8)
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -513,7 +513,7 @@ class Conv512To512At256x256(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -649,7 +649,7 @@ class GroupNormSilu512At256x256(runtime.Layer, Module):
         self.group_mask = self.resident(norms.group_mask, self.mesh_device, 512, 32, 8)
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -711,7 +711,7 @@ class Conv512To512At256x256FromTiles(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -839,7 +839,7 @@ class Conv512To512At512x512(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -962,7 +962,7 @@ class GroupNormSilu512At512x512(runtime.Layer, Module):
         self.group_mask = self.resident(norms.group_mask, self.mesh_device, 512, 32, 8)
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -1023,7 +1023,7 @@ class Conv1x1From512To256At512x512(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -1093,7 +1093,7 @@ class Conv512To256At512x512(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -1167,7 +1167,7 @@ class GroupNormSilu256At512x512(runtime.Layer, Module):
         self.group_mask = self.resident(norms.group_mask, self.mesh_device, 256, 32, 8)
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -1231,7 +1231,7 @@ class Conv256To256At512x512(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -1359,7 +1359,7 @@ class GroupNormSilu256At512x512FromTiles(runtime.Layer, Module):
         self.group_mask = self.resident(norms.group_mask, self.mesh_device, 256, 32, 8)
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -1457,7 +1457,7 @@ class Conv256To256At1024x1024(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -1588,7 +1588,7 @@ class GroupNormSilu256At1024x1024(runtime.Layer, Module):
         self.group_mask = self.resident(norms.group_mask, self.mesh_device, 256, 32, 8)
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -1649,7 +1649,7 @@ class Conv1x1From256To128At1024x1024(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -1719,7 +1719,7 @@ class Conv256To128At1024x1024(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -1793,7 +1793,7 @@ class GroupNormSilu128At1024x1024(runtime.Layer, Module):
         self.group_mask = self.resident(norms.group_mask, self.mesh_device, 128, 32, 4)
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -1859,7 +1859,7 @@ class Conv128To128At1024x1024(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -1972,7 +1972,7 @@ class GroupNormSilu128At1024x1024FromTiles(runtime.Layer, Module):
         self.group_mask = self.resident(norms.group_mask, self.mesh_device, 128, 32, 4)
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
@@ -2097,7 +2097,7 @@ class Conv128To3At1024x1024(runtime.Layer, Module):
         self.bias = Parameter(total_shape=(1, 1, 1, 3), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True)
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
-            math_fidelity=ttnn.MathFidelity.HiFi4,
+            math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,

@@ -17,6 +17,7 @@ from shardwright.layers.projection import (
 from shardwright.manifest.kinds.transformer import LinearSpec
 from shardwright.planning import collectives, estimate
 from shardwright.planning.builder import Builder
+from shardwright.planning.compute import math_fidelity
 from shardwright.planning.context import FEATURES, Context
 from shardwright.planning.placement import Shape, TensorSpec
 from shardwright.planning.router import route
@@ -96,7 +97,7 @@ def _seconds_per_row(split: Split, spec: LinearSpec, given: TensorSpec, context:
     exchanged = inputs * gathers_input + shared * ((split == "in") + gathers_output)
     value_bytes = TILE_BYTES[context.dtype] / TILE**2
     received = exchanged * value_bytes * (chips - 1) / chips
-    fidelity = context.compute.fidelity or compute_defaults(context).fidelity or "hifi4"
+    fidelity = math_fidelity(context, compute_defaults(context))
     traffic, flops = (inputs + outputs) * value_bytes, 2 * inputs * outputs
     work = estimate.work_seconds(chip, programs=0, dram_bytes=traffic, flops=flops, fidelity=fidelity)
     return work + estimate.link_seconds(chip, received_bytes=received, hops=0, links=collectives.links(context))

@@ -12,7 +12,8 @@ from shardwright.errors import DoesNotFit, PlanError
 from shardwright.hardware import TILE, TILE_BYTES, DType, div_up
 from shardwright.manifest.layer import Activation, Compute
 from shardwright.planning import ops
-from shardwright.planning.builder import EXACT, Builder
+from shardwright.planning.builder import Builder
+from shardwright.planning.compute import EXACT, math_fidelity
 from shardwright.planning.context import Context
 from shardwright.planning.expressions import Expression, Name, call, dtype_name
 from shardwright.planning.memory import FREE_L1_ADVICE, size_text
@@ -93,7 +94,7 @@ def multiply(
         config=b.constant(config, settings),
         compute_kernel_config=b.compute_config(defaults),
     )
-    flops, fidelity = 2 * prod(tiles) * TILE**3, b.compute(defaults).fidelity or "hifi4"
+    flops, fidelity = 2 * prod(tiles) * TILE**3, math_fidelity(b.context, defaults)
     y = b.emit("matmul", expression, result, name, flops=flops, fidelity=fidelity, l1_bytes=l1_bytes)
     return ops.activate(b, y, activation, name) if activation and activation not in _FUSED else y
 

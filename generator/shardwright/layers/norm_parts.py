@@ -9,6 +9,7 @@ from shardwright.errors import PlanError
 from shardwright.hardware import VALUE_BYTES, DType
 from shardwright.planning import collectives, ops
 from shardwright.planning.builder import Builder
+from shardwright.planning.compute import math_fidelity
 from shardwright.planning.context import CHANNELS, Context
 from shardwright.planning.expressions import MESH_DEVICE, Call, Expression, Name, call, dtype_name, list_of
 from shardwright.planning.memory import size_text
@@ -118,7 +119,8 @@ def times_matrix(b: Builder, x: Value, other: Expression, columns: int, name: st
     placement = with_axes(x.spec.placement, x.spec.axes(CHANNELS), Replicate())
     spec = replace(x.spec.resized(CHANNELS, columns), placement=placement, dtype="float32")
     expression = call("ttnn.matmul", x, other, dtype=dtype_name("float32"), compute_kernel_config=b.compute_config())
-    return b.emit("matmul", expression, spec, name, flops=2 * prod(x.spec.local) * columns, l1_bytes=MATMUL_L1_BYTES)
+    flops, fidelity = 2 * prod(x.spec.local) * columns, math_fidelity(b.context)
+    return b.emit("matmul", expression, spec, name, flops=flops, fidelity=fidelity, l1_bytes=MATMUL_L1_BYTES)
 
 
 def unary(name: str, *parameters: float) -> Call:

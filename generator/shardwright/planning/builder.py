@@ -8,6 +8,7 @@ from shardwright.errors import FieldPath, PlanError
 from shardwright.hardware import DType, Fidelity, Layout
 from shardwright.manifest.layer import Compute, LayerSpec
 from shardwright.planning import estimate
+from shardwright.planning.compute import EXACT, HIFI4_WARNING, compute_settings, pins_faulty_hifi4
 from shardwright.planning.context import Context
 from shardwright.planning.decisions import Decision, PlanWarning, decide
 from shardwright.planning.expressions import MESH_DEVICE, Attribute, Call, Expression, Name, call, dict_of, symbols
@@ -31,7 +32,6 @@ Lower = Callable[[LayerSpec, TensorSpec, Context], LayerPlan]
 AnyMember = TypeVar("AnyMember", bound=Member)
 
 STATE = Name("state")
-EXACT = Compute(fidelity="hifi4", fp32_accumulation=True, packer_accumulation=False, approximate=False)
 _FIDELITIES: dict[Fidelity, str] = {"lofi": "LoFi", "hifi2": "HiFi2", "hifi3": "HiFi3", "hifi4": "HiFi4"}
 
 
@@ -253,10 +253,12 @@ class Builder:
 
     def compute(self, defaults: Compute = EXACT) -> Compute:
         """The layer's settings, with `defaults` for those that the manifest leaves out."""
-        return defaults.model_copy(update={name: value for name, value in self.context.compute if value is not None})
+        return compute_settings(self.context, defaults)
 
     def compute_config(self, defaults: Compute = EXACT) -> Constant:
         compute = self.compute(defaults)
+        if pins_faulty_hifi4(self.context, defaults):
+            self.warn(HIFI4_WARNING, "compute", "fidelity")
         config = call(
             "ttnn.init_device_compute_kernel_config",
             call(Attribute(MESH_DEVICE, "arch")),
