@@ -64,3 +64,7 @@ class PlanError(Exception):
 
 class DoesNotFit(PlanError):
     """A plan needs more of some memory than a chip has, so a larger mesh might do."""
+
+    def __init__(self, message: str, *path: str | int, short_bytes: int | None = None) -> None:
+        super().__init__(message, *path)
+        self.short_bytes = short_bytes  # per chip, where it is known

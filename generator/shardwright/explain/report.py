@@ -72,7 +72,9 @@ class ModuleReport:
     name: str
     kind: str
     summary: str
-    cases: tuple[CaseReport, ...]
+    cases: tuple[CaseReport, ...]  # of one copy
+    copies: int = 1
+    resident_bytes: int = 0  # of all copies
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class MeshReport:
     fabric: str
     links: int
     parallel: str
-    dram_bytes: int  # every module resident, and the largest call running
+    dram_bytes: int  # every copy of every module resident, and the largest call running
     dram_limit_bytes: int
     l1_small_bytes: int
     l1_small_limit_bytes: int
@@ -140,7 +142,8 @@ def _mesh(plan: MeshPlan) -> MeshReport:
 
 def _module(module: ModulePlan, mesh: Mesh) -> ModuleReport:
     cases = tuple(_case(module, case, mesh) for case in module.cases)
-    return ModuleReport(module.name, module.spec.kind, module.cases[0].summary, cases)
+    resident = module.layer.dram_bytes + module.other_copies_bytes
+    return ModuleReport(module.name, module.spec.kind, module.cases[0].summary, cases, module.spec.copies, resident)
 
 
 def _case(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> CaseReport:

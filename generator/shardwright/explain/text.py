@@ -30,6 +30,7 @@ def _mesh(mesh: MeshReport) -> Iterator[str]:
         f"L1_SMALL {size_text(mesh.l1_small_bytes)} of {size_text(mesh.l1_small_limit_bytes)}; "
         f"a step may use {l1_text(mesh.l1_limit_bytes)} of L1"
     )
+    yield from wording.copies_lines(mesh)
     yield from _decisions(mesh.decisions)
     if len(mesh.alternatives) > 1:
         rows = [

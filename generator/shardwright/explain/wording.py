@@ -41,6 +41,14 @@ def mesh_text(mesh: MeshReport) -> str:
     return f"{mesh.system}, {chips}{fabric}"
 
 
+def copies_lines(mesh: MeshReport) -> list[str]:
+    return [
+        f"{module.name}: {module.copies} copies keep {size_text(module.resident_bytes)}; its figures below are for one"
+        for module in mesh.modules
+        if module.copies > 1
+    ]
+
+
 def case_text(case: CaseReport) -> str:
     shapes = (" and ".join(shape_text(tensor.shape) for tensor in side) for side in (case.inputs, case.outputs))
     return " -> ".join(shapes) + (f", {case.mode}" if case.mode else "")

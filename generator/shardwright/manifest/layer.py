@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from shardwright.hardware import DType, Fidelity, Layout
-from shardwright.manifest.fields import Flag, Identifier, KeyPrefix, Record, Shape
+from shardwright.manifest.fields import Count, Flag, Identifier, KeyPrefix, Record, Shape
 from shardwright.manifest.mesh import CollectivePins, Sync
 
 MAX_SHAPES = 256
@@ -40,6 +40,7 @@ class LayerSpec(Record):
     input: Shapes | None = Field(
         None, description="The whole, unsplit shape, or a list of shapes that share the weights."
     )
+    copies: Count = Field(1, description="Of a module: how many the pipeline loads, each with its own weights.")
     dtype: DType | None = Field(None, description="Of activations. Default: the enclosing layer's, or bfloat16.")
     weight_dtype: DType | None = Field(None, description="Default: the enclosing layer's, or bfloat16.")
     compute: Compute = Compute()

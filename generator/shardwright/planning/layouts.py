@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import product
+from math import inf
 
 from shardwright.errors import DoesNotFit, PlanError
 from shardwright.manifest.layer import LayerSpec
@@ -36,11 +37,12 @@ def choose_layout(candidates: Iterable[Roles], plan: Callable[[Roles], MeshPlan]
         except PlanError as error:
             failures.append((roles, error))
     if not plans:
-        # A layout that is merely too large got further than one that a pin rules out.
-        roles, first = next((failure for failure in failures if isinstance(failure[1], DoesNotFit)), failures[0])
+        roles, nearest = min(failures, key=lambda failure: _distance(failure[1]))
         if len({error.message for _, error in failures}) > 1:
-            first.message = f"no layout works. With `parallel: {roles_text(roles)}`, {first.message}"
-        raise first
+            layout = f"`parallel: {roles_text(roles)}`"
+            lead = f"The nearest is {layout}:" if isinstance(nearest, DoesNotFit) else f"With {layout},"
+            nearest.message = f"no layout works. {lead} {nearest.message}"
+        raise nearest
 
     best, *others = sorted(plans, key=lambda plan: round(_seconds(plan), 9))
     alternatives = (
@@ -52,13 +54,20 @@ def choose_layout(candidates: Iterable[Roles], plan: Callable[[Roles], MeshPlan]
     return replace(best, decisions=(decide("parallel", roles_text(best.roles), reason),), alternatives=alternatives)
 
 
+def _distance(error: PlanError) -> tuple[int, float]:
+    """From a plan. A layout that a pin rules out is furthest, and one whose modules each fit alone is nearest."""
+    if not isinstance(error, DoesNotFit):
+        return 2, inf
+    return 1 if error.module else 0, error.short_bytes or inf
+
+
 def _seconds(plan: MeshPlan) -> float:
-    return sum(case.seconds for module in plan.modules for case in module.cases)
+    return sum(module.spec.copies * case.seconds for module in plan.modules for case in module.cases)
 
 
 def _why_slower(plan: MeshPlan, best: MeshPlan) -> str:
     def totals(of: MeshPlan) -> tuple[int, int]:
-        cases = [case for module in of.modules for case in module.cases]
+        cases = [case for module in of.modules for case in module.cases * module.spec.copies]
         return sum(case.programs for case in cases), sum(case.received_bytes for case in cases)
 
     (programs, received), (best_programs, best_received) = totals(plan), totals(best)

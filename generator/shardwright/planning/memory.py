@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from heapq import nlargest
 
 from shardwright.errors import DoesNotFit
-from shardwright.hardware import Architecture
+from shardwright.hardware import Architecture, div_up
 from shardwright.planning.context import Mesh
 from shardwright.planning.plan import ModulePlan
 from shardwright.planning.steps import LayerPlan, ProgramMemory
@@ -54,6 +54,7 @@ def check_call(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> None:
         gaps = needed - module.peak_dram_bytes(case)
         parts = f"Weights take {size_text(weights)}" + f", and {size_text(gaps)} is allowed for gaps" * bool(gaps)
         error = DoesNotFit(f"each chip needs {_shortfall('DRAM', needed, mesh.dram_budget)}. {parts}.")
+        error.short_bytes = needed - mesh.dram_budget
         error.layer = case.peaks.dram_at
         raise error
     if (needed := case.peaks.l1_bytes) > mesh.l1_budget:
@@ -63,17 +64,29 @@ def check_call(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> None:
 
 
 def mesh_dram_bytes(modules: Sequence[ModulePlan], mesh: Mesh) -> int:
-    """All modules are resident, and one runs at a time."""
-    weights = sum(module.layer.resident_bytes for module in modules)
+    """All copies of all modules are resident, and one runs at a time."""
+    weights = sum(module.layer.resident_bytes + module.other_copies_bytes for module in modules)
     weights += sum(held.dram_bytes for held in _program_memory(modules))
     call, name = max((_call_bytes(case, weights, mesh), module.name) for module in modules for case in module.cases)
-    if weights + call > mesh.dram_budget:
+    if (short := weights + call - mesh.dram_budget) > 0:
         raise DoesNotFit(
             f"with every module loaded, each chip needs {_shortfall('DRAM', weights + call, mesh.dram_budget)}. "
-            f"Weights take {size_text(weights)}, and a call of `{name}` the rest. "
-            "Modules that are never loaded together can go in separate manifests."
+            f"Weights take {size_text(weights)}, and a call of `{name}` the rest.{_what_to_unload(modules, short)}",
+            short_bytes=short,
         )
     return weights + max(case.peaks.dram_bytes for module in modules for case in module.cases)
+
+
+def _what_to_unload(modules: Sequence[ModulePlan], short: int) -> str:
+    advice = ""
+    heaviest = max(modules, key=lambda module: module.other_copies_bytes)
+    if heaviest.other_copies_bytes >= short:
+        copies = heaviest.spec.copies
+        room = copies - div_up(short, heaviest.layer.resident_bytes)
+        advice += f" There is room for {room} of the {copies} copies of `{heaviest.name}`."
+    if len(modules) > 1:
+        advice += " Modules that are never loaded together can go in separate manifests."
+    return advice
 
 
 def mesh_l1_small_bytes(modules: Sequence[ModulePlan], mesh: Mesh) -> int:
@@ -85,6 +98,7 @@ def mesh_l1_small_bytes(modules: Sequence[ModulePlan], mesh: Mesh) -> int:
             f"the modules together need {_shortfall('L1_SMALL', needed, mesh.l1_small_size)}, most of all "
             f"`{largest.name}`. Open the device with an `l1_small_size` of {needed}, or use `config_tensors: dram`.",
             "l1_small_size",
+            short_bytes=needed - mesh.l1_small_size,
         )
     return needed
 

@@ -46,11 +46,16 @@ class ModulePlan:
     def checkpoint(self) -> tuple[CheckpointTensor, ...]:
         return self.cases[0].checkpoint
 
+    @property
+    def other_copies_bytes(self) -> int:
+        """Of DRAM, for all copies but one. They share their programs, and only one runs at a time."""
+        return (self.spec.copies - 1) * self.layer.resident_bytes
+
     def user_shape(self, spec: TensorSpec) -> Shape:
         return user_shape(spec.shape, self.tokens)
 
     def peak_dram_bytes(self, case: LayerPlan) -> int:
-        """Per chip, with this module alone resident, and warm for all its shapes."""
+        """Per chip, with one copy of this module alone resident, and warm for all its shapes."""
         return self.layer.dram_bytes + case.peaks.dram_bytes
 
 
@@ -59,7 +64,7 @@ class Alternative:
     """A layout that `parallel: auto` weighed."""
 
     roles: Roles
-    seconds: float | None  # estimated, for one call of every module and shape; None if it cannot be planned
+    seconds: float | None  # estimated, for one call of every copy and shape; None if it cannot be planned
     reason: str  # why it won or lost
 
 
@@ -68,7 +73,7 @@ class MeshPlan:
     mesh: Mesh
     roles: Roles
     modules: tuple[ModulePlan, ...]
-    dram_bytes: int  # per chip: every module resident, and the largest call running
+    dram_bytes: int  # per chip: every copy of every module resident, and the largest call running
     l1_small_bytes: int
     decisions: tuple[Decision, ...] = ()
     alternatives: tuple[Alternative, ...] = ()  # best first

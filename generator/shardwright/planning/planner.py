@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 
 from shardwright.errors import DoesNotFit, PlanError, Problem, ShardwrightError
-from shardwright.hardware import SYSTEMS
 from shardwright.layers.lowering import Lowering
 from shardwright.manifest.document import Host, Manifest
 from shardwright.manifest.layer import Compute, LayerSpec
 from shardwright.manifest.mesh import MeshSpec
+from shardwright.planning.advice import what_would_fit
 from shardwright.planning.context import Context, Mesh, Roles
 from shardwright.planning.decisions import decide
 from shardwright.planning.layouts import candidate_roles, choose_layout
@@ -17,7 +17,7 @@ from shardwright.planning.modules import plan_module
 from shardwright.planning.plan import MeshPlan, Plan, roles_text
 from shardwright.planning.warnings import gather_warnings
 
-MAX_ADVISED_ERRORS = 3  # finding a mesh that would do means planning again for each
+MAX_ADVISED_ERRORS = 3  # finding what would fit means planning again, several times for each
 
 
 def plan_manifest(
@@ -75,28 +75,7 @@ def _problems(manifest: Manifest, mesh: str, first: PlanError) -> Iterator[Probl
     for index, error in enumerate(errors):
         message = f"on mesh `{mesh}`, {error.described()}"
         if isinstance(error, DoesNotFit) and not error.path and index < MAX_ADVISED_ERRORS:
-            concerned = {error.module: modules[error.module]} if error.module else modules
-            message += f" {_mesh_that_would_do(spec, concerned, manifest.host)}"
+            concerned = {error.module: modules[error.module]} if error.module and errors[1:] else modules
+            message += f" {what_would_fit(spec, concerned, partial(plan_mesh, mesh, host=manifest.host))}"
         path = ("modules", error.module, *error.path) if error.module else ("meshes", mesh, *error.path)
         yield Problem(message, manifest.locate(path, mesh))
-
-
-def _mesh_that_would_do(spec: MeshSpec, modules: Mapping[str, LayerSpec], host: Host) -> str:
-    """Tries this mesh with any layout, and then larger ones, those of the same architecture first."""
-    mesh = Mesh.from_spec("", spec)
-    trials = (
-        {}
-        if spec.parallel == "auto"
-        else {"this mesh with `parallel: auto`": spec.model_copy(update={"parallel": "auto"})}
-    )
-    kept = spec.model_dump(include={"l1_small_size", "l1_reserve", "dram_reserve", "sync"})
-    for system in sorted(SYSTEMS.values(), key=lambda system: (system.chip.arch != mesh.chip.arch, system.chips)):
-        if system.chips * system.chip.arch.dram_bytes > mesh.chips * mesh.chip.arch.dram_bytes:
-            trials[f"a whole `system: {system.name}`"] = MeshSpec.model_validate({"system": system.name, **kept})
-    for description, trial in trials.items():
-        try:
-            plan = plan_mesh("", trial, modules, host)
-        except PlanError:
-            continue
-        return f"It fits {description}, as `parallel: {roles_text(plan.roles)}`."
-    return "No system that Shardwright knows holds it: use a smaller input, or bfloat8_b."

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from shardwright.errors import FieldPath, Location, Problem
 from shardwright.manifest.document import Manifest
+from shardwright.planning.costs import surprising_costs
 from shardwright.planning.decisions import PlanWarning
 from shardwright.planning.plan import MeshPlan, ModulePlan
 
@@ -24,6 +25,8 @@ def _of_mesh(plan: MeshPlan) -> Iterator[tuple[str, FieldPath]]:
     for warning in plan.warnings:
         yield warning.message, ("meshes", plan.mesh.name, *warning.field)
     for module in plan.modules:
+        for warning in surprising_costs(module, plan):
+            yield f"`{module.name}`: {warning.message}", ("modules", module.name, *warning.field)
         for warning, (first, *others) in _layers_by_warning(module).items():
             more = f" and {len(others)} more" if others else ""
             yield f"`{first}`{more}: {warning.message}", ("modules", module.name, *warning.field)

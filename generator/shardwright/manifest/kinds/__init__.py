@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from shardwright.manifest.fields import Count, Flag, LayerName
 from shardwright.manifest.kinds.conv import Conv2dSpec
@@ -21,6 +21,12 @@ class SequentialSpec(LayerSpec):
         False, description="Add the input to the result: of all layers, or of each [first, last] run of them."
     )
     repeat: Count = Field(1, description="Copies in a row, each with its own weights.")
+
+    @model_validator(mode="after")
+    def _check_copies(self) -> "SequentialSpec":
+        for name in (name for name, layer in self.layers.items() if layer.copies > 1):
+            raise ValueError(f"`{name}` has `copies`, which only a module can. Move it there, or use `repeat`.")
+        return self
 
 
 AnyLayer = Annotated[
