@@ -3,15 +3,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import torch
 import ttnn
 
-from . import cache, members
-from .errors import LoadingError, Unplanned, explain_memory, explaining_memory
+from . import cache, labels, members
+from .calls import find_case
+from .errors import LoadingError, Unplanned, explaining_memory
 from .mesh import Mesh
 from .module import IncompatibleKeys, Module, upload_like
 from .rehearsal import rehearse
@@ -20,7 +20,6 @@ from .state import Rehearsal, State
 from .tensors import Shape, Spread, describe
 
 AnyLayer = TypeVar("AnyLayer", bound="Layer")
-Forward = TypeVar("Forward", bound=Callable[..., Any])
 
 # `Layer` is mixed into whichever `Module` the pipeline uses, and so must not bring one of its own.
 if TYPE_CHECKING:
@@ -164,7 +163,7 @@ class Layer(_HostModule):
         planned = [
             spread for case in self.CASES for its_name, spread in case.outputs.items() if name in (None, its_name)
         ]
-        alike = [spread for spread in planned if spread.local == tuple(tensor.shape)]
+        alike = [spread for spread in planned if spread.local == tuple(tensor.shape) and spread.agrees_with(tensor)]
         matches = [spread for spread in alike if spread.holds(tensor)] or alike
         if not matches:
             raise Unplanned(f"{self._title} yields {'; or '.join(map(str, planned))}. This is {_describe(tensor)}.")
@@ -177,14 +176,13 @@ class Layer(_HostModule):
         """Which of `CASES` these arguments of `forward` are."""
         for tensor in tensors:
             self._require_on_mesh(tensor)
-        for index, case in enumerate(self.CASES):
-            spreads = (case.input, *case.more_inputs.values())
-            if len(tensors) == len(spreads) and all(map(Spread.holds, spreads, tensors)):
-                return index
+        if (index := find_case(self.CASES, tensors)) is not None:
+            return index
         planned = "; or ".join(" with ".join(map(str, case.inputs.values())) for case in self.CASES)
         raise Unplanned(
             f"{self._title} was planned for {planned}. It got {' with '.join(map(_describe, tensors))}. "
-            "Use `shard_input`, or change `input`, `dtype`, `input_layout` or `input_placement` in the manifest."
+            "Use `shard_input`, or change `input`, `dtype`, `input_layout` or `input_placement` in the manifest. "
+            "Layers of one `sequential` always fit each other."
         )
 
     def take(self, state: State, shapes: Mapping[str, Shape]) -> State:
@@ -229,22 +227,6 @@ class Layer(_HostModule):
         self._residents.release()
 
 
-def checked(forward: Forward) -> Forward:
-    """Refuses inputs that were not planned, and says what to change if a chip runs out of memory."""
-
-    @wraps(forward)
-    def checked_forward(self: Layer, x: ttnn.Tensor, *more: ttnn.Tensor, **keywords: Any) -> Any:
-        named = [keywords[name] for name in self.CASES[0].more_inputs if name in keywords]
-        case = self.CASES[self.case_index(x, *more, *named)]
-        try:
-            return forward(self, x, *more, **keywords)
-        except RuntimeError as error:
-            explain_memory(error, f"{self._title}, with input {list(case.input.shape)},")
-            raise
-
-    return cast(Forward, checked_forward)
-
-
 def _advice_on_shape(shape: Shape, planned: list[Shape]) -> str:
     if shape in planned:
         return "Check `name` and `mode`."
@@ -257,4 +239,6 @@ def _advice_on_shape(shape: Shape, planned: list[Shape]) -> str:
 
 
 def _describe(tensor: ttnn.Tensor) -> str:
-    return describe(tensor.shape, tensor.dtype, tensor.layout, tensor.memory_config())
+    share = describe(tensor.shape, tensor.dtype, tensor.layout, tensor.memory_config())
+    label = labels.of(tensor)
+    return f"{share}, a shard of {list(label.shape)} {labels.describe_split(label.split)}" if label else share

@@ -1,5 +1,6 @@
 """Plans one module, for all its input shapes, under one layout."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
@@ -8,7 +9,7 @@ from shardwright.layers.lowering import Lowering
 from shardwright.layers.registry import kind_named
 from shardwright.manifest.kinds import SequentialSpec
 from shardwright.manifest.layer import LayerSpec
-from shardwright.planning.context import Context
+from shardwright.planning.context import BATCH, HEIGHT, WIDTH, Context
 from shardwright.planning.memory import check_call
 from shardwright.planning.placement import Shape, device_shape, shape_text, user_shape
 from shardwright.planning.plan import ModulePlan, Specialisation
@@ -42,33 +43,53 @@ def plan_module(name: str, spec: LayerSpec, context: Context, lowering: Lowering
     tokens = takes_tokens(spec)
     context = replace(context, tokens=tokens)
     shapes = [device_shape(shape) for shape in input_shapes(spec)]
+    wanted = kind_named(spec.kind).cases(spec, shapes)
+    order = sorted(range(len(wanted)), key=lambda index: _precedence(wanted[index][1], context))
     specialiser = Specialiser()
-    cases: list[LayerPlan] = []
-    for case_spec, shape in kind_named(spec.kind).cases(spec, shapes):
+    cases: dict[int, LayerPlan] = {}
+    moved: set[int] = set()
+    while len(cases) < len(order):
+        index = order[len(cases)]
+        case_spec, shape = wanted[index]
         try:
-            layer = _add_case(cases, case_spec, shape, context, lowering, specialiser)
-            check_call(ModulePlan(name, spec, tokens, layer), cases[-1], context.mesh)
+            if found := _distinct_case(list(cases.values()), case_spec, shape, context, lowering, specialiser):
+                cases[index], layer = found
+                check_call(ModulePlan(name, spec, tokens, layer), cases[index], context.mesh)
+            elif index in moved:
+                message = "chips could not tell this shape from another of the list. Make them separate modules."
+                raise PlanError(message, "input")
+            else:  # padding does not change how this one lies, so it goes first and the others make way
+                moved.add(index)
+                order, cases = [index, *(other for other in order if other != index)], {}
         except PlanError as error:
             error.shape = user_shape(shape, tokens)
             raise
-    return ModulePlan(name, spec, tokens, layer)
+    return ModulePlan(name, spec, tokens, specialiser.module([cases[index] for index in sorted(cases)]))
 
 
-def _add_case(
-    cases: list[LayerPlan],
+def _precedence(shape: Shape, context: Context) -> tuple[bool, Shape]:
+    """Of shapes that chips would hold alike, the first keeps its natural shards. The manifest's order has no say.
+
+    First come those that have no split dim to pad. Then the largest, so that an even split is never padded to make
+    way for an uneven one: it is what hand-written code and other modules expect.
+    """
+    can_be_padded = any(context.axes(dim) and shape[dim] > 1 for dim in (BATCH, HEIGHT, WIDTH))
+    return can_be_padded, tuple(-size for size in shape)
+
+
+def _distinct_case(
+    cases: Sequence[LayerPlan],
     spec: LayerSpec,
     shape: Shape,
     context: Context,
     lowering: Lowering,
     specialiser: Specialiser,
-) -> Specialisation:
+) -> tuple[LayerPlan, Specialisation] | None:
     """Adds filler until chips can tell this shape from the earlier ones, as 127 rows from 128 over four chips."""
     for slack in range(MAX_SLACK):
         case = lowering.module(spec, shape, replace(context, slack=slack))
         try:
-            layer = specialiser.module([*cases, case])
+            return case, specialiser.module([*cases, case])
         except LookAlikes:
             continue
-        cases.append(case)
-        return layer
-    raise PlanError("chips could not tell this shape from another of the list. Make them separate modules.", "input")
+    return None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import torch
 import ttnn
 
-from ._runtime import Case, Layer, LoadingError, Parameter, Semaphores, Unplanned
+from ._runtime import Case, Layer, LoadingError, Parameter, Semaphores, Unplanned, labels
 
 AnyNorm = TypeVar("AnyNorm", bound="RMSNorm")
 
@@ -129,10 +129,12 @@ class RMSNorm(_PlannedNorm):
         program_config = config["sharded_program_config"] if in_sharded else None
         scratch = config.get("distributed_output_mem_config")
 
-        is_whole = x.shape[-1] == self.DIM
+        is_whole, label = x.shape[-1] == self.DIM, labels.of(x)
         is_overruled = not self._follows_plan or (program_config if is_whole else scratch) is not None
-        if not is_overruled and any(case.input.holds(x) for case in self.CASES):
+        is_planned = any(case.input.holds(x) and case.input.agrees_with(x) for case in self.CASES)
+        if (is_planned and not is_overruled) or (label and not self._suits_plain_calls(label)):
             y = super().forward(x)
+            label = labels.of(y)
         elif is_whole:
             y = ttnn.rms_norm(x, program_config=program_config, **self._arguments(self.weight))
         else:
@@ -143,11 +145,20 @@ class RMSNorm(_PlannedNorm):
             wanted = wanted or config["sharded_output_config"] or x.memory_config()
         elif x.is_sharded() and (wanted is None or wanted.is_sharded()):
             wanted = ttnn.DRAM_MEMORY_CONFIG
-        return y if wanted is None else _moved(y, wanted)
+        y = y if wanted is None else _moved(y, wanted)
+        if label:
+            labels.attach(y, label)
+        return y
 
     def run_case(self, case: Case, *tensors: ttnn.Tensor) -> ttnn.Tensor:
         in_sharded, out_sharded = (spread.memory_config.is_sharded() for spread in (case.input, case.output))
         return self(*tensors, case.mode, in_sharded, out_sharded)
+
+    def _suits_plain_calls(self, label: labels.Label) -> bool:
+        """They take any rows, but only our features, without padding, and either whole or split over `AXES`."""
+        axes = {axis for axis, dim in enumerate(label.split) if dim == 3}
+        padded = label.local[-1] * prod(self.MESH.shape[axis] for axis in axes)
+        return label.shape[-1] == padded == self.DIM and axes in (set(), set(self.AXES)) and "sum" not in label.split
 
     def _load_weight(self, state_dict: Mapping[str, torch.Tensor], key: str, cache: str | Path | None) -> None:
         """As in the pipeline, a cache goes before the state dict. One that is absent or damaged is made anew."""

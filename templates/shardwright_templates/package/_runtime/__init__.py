@@ -1,8 +1,9 @@
 """What generated layers need beside ttnn and torch."""
 
+from .calls import checked
 from .conv import prepare_conv, prepare_conv3d
 from .errors import LoadingError, OutOfMemory, Unplanned
-from .layer import Case, Layer, checked
+from .layer import Case, Layer
 from .members import Numbered
 from .mesh import Mesh, choose_mesh
 from .module import IncompatibleKeys, Module, ModuleList, Parameter

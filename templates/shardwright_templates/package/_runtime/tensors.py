@@ -8,6 +8,8 @@ from typing import Literal
 import torch
 import ttnn
 
+from . import labels
+from .errors import Unplanned
 from .state import fold, pad_to
 
 Shape = tuple[int, ...]
@@ -59,10 +61,25 @@ class Spread:
 
     def __str__(self) -> str:
         share = describe(self.local, self.dtype, self.layout, self.memory_config)
-        return f"{list(self.shape)}, which on each chip is {share}"
+        return f"{list(self.shape)} {labels.describe_split(self.split)}, which on each chip is {share}"
+
+    @property
+    def label(self) -> labels.Label:
+        return labels.Label(self._device_shape, self.local, self.split)
+
+    def mark(self, tensor: ttnn.Tensor) -> ttnn.Tensor:
+        """Says that `tensor` is this whole tensor, split in this way, so that no layer takes it for another."""
+        if tuple(tensor.shape) != self.local:
+            raise Unplanned(f"a tensor of {list(tensor.shape)} on each chip cannot be marked as {self}.")
+        labels.attach(tensor, self.label)
+        return tensor
+
+    def agrees_with(self, tensor: ttnn.Tensor) -> bool:
+        """False if `tensor` is known to be of another whole shape, split or padding."""
+        return labels.of(tensor) in (None, self.label)
 
     def holds(self, tensor: ttnn.Tensor) -> bool:
-        """Whether a device tensor has this form."""
+        """Whether a device tensor has this form on each chip."""
         if (tuple(tensor.shape), tensor.dtype, tensor.layout) != (self.local, self.dtype, self.layout):
             return False
         return _shards(tensor.memory_config()) == _shards(self.memory_config)
@@ -71,14 +88,14 @@ class Spread:
         split = [dim if isinstance(dim, int) else None for dim in self.split]
         padded = [size * _chips(device.shape, split, dim) for dim, size in enumerate(self.local)]
         tensor = pad_to(whole.reshape(self._device_shape), padded, filler)
-        return upload(
-            tensor, device, split=split, dtype=self.dtype, layout=self.layout, memory_config=self.memory_config
+        return self.mark(
+            upload(tensor, device, split=split, dtype=self.dtype, layout=self.layout, memory_config=self.memory_config)
         )
 
     def allocate(self, device: ttnn.MeshDevice) -> ttnn.Tensor:
         """A tensor of this form, whose values are whatever its memory held."""
         shape = ttnn.Shape(self.local)
-        return ttnn.allocate_tensor_on_device(shape, self.dtype, self.layout, device, self.memory_config)
+        return self.mark(ttnn.allocate_tensor_on_device(shape, self.dtype, self.layout, device, self.memory_config))
 
     def download(self, tensor: ttnn.Tensor, mesh_shape: Sequence[int], replica: Sequence[int] = (0, 0)) -> torch.Tensor:
         """Along an axis that splits nothing, only the chip at `replica` is read."""
