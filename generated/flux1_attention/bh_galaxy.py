@@ -60,7 +60,7 @@ class JointAttention(runtime.Layer, Module):
             N_block_size=4,
             subblock_h=2,
             subblock_w=2,
-            compute_with_storage_grid_size=ttnn.CoreCoord(12, 10),
+            compute_with_storage_grid_size=ttnn.CoreCoord(11, 10),
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
             self.mesh_device.arch(),
@@ -76,7 +76,7 @@ class JointAttention(runtime.Layer, Module):
             N_block_size=4,
             subblock_h=2,
             subblock_w=2,
-            compute_with_storage_grid_size=ttnn.CoreCoord(12, 10),
+            compute_with_storage_grid_size=ttnn.CoreCoord(11, 10),
         )
         self.attention_config = ttnn.SDPAProgramConfig(
             compute_with_storage_grid_size=ttnn.CoreCoord(12, 10),
@@ -90,7 +90,7 @@ class JointAttention(runtime.Layer, Module):
             N_block_size=8,
             subblock_h=2,
             subblock_w=2,
-            compute_with_storage_grid_size=ttnn.CoreCoord(12, 10),
+            compute_with_storage_grid_size=ttnn.CoreCoord(11, 10),
         )
         self.prompt_attention_config = ttnn.SDPAProgramConfig(
             compute_with_storage_grid_size=ttnn.CoreCoord(12, 10),
@@ -104,7 +104,7 @@ class JointAttention(runtime.Layer, Module):
             N_block_size=8,
             subblock_h=2,
             subblock_w=2,
-            compute_with_storage_grid_size=ttnn.CoreCoord(12, 10),
+            compute_with_storage_grid_size=ttnn.CoreCoord(11, 10),
         )
 
     def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:

@@ -64,7 +64,8 @@ class System:
     chip: Chip
     shapes: tuple[tuple[int, int], ...]  # the ways to open all of it; the first is the default
     links: int  # usable between neighbours on an axis
-    ring_lengths: tuple[int, ...] = ()  # an axis of one of these lengths wraps around
+    ring_lengths: tuple[int, ...] = ()  # a whole axis of one of these lengths wraps around
+    matmul_grid: tuple[int, int] | None = None  # the most columns and rows of cores that its power supply allows
 
     @property
     def chips(self) -> int:
@@ -75,6 +76,15 @@ class System:
         """Whether `shape` is the system or a part of it, in either orientation."""
         short, long = sorted(shape)
         return any(short <= min(whole) and long <= max(whole) for whole in self.shapes)
+
+    def wraps(self, shape: tuple[int, int], axis: int) -> bool:
+        """Whether `axis` of a mesh of `shape` is a ring wherever in the system the mesh is placed.
+
+        Four chips of a Galaxy may be its short axis, or half of its long one, depending on how they are opened.
+        """
+        placements = (whole[::order] for whole in self.shapes for order in (1, -1))
+        lengths = {whole[axis] for whole in placements if shape[0] <= whole[0] and shape[1] <= whole[1]}
+        return shape[axis] in self.ring_lengths and lengths == {shape[axis]}
 
 
 SYSTEMS: dict[str, System] = {
@@ -88,6 +98,6 @@ SYSTEMS: dict[str, System] = {
         System("p300", Chip(BLACKHOLE, 11, 10), ((1, 2),), links=2),
         System("p150x4", Chip(BLACKHOLE, 11, 10), ((1, 4), (2, 2)), links=2, ring_lengths=(4,)),
         System("p150x8", Chip(BLACKHOLE, 11, 10), ((2, 4), (1, 8)), links=2),
-        System("bh_galaxy", Chip(BLACKHOLE, 12, 10), ((4, 8),), links=2, ring_lengths=(4, 8)),
+        System("bh_galaxy", Chip(BLACKHOLE, 12, 10), ((4, 8),), links=2, ring_lengths=(4, 8), matmul_grid=(11, 10)),
     )
 }

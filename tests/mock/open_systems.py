@@ -7,6 +7,7 @@ import pytest
 
 from shardwright.hardware import SYSTEMS
 from shardwright.testing import MockError, mock_mesh
+from shardwright.testing.mock.errors import HazardWarning
 from shardwright.testing.mock.runtime_root import quieten_ttnn
 
 PARTS = {
@@ -43,6 +44,24 @@ def check(system, part):
 def check_system(system):
     for part in PARTS[system]:
         check(system, part)
+    if system == "bh_galaxy":
+        check_power_limit()
+
+
+def check_power_limit():
+    with mock_mesh("bh_galaxy", (1, 1), values=False) as device:
+        x = ttnn.allocate_tensor_on_device(ttnn.Shape([1, 1, 512, 512]), ttnn.bfloat16, ttnn.TILE_LAYOUT, device)
+        blocks = dict.fromkeys(["M_block_size", "K_block_size", "N_block_size", "subblock_h", "subblock_w"], 1)
+        exact = {"math_fidelity": ttnn.MathFidelity.HiFi4, "fp32_dest_acc_en": True}  # which is sound on Blackhole
+        compute = ttnn.init_device_compute_kernel_config(device.arch(), **exact)
+
+        def multiply(columns):
+            config = ttnn.MinimalMatmulConfig(**blocks, compute_with_storage_grid_size=ttnn.CoreCoord(columns, 10))
+            ttnn.experimental.minimal_matmul(x, x, config=config, compute_kernel_config=compute)
+
+        multiply(11)  # a warning would show on stderr
+        with pytest.warns(HazardWarning, match="12x10 cores of a Blackhole Galaxy"):
+            multiply(12)
 
 
 def check_odd_grid():

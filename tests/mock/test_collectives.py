@@ -71,7 +71,7 @@ def test_halos_are_windows_of_the_padded_whole(open_mesh, mode, torch_mode):
 
 def test_reshard_recuts_the_whole(mesh):
     x = torch.randn(16, 2, 4, 32)
-    mesh.check(mesh.reshard(mesh.rows(x, (None, 0)), 2, 20), torch.cat([x[2:], torch.zeros(6, 2, 4, 32)]), 0)
+    mesh.check(mesh.reshard(mesh.rows(x, (None, 0)), 2, 16), torch.cat([x[2:], torch.zeros(2, 2, 4, 32)]), 0)
 
 
 def test_received_bytes_are_those_of_the_busiest_chip(open_mesh):

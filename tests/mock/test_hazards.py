@@ -6,6 +6,7 @@ import pytest
 import torch
 import ttnn
 
+from fabrics import fabric_2d
 from shardwright.testing import Hazard, warm
 
 RM, RING = ttnn.ROW_MAJOR_LAYOUT, ttnn.Topology.Ring
@@ -164,6 +165,34 @@ def test_reshards_that_silicon_cannot_do(mesh):
     with pytest.raises(Hazard, match="offset of 4"):
         mesh.reshard(x, 4, 16)
     mesh.reshard(x, 3, 16)
+
+
+@pytest.mark.parametrize(("held", "offset", "length"), [(4, 3, 10), (8, 0, 8)], ids=["hangs", "overruns"])
+def test_a_reshard_that_leaves_a_chip_none_of_its_rows(open_mesh, held, offset, length):
+    mesh = open_mesh((1, 2))
+    with pytest.raises(Hazard, match="leaves chip 1 none of its own rows"):
+        mesh.reshard(mesh.allocate([held, 4, 4, 32], RM), offset, length)
+
+
+def test_a_reshard_of_misaligned_or_large_pixels(mesh):
+    for channels, message in ((3, "6 bytes, which is no multiple of 32"), (2208, "a packet holds")):
+        with pytest.raises(Hazard, match=message):
+            mesh.reshard(mesh.allocate([4, 1, 4, channels], RM), 1, 16)
+    mesh.reshard(mesh.allocate([4, 1, 4, 16], RM), 1, 16)
+
+
+def test_a_reshard_on_a_2d_fabric(open_mesh):
+    with fabric_2d():
+        mesh = open_mesh((2, 4))
+    with pytest.raises(Hazard, match="FABRIC_2D needs a route"):
+        mesh.reshard(mesh.allocate([4, 1, 4, 32], RM), 1, 16)
+
+
+def test_ring_on_half_of_a_ring_needs_the_staging_of_a_line(open_mesh):
+    mesh = open_mesh((1, 4), fabric="ring")
+    x, part = mesh.allocate(SHAPE), mesh.allocate([1, 1, 32, 32])
+    with pytest.raises(Hazard, match="dim 0 doubled"):
+        mesh.scatter(x, topology=RING, persistent_output_buffers=[mesh.allocate(SHAPE), part])
 
 
 def test_host_work_in_a_warm_forward(mesh):

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -62,6 +64,34 @@ def test_fused_norms(mesh, kind):
     mesh.check(run(second, heads=2), expected.reshape(1, 50, 8, 32).transpose(1, 2), 1)
     with pytest.raises(Hazard, match="two buffers in turn"):
         run(second)
+
+
+@pytest.mark.parametrize("kind", ["rms", "layer"])
+@pytest.mark.parametrize("chips", [3, 5, 7])
+def test_a_fused_norm_over_an_odd_number_of_chips_is_a_hazard(open_mesh, kind, chips):
+    mesh = open_mesh((1, chips), values=False)
+    x, op = mesh.allocate([1, 1, 32, 64]), f"dit_fused_distributed_{kind}norm"
+    buffer = getattr(E, f"{op}_create_stats_buffer")(x, 1, mesh.device)
+    with pytest.raises(Hazard, match=f"in pairs, and spans {chips} chips"):
+        getattr(E, op)(x, 1, mesh.device, mesh.semaphores(2), topology=LINE, persistent_output_buffer=buffer)
+
+
+@pytest.mark.parametrize(("batch", "cores", "hazard"), [(4, 2, "4 tiles of rows"), (1, 1, "single core"), (1, 2, None)])
+def test_the_sharded_norm_after_a_gather(open_mesh, batch, cores, hazard):
+    mesh = open_mesh((1, 2), values=False)
+
+    def sharded(cores):
+        grid, shard = ttnn.CoreGrid(y=1, x=cores), (32 * batch, 64 // cores)
+        memory = ttnn.create_sharded_memory_config(
+            shard, grid, ttnn.ShardStrategy.WIDTH, use_height_and_width_as_shard_shape=True
+        )
+        return mesh.allocate([batch, 1, 1, 64], memory=memory)
+
+    config = ttnn.LayerNormShardedMultiCoreProgramConfig(
+        compute_with_storage_grid_size=(cores, 1), subblock_w=1, block_h=batch, block_w=2 // cores, inplace=False
+    )
+    with pytest.raises(Hazard, match=hazard) if hazard else nullcontext():
+        ttnn.rms_norm_post_all_gather(sharded(cores), sharded(1), program_config=config)
 
 
 def test_statistics_for_the_wrong_number_of_chips_are_a_hazard(open_mesh):

@@ -54,6 +54,26 @@ def test_decode_keeps_its_rows_in_l1(width, mesh, output_memory):
     run(tightened(case))
 
 
+@pytest.mark.parametrize("norm", [rms, layer_norm])
+@pytest.mark.parametrize(("count", "form"), [(3, "gathered"), (5, "gathered"), (6, "fused"), (7, "gathered")])
+def test_the_fused_form_needs_an_even_number_of_chips(norm, count, form):
+    case = Case(norm([1, 32, 64 * count]), chips(count))
+    assert forms_of(case.plan()) == [form]
+    run(case, rounding=False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "pins"), [([4, 1, 4096], {}), ([1, 32, 64], {}), ([1, 32, 704], {}), ([1, 1, 256], {"cores": [1, 1]})]
+)
+def test_decode_avoids_the_sharded_kernel_where_it_would_hang(shape, pins):
+    module = rms(shape, mode="decode", **pins)
+    decisions = module_plan(module, chips(2)).cases[0].decisions
+    assert [each.value for each in decisions if " hang " in each.reason] == ["interleaved"]
+    run(Case(module, chips(2)))
+    (warning,) = plan_of({**module, "subblock_w": 1}, chips(2)).warnings
+    assert "`subblock_w` is for the sharded kernel" in warning.message
+
+
 def test_the_check_fails_if_eps_does_not_make_up_for_filler():
     module, x = rms([1, 32, 17], eps=1e-2), torch.randn(1, 32, 17) / 100
     plan, state = plan_of(module, chips(8)), weights_of(module, 17)

@@ -9,6 +9,8 @@ from weakref import WeakValueDictionary
 
 import ttnn
 
+from .errors import Unplanned
+
 _BANK_SIZES = {"gather": 2, "reduce_scatter": 3, "barrier": 1, "halo": 1, "reshard": 1}
 # The methods of tt_dit's CCLManager and tt_transformers' TT_CCL that give each bank.
 _METHODS = {
@@ -62,6 +64,11 @@ class Semaphores:
             raise TypeError(f"`ccl_manager` must be tt_dit's CCLManager, tt_transformers' TT_CCL or None, not {name}.")
         if getattr(manager, "mesh_device", device).id() != device.id():
             raise ValueError("`ccl_manager` was made for another mesh device. Pass the one of this mesh, or None.")
+        if "reshard" in banks and "2D" in (fabric := ttnn.get_fabric_config().name):
+            raise Unplanned(
+                f"this layer calls slice_reshard_async, whose packets get no route on {fabric}. Open the device with "
+                "FABRIC_1D or FABRIC_1D_RING, or give its `reshard` the pin `form: gathered` and generate again."
+            )
         for bank in banks:
             setattr(self, bank, _method(manager, bank) or partial(_own_banks(device).take, bank))
 

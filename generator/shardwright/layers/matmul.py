@@ -9,7 +9,7 @@ from itertools import product
 from math import prod
 
 from shardwright.errors import DoesNotFit, PlanError
-from shardwright.hardware import TILE, TILE_BYTES, DType, div_up
+from shardwright.hardware import TILE, TILE_BYTES, Chip, DType, div_up
 from shardwright.manifest.layer import Activation, Compute
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
@@ -43,8 +43,8 @@ def accumulator_bytes(b: Builder) -> int:
     return TILE_BYTES["float32" if b.compute(compute_defaults(b.context)).fp32_accumulation else "bfloat16"]
 
 
-def core_grid(b: Builder) -> Expression:
-    return call("ttnn.CoreCoord", b.mesh.chip.columns, b.mesh.chip.rows)
+def core_grid(chip: Chip) -> Expression:
+    return call("ttnn.CoreCoord", chip.columns, chip.rows)
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,10 @@ def multiply(
     *outer, rows, inner = x.spec.local
     tiles = (prod(outer) * div_up(rows, TILE), div_up(inner, TILE), div_up(result.local[-1], TILE))
     blocks, l1_bytes = _plan_blocks(b, name, tiles, x.spec.dtype, operands, result.dtype, pinned)
+    chip = b.mesh.matmul_chip
+    if chip != b.mesh.chip:
+        why = f"Tenstorrent's models keep to this on a {b.mesh.system.name}, to limit its power"
+        b.decide("matmul_cores", f"{chip.columns}x{chip.rows}", why)
     settings = call(
         "ttnn.MinimalMatmulConfig",
         M_block_size=blocks[0],
@@ -78,7 +82,7 @@ def multiply(
         N_block_size=blocks[2],
         subblock_h=2 - blocks[0] % 2,
         subblock_w=2 - blocks[2] % 2,
-        compute_with_storage_grid_size=core_grid(b),
+        compute_with_storage_grid_size=core_grid(chip),
     )
     optional = {
         "bias_tensor": operands.bias.data if operands.bias else None,
@@ -94,7 +98,8 @@ def multiply(
         config=b.constant(config, settings),
         compute_kernel_config=b.compute_config(defaults),
     )
-    flops, fidelity = 2 * prod(tiles) * TILE**3, math_fidelity(b.context, defaults)
+    flops = 2 * prod(tiles) * TILE**3 * b.mesh.chip.cores / chip.cores  # idle cores count towards the time
+    fidelity = math_fidelity(b.context, defaults)
     y = b.emit("matmul", expression, result, name, flops=flops, fidelity=fidelity, l1_bytes=l1_bytes)
     return ops.activate(b, y, activation, name) if activation and activation not in _FUSED else y
 
@@ -102,7 +107,7 @@ def multiply(
 def _plan_blocks(
     b: Builder, name: str, tiles: Blocks, dtype: DType, operands: Operands, result_dtype: DType, pinned: Blocks | None
 ) -> tuple[Blocks, int]:
-    chip, budget = b.mesh.chip, b.mesh.l1_budget
+    chip, budget = b.mesh.matmul_chip, b.mesh.l1_budget
     if min(chip.columns, chip.rows) < 2:
         raise PlanError("a matrix product needs a `grid` of at least 2x2 cores.")
     bias_bytes = TILE_BYTES[operands.bias.dtype] if operands.bias else 0

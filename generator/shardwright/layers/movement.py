@@ -4,9 +4,10 @@ from dataclasses import replace
 from math import prod
 
 from shardwright.errors import PlanError
-from shardwright.hardware import Layout, div_up
+from shardwright.hardware import Architecture, Layout, div_up
 from shardwright.layers.kind import ALL_DIMS, Kind, Spec, require_images
-from shardwright.manifest.kinds.movement import HaloSpec, ReshardSpec
+from shardwright.layers.norm_parts import choose_form
+from shardwright.manifest.kinds.movement import HaloSpec, ReshardForm, ReshardSpec
 from shardwright.planning import collectives, estimate, ops
 from shardwright.planning.builder import Builder
 from shardwright.planning.context import IMAGE_DIMS, Context
@@ -15,6 +16,11 @@ from shardwright.planning.placement import Replicate, Shape, TensorSpec, with_ax
 from shardwright.planning.router import route
 from shardwright.planning.steps import Collective, Value
 from shardwright.planning.windows import MAX_HALO_PIXEL_BYTES, Window, pad, take_windows
+
+_RESHARD_MERITS: dict[ReshardForm, str] = {
+    "direct": "slice_reshard_async sends only the rows that change chips",
+    "gathered": "the whole tensor is gathered, and cut again",
+}
 
 
 class _RowMajorKind(Kind[Spec]):
@@ -69,28 +75,31 @@ class Reshard(_RowMajorKind[ReshardSpec]):
         given = b.context.split(x.spec, ALL_DIMS, layout="row_major")
         whole = replace(given, placement=with_axes(given.placement, given.axes(dim), Replicate()))
         result = b.context.split(whole.resized(dim, spec.length), ALL_DIMS, layout="row_major")
-        if obstacle := _obstacle(given, result, dim, spec.offset):
-            b.decide("reshard", "cut the whole", f"slice_reshard_async cannot serve: {obstacle}")
+        obstacle = _obstacle(given, result, dim, spec.offset, b.mesh.chip.arch)
+        objections: dict[ReshardForm, str | None] = {"direct": obstacle, "gathered": None}
+        if choose_form(b, spec.form, objections, _RESHARD_MERITS) == "gathered":
             return route(b, _cut_whole(b, route(b, x, whole.resized(dim, whole.shape[dim])), spec, dim), result)
         reads_filler = spec.offset + spec.length > given.shape[dim]
         x = route(b, x, replace(given, dirty=given.dirty - {dim} if reads_filler else given.dirty))
         return _slice_reshard(b, x, result, dim, spec.offset)
 
 
-def _obstacle(given: TensorSpec, result: TensorSpec, dim: int, offset: int) -> str | None:
+def _obstacle(given: TensorSpec, result: TensorSpec, dim: int, offset: int, arch: Architecture) -> str | None:
     if len(given.axes(dim)) != 1 or given.axes(dim) != result.axes(dim):
-        return "it needs a dim that one axis splits"
+        return "needs a dim that one axis splits"
     if prod(given.local[:dim]) > 1:
-        return "it takes the leading dim only"
+        return "takes the leading dim only"
     if given.pages[1] > MAX_HALO_PIXEL_BYTES:
-        return "a pixel is larger than a fabric packet"
+        return "needs a pixel to fit one fabric packet"
+    if given.pages[1] % arch.dram_alignment:  # its buffer packs pixels with no gaps, and reads into each from DRAM
+        return f"needs pixels of a multiple of {arch.dram_alignment} bytes"
     old, new = given.local[dim], result.local[dim]
     if offset >= new:
-        return "the offset is not within the first share"
+        return "needs an offset within the first shard"
+    # The kernel always copies at least one of a chip's own rows. If each chip keeps one, no row moves two hops.
     for chip in range(given.chips(dim)):
-        first, end = offset + chip * new, offset + (chip + 1) * new
-        if first < (chip - 1) * old or min(end, given.padded[dim]) > (chip + 2) * old:
-            return "data would move over two hops"
+        if max(offset + chip * new, chip * old) >= min(offset + (chip + 1) * new, (chip + 1) * old):
+            return f"needs every chip to keep some of its own rows, and chip {chip} would keep none"
     return None
 
 

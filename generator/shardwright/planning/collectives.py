@@ -182,10 +182,15 @@ def partition(b: Builder, x: Value, axis: int, dim: int, name: str = "share") ->
 
 def decide_topology(b: Builder, collective: Collective) -> None:
     pins, (axis,) = b.context.collectives, collective.axes
-    if pins.topology == "ring" and not (b.mesh.wraps(0) or b.mesh.wraps(1)):
+    may_wrap = [b.mesh.fabric == "ring" and length in b.mesh.system.ring_lengths for length in b.mesh.shape]
+    if pins.topology == "ring" and not any(may_wrap):
         message = "ring collectives need `fabric: ring` and an axis that wraps around; here they would deadlock."
         raise PlanError(f"{message} Use `topology: line`.", "collectives", "topology")
     wraps = "wraps around" if b.mesh.wraps(axis) else f"does not wrap around on a {b.mesh.fabric} fabric"
+    if may_wrap[axis] and not b.mesh.wraps(axis):
+        wraps = f"may be a part of a longer axis of the {b.mesh.system.name}, which does not wrap around"
+        if pins.topology == "ring":
+            b.warn(f"collectives use a line, since axis {axis} {wraps}. Leave `topology` out.", "collectives")
     b.decide(
         "collectives.topology", collective.topology, f"axis {axis} {wraps}", pinned=pins.topology == collective.topology
     )

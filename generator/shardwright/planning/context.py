@@ -58,8 +58,14 @@ class Mesh:
     def dram_budget(self) -> int:
         return self.chip.arch.dram_bytes - self.dram_reserve
 
+    @property
+    def matmul_chip(self) -> Chip:
+        """The cores that a matmul may use."""
+        columns, rows = self.system.matmul_grid or (self.chip.columns, self.chip.rows)
+        return replace(self.chip, columns=min(columns, self.chip.columns), rows=min(rows, self.chip.rows))
+
     def wraps(self, axis: int) -> bool:
-        return self.fabric == "ring" and self.shape[axis] in self.system.ring_lengths
+        return self.fabric == "ring" and self.system.wraps(self.shape, axis)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 from importlib.resources import files
 
+from shardwright.hardware import BLACKHOLE
 from shardwright.output import MARK
+from shardwright.planning.context import Mesh
 from shardwright.planning.expressions import Expression, call, list_of
 from shardwright.planning.plan import MeshPlan, Plan, roles_text
 from shardwright.render import formatting
@@ -50,7 +52,7 @@ def _mesh_file(plan: Plan, mesh: MeshPlan, header: str) -> tuple[str, set[str]]:
     layout = f", with `parallel: {roles_text(mesh.roles)}`" if mesh.mesh.chips > 1 else ""
     text = template("mesh.py.j2").render(
         header=header,
-        summary=f"Layers for {rows}x{columns} of a {mesh.mesh.system.name}{layout}.",
+        summary=f"Layers for {rows}x{columns} of a {mesh.mesh.system.name}{layout}.{_opening_advice(mesh.mesh)}",
         imports=list(_imports(plan, code, helpers)),
         exported=list_of(*sorted(names, key=_export_order)),
         mesh=_mesh_record(mesh),
@@ -58,6 +60,15 @@ def _mesh_file(plan: Plan, mesh: MeshPlan, header: str) -> tuple[str, set[str]]:
         classes=writer.sources,
     )
     return text, helpers
+
+
+def _opening_advice(mesh: Mesh) -> str:
+    if mesh.chip.arch != BLACKHOLE or mesh.chips in (1, mesh.system.chips):
+        return ""
+    return (
+        f"\n\nOpen all {mesh.system.chips} chips, and take this mesh with `create_submesh`. A fabric on only a "
+        "part of a Blackhole system times out, and can leave the boards needing a reset."
+    )
 
 
 def _export_order(name: str) -> tuple[bool, list[str]]:

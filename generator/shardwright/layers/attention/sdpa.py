@@ -50,7 +50,7 @@ def attend(
     compute = b.compute(defaults)
     config = call(
         "ttnn.SDPAProgramConfig",
-        compute_with_storage_grid_size=core_grid(b),
+        compute_with_storage_grid_size=core_grid(b.mesh.chip),
         q_chunk_size=chunks[0],
         k_chunk_size=chunks[1],
         exp_approx_mode=bool(compute.approximate),

@@ -57,9 +57,13 @@ def normalise(b: Builder, spec: RmsNormSpec, norm: RowNorm, x: Value) -> Value:
     b.decide("cores", "{}x{}".format(*shards.grid), why, pinned=spec.cores is not None)
     form: RowForm = "gathered" if x.spec.axes(FEATURES) else "local"
     footprints = Footprints(norm, x.spec, bool(b.compute().fp32_accumulation))
-    if objection := _objection(b, spec, footprints, shards, form):
+    obstacle = _objection(b, spec, footprints, shards, form)
+    if objection := obstacle or _hang(x.spec, shards):
         if spec.subblock_w:
-            raise PlanError(f"`subblock_w` is for the sharded kernel, which {objection}. Leave it out.", "subblock_w")
+            message = f"`subblock_w` is for the sharded kernel, which {objection}. Leave it out."
+            if obstacle:
+                raise PlanError(message, "subblock_w")
+            b.warn(message, "subblock_w")  # version 1 manifests may have this pin, so it cannot be refused
         b.decide("kernel", "interleaved", f"the rows pass through DRAM, since the sharded kernel {objection}")
         y = forms.normalise(b, norm, x, spec.form)
     else:
@@ -87,6 +91,15 @@ def _objection(b: Builder, spec: RmsNormSpec, footprints: Footprints, shards: L1
     held = b.inputs[0].spec
     is_copied = held.l1 != shards or FEATURES in x.dirty
     return parts.l1_objection(needed, b.mesh.l1_budget - is_copied * held.l1_bytes)
+
+
+def _hang(x: TensorSpec, shards: L1Shards) -> str | None:
+    """After the gather, the kernel's first core makes one tile of statistics and multicasts it to all the cores."""
+    if not x.axes(FEATURES):
+        return None
+    if tile_rows(x) > 1:
+        return "would hang on more than one tile of rows, and each sample of a batch takes a tile"
+    return "may hang on a single core" if shards.grid == (1, 1) else None
 
 
 def _program_config(b: Builder, spec: RmsNormSpec, shards: L1Shards) -> Expression:

@@ -68,6 +68,8 @@ def _fused_objection(b: Builder, footprints: Footprints, free: int) -> str | Non
     norm, x = footprints.norm, footprints.x
     if len(x.axes(FEATURES)) > 1:
         return "spans one mesh axis only"
+    if x.chips(FEATURES) % 2:
+        return f"adds the chips' statistics in pairs, and there are {x.chips(FEATURES)} chips"
     if x.local[FEATURES] % TILE or (x.local[SEQUENCE] % TILE and prod(x.local[:SEQUENCE]) > 1):
         return "needs whole tiles"
     if norm.is_centred and FEATURES in x.filled_dims:

@@ -8,6 +8,7 @@ from shardwright.manifest.fields import Amount, Size, SizePair
 from shardwright.manifest.layer import Activation, LayerSpec
 
 ImageDim = Literal["time", "height", "width"]
+ReshardForm = Literal["direct", "gathered"]
 
 
 class HaloSpec(LayerSpec):
@@ -23,6 +24,7 @@ class ReshardSpec(LayerSpec):
     dim: ImageDim = "time"
     length: Size = Field(description="The new whole length. What lies past the input's end is zero.")
     offset: Amount = 0
+    form: ReshardForm | None = Field(None, description="Default: `direct` where ttnn's op for it is sound.")
 
 
 class UpsampleSpec(LayerSpec):

@@ -1,6 +1,6 @@
 """What the mock raises, beside ttnn's own errors.
 
-None is a RuntimeError, so code that handles ttnn's refusals does not swallow them.
+No error is a RuntimeError, so code that handles ttnn's refusals does not swallow them.
 """
 
 
@@ -10,6 +10,10 @@ class MockError(Exception):
 
 class Hazard(MockError):
     """ttnn accepts this call, but silicon would hang, race or give wrong values."""
+
+
+class HazardWarning(UserWarning):
+    """Tenstorrent advises against this call, though it nearly always gives the right values."""
 
 
 class UnwrappedOp(MockError):

@@ -11,6 +11,7 @@ import ttnn
 from shardwright.testing.mock import ops as _ops  # noqa: F401 (importing them fills RULES)
 from shardwright.testing.mock import session as sessions
 from shardwright.testing.mock.call import Call, tensors_in
+from shardwright.testing.mock.cautions import warn_of_risks
 from shardwright.testing.mock.errors import MockError, UnwrappedOp
 from shardwright.testing.mock.rules import RULES
 from shardwright.testing.mock.session import Session
@@ -82,6 +83,7 @@ def _dispatch(
         call = Call(session, op if "._ttnn." not in op else f"ttnn.{op.rpartition('.')[2]}", real, args, kwargs)
         if op not in FREES:
             call.require_allocated()
+        warn_of_risks(call, [*args, *kwargs.values()])
         with torch.no_grad():
             result = _apply_rule(call, op, binding, args, kwargs)
         session.record(call.event)

@@ -27,6 +27,10 @@ PACKET_BYTES = 4352  # a pixel travels in one packet
 def _check_halo(call: Call, tensor: Tensor, topology: Any) -> None:
     if topology == ttnn.Topology.Ring:
         raise call.hazard("has no Ring form. Silicon would deadlock: pass topology=ttnn.Topology.Linear")
+    _check_packet(call, tensor)
+
+
+def _check_packet(call: Call, tensor: Tensor) -> None:
     pixel = tensor.shape[-1] * tensor.element_size()
     if pixel > PACKET_BYTES:
         raise call.hazard(
@@ -97,6 +101,21 @@ def _rows_by_source(first: int, count: int, held: int, chips: int) -> list[int]:
     return [max(0, min(first + count, (chip + 1) * held) - max(first, chip * held)) for chip in range(chips)]
 
 
+def _check_reshard_transport(call: Call, tensor: Tensor) -> None:
+    if "2D" in (fabric := ttnn.get_fabric_config().name):
+        raise call.hazard(
+            f"gives its packets a count of hops, and {fabric} needs a route. Silicon would hang: "
+            "open a 1-D fabric, or gather and partition instead"
+        )
+    _check_packet(call, tensor)
+    pixel, alignment = tensor.shape[-1] * tensor.element_size(), ttnn.get_dram_alignment()
+    if pixel % alignment and tensor.memory_config().buffer_type == ttnn.BufferType.DRAM:
+        raise call.hazard(
+            f"moves pixels of {pixel} bytes, which is no multiple of {alignment}. Silicon would make misaligned "
+            "reads: pad the channels, or gather and partition instead"
+        )
+
+
 @rule("experimental.slice_reshard_async", ignore="num_links topology")
 def slice_reshard(
     call: Call,
@@ -113,8 +132,9 @@ def slice_reshard(
     held, count = tensor.shape[dim], output_dim_shape // axis.length
     if len(tensor.shape) != 4:
         raise call.hazard(f"got rank {len(tensor.shape)}. Silicon would give wrong values: reshape to rank 4")
+    _check_reshard_transport(call, tensor)
     firsts = [output_dim_offset + chip * count for chip in range(axis.length)]
-    received = []
+    received, kept = [], []
     for chip, first in enumerate(firsts):
         rows = _rows_by_source(first, count, held, axis.length)
         hops = max((abs(source - chip) for source, number in enumerate(rows) if number), default=0)
@@ -123,15 +143,21 @@ def slice_reshard(
                 f"moves rows over {hops} hops to chip {chip}, and reaches only neighbours. Silicon would give wrong "
                 "values: gather and partition instead"
             )
+        kept.append(rows[chip])
         received.append((sum(rows) - rows[chip]) * stored_bytes(tensor) // held)
-    result = communicate(
-        call, tensor, axis, axis.by_chip(received), semaphores=[final_semaphore], barrier=barrier_semaphore
-    )
-    if output_dim_offset >= count:
+    if output_dim_offset >= count > 0:
         raise call.hazard(
             f"has an offset of {output_dim_offset}, which is not below the {count} rows of an output shard. Silicon "
             "would give wrong values: gather and partition instead"
         )
+    if count and not all(kept):
+        raise call.hazard(
+            f"leaves chip {kept.index(0)} none of its own rows, and the kernel always copies some. Silicon would hang "
+            "or write out of bounds: gather and partition instead"
+        )
+    result = communicate(
+        call, tensor, axis, axis.by_chip(received), semaphores=[final_semaphore], barrier=barrier_semaphore
+    )
 
     def recut(parts: Shards) -> list[torch.Tensor]:
         whole = torch.cat(parts, dim)

@@ -84,11 +84,28 @@ def _check_chips(call: Call, tensor: Tensor, chips: float) -> None:
         )
 
 
+def _check_shards(call: Call, tensor: Tensor) -> None:
+    """The sharded kernel makes one tile of statistics on its first core, which multicasts it."""
+    if not tensor.is_sharded():
+        return
+    shards, advice = tensor.memory_config().shard_spec, "or pass an interleaved tensor"
+    if shards.shape[0] > TILE:
+        raise call.hazard(
+            f"got shards of {shards.shape[0] // TILE} tiles of rows, and makes statistics for one. Silicon would hang: "
+            f"put the tokens in one tile, as [1, 1, {TILE}, width], {advice}"
+        )
+    if shards.num_cores() == 1:
+        raise call.hazard(
+            f"is sharded on a single core, which multicasts to itself alone. Silicon may hang: use more cores, {advice}"
+        )
+
+
 @rule("rms_norm_post_all_gather", "layer_norm_post_all_gather", ignore="use_2d_core_grid")
 def apply_statistics(call: Call, tensor: Tensor, stats: Tensor, /, epsilon: float, weight: Tensor, bias: Tensor) -> Any:
     stride = TILE * _tiles_per_chip(call)
     chips = stats.shape[-1] / stride
     _check_chips(call, tensor, chips)
+    _check_shards(call, tensor)
 
     def normalize(x: torch.Tensor, gathered: torch.Tensor, gamma: Affine, beta: Affine) -> torch.Tensor:
         def mean_of(column: int) -> torch.Tensor:
@@ -143,6 +160,12 @@ def fused_norm(
         )
     else:
         axis = Axis(call, tensor, cluster_axis)
+        if axis.length > 1 and axis.length % 2:
+            effect = "Silicon would read past them and give wrong values" if centered else "Its kernel does not compile"
+            raise call.hazard(
+                f"adds statistics in pairs, and spans {axis.length} chips. {effect}: "
+                "use the _pre_all_gather and _post_all_gather ops"
+            )
         sums = math.prod(tuple(tensor.padded_shape)[:-1]) * _tiles_per_chip(call)
         communicate(
             call,

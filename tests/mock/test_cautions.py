@@ -1,0 +1,24 @@
+"""The power limit of a Blackhole Galaxy is checked in open_systems.py, which has a process for that system."""
+
+import pytest
+import ttnn
+
+from shardwright.testing.mock.errors import HazardWarning
+
+pytestmark = pytest.mark.filterwarnings("error::shardwright.testing.mock.errors.HazardWarning")
+
+
+def test_hifi4_with_fp32_accumulation_on_wormhole(chip):
+    x = chip.allocate([1, 1, 32, 32])
+
+    def run(op, *operands, fidelity=ttnn.MathFidelity.HiFi4, fp32=True):
+        config = ttnn.init_device_compute_kernel_config(
+            chip.device.arch(), math_fidelity=fidelity, fp32_dest_acc_en=fp32
+        )
+        op(*operands, compute_kernel_config=config)
+
+    for call in ((ttnn.matmul, x, x), (ttnn.rms_norm, x)):
+        with pytest.raises(HazardWarning, match="hardware fault"):
+            run(*call)
+        run(*call, fidelity=ttnn.MathFidelity.HiFi3)
+        run(*call, fp32=False)
