@@ -26,7 +26,7 @@ NAMED: dict[str, Module] = {
     "huge 1x1": conv([1, 4096, 4096, 128], 128, kernel_size=1, padding=0),
     "long signal": conv([1, 1, 4_000_000, 64], 64, kernel_size=[1, 7], padding=[0, 3]),
 }
-# ttnn expands its weights to 512 MiB, so it is run only on request.
+# conv2d would expand its weights to 512 MiB.
 WIDE_DEPTHWISE = conv([1, 1, 26, 8192], 8192, kernel_size=[1, 4], padding=0, groups=8192)
 
 
@@ -81,6 +81,14 @@ def random_streamed(seed: int, index: int, *, scale: float = 1) -> Module:
     return module | {
         name: value for name, value in _formats(rng).items() if name in ("bias", "compute", "input_layout")
     }
+
+
+def random_unfolded(seed: int, index: int, *, scale: float = 1) -> Module:
+    """Pinned to the forms that are made of plain ops. They copy the input for each tap, so the images are smaller."""
+    module = random_conv(seed, index, scale=scale / 8)
+    del module["config_tensors"]
+    is_depthwise = module["groups"] == module["input"][-1] > 1
+    return module | {"op": "elementwise" if is_depthwise else "matmul"}
 
 
 def _spread(rng: random.Random, low: float, high: float) -> int:

@@ -14,7 +14,16 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from conv_cases import NAMED, WIDE_DEPTHWISE, Module, hand_table, random_conv, random_pins, random_streamed
+from conv_cases import (
+    NAMED,
+    WIDE_DEPTHWISE,
+    Module,
+    hand_table,
+    random_conv,
+    random_pins,
+    random_streamed,
+    random_unfolded,
+)
 from shardwright.hardware import SYSTEMS
 from shardwright.testing import mock_mesh
 
@@ -94,6 +103,11 @@ class Sweep:
         ran = sum(self.run(f"conv3d {i}", random_streamed(seed, i, scale=scale)) is not None for i in range(count))
         return f"{ran} of {count} have a plan"
 
+    def unfolded(self) -> str:
+        seed, count, scale = self.options.seed, self.options.count, self.options.scale
+        ran = sum(self.run(f"unfolded {i}", random_unfolded(seed, i, scale=scale)) is not None for i in range(count))
+        return f"{ran} of {count} have a plan"
+
     def _random_convs(self) -> Iterator[tuple[int, Module]]:
         for index in range(self.options.count):
             if index and index % 100 == 0:
@@ -103,7 +117,7 @@ class Sweep:
 
 PARTS: dict[str, Callable[[Sweep], str]] = {
     part.__name__: part
-    for part in (Sweep.table, Sweep.named, Sweep.depthwise, Sweep.random, Sweep.pins, Sweep.streamed)
+    for part in (Sweep.table, Sweep.named, Sweep.depthwise, Sweep.random, Sweep.pins, Sweep.streamed, Sweep.unfolded)
 }
 
 

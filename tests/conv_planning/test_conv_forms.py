@@ -1,5 +1,7 @@
 """Each form that a conv can take, as generated code on ttnn, with values."""
 
+from math import prod
+
 import pytest
 
 from shardwright.errors import ShardwrightError
@@ -41,9 +43,42 @@ ON_ONE_CHIP = {
     "depthwise signal": conv([6, 1, 2454, 160], 160, groups=160, dilation=[1, 6], **SIGNAL),
     "depthwise matmul": conv([1, 1, 64, 64], 64, groups=64, kernel_size=1, padding=0, bias=False),
     "signal of one channel": conv([1, 1, 640, 1], 1, **SIGNAL),
+    "causal depthwise signal": conv([1, 1, 100, 64], 64, groups=64, **SIGNAL | {"padding": [0, 0, 4, 0]}),
+    "depthwise kernel": conv([1, 1, 100, 64], 64, groups=64, config_tensors="l1_small", **SIGNAL),
+    "dilated depthwise in L1_SMALL": conv([1, 1, 64, 32], groups=32, dilation=2, config_tensors="l1_small", **SIGNAL),
+    "pixels wider than a burst": conv([1, 32, 32, 1536]),
+    "wide pixels in ttnn's own slices": conv([1, 32, 32, 1536], slices="ttnn"),
     "patches": conv([1, 64, 64, 3], kernel_size=4, stride=4, padding=0),
     "fused activation": conv([1, 32, 32, 32], activation="silu"),
     "activation after a matmul": conv([1, 32, 32, 32], kernel_size=1, padding=0, activation="relu"),
+}
+DEPTHWISE = {
+    "signal": conv([1, 1, 26, 8192], 8192, groups=8192, **SIGNAL | {"kernel_size": [1, 4]}),
+    "dilated signal with a bias": conv([2, 1, 64, 512], 512, groups=512, kernel_size=[1, 3], padding=0, dilation=2),
+    "image": conv([1, 14, 14, 384], 384, groups=384, kernel_size=7, padding=3, activation="gelu"),
+    "strided, ragged channels": conv([2, 9, 12, 300], 300, groups=300, stride=2, padding=[0, 1, 0, 1]),
+    "two outputs a channel": conv([1, 6, 32, 256], 512, groups=256, bias=False, dtype="bfloat8_b"),
+    "pointwise": conv([1, 4, 5, 1024], 1024, groups=1024, kernel_size=1, padding=0, dtype="float32"),
+    "too wide for the depthwise kernel": conv([1, 1, 26, 8192], 8192, groups=8192, config_tensors="l1_small", **SIGNAL),
+}
+# conv2d can run none of these.
+FALLBACKS = {
+    "patches": (conv([256, 14, 14, 6], 64, kernel_size=14, stride=14, padding=0, bias=False), "matmul"),
+    "tiny": (conv([8, 2, 2, 256], 256), "matmul"),
+    "tiny and strided": (conv([32, 2, 2, 256], 512, stride=2), "matmul"),
+    "tiny and grouped": (conv([64, 2, 2, 40], 24, groups=4, activation="relu"), "matmul"),
+    "tiny and depthwise": (conv([64, 2, 2, 32], groups=32), "elementwise"),
+}
+PINNED = {
+    "patches of an image": conv([2, 30, 45, 3], kernel_size=[4, 7], stride=[4, 7], padding=0, op="matmul"),
+    "dilated": conv([1, 9, 40, 5], 7, dilation=2, stride=[1, 3], op="matmul", weight_dtype="bfloat8_b"),
+    "more taps than a concat takes": conv([1, 1, 96, 8], 8, groups=8, kernel_size=[1, 65], padding=0, op="elementwise"),
+}
+WITHOUT_CONV2D_ON_A_MESH = {
+    "groups split": conv([1, 9, 12, 70], 70, groups=70, op="elementwise", split="in"),
+    "groups whole": conv([1, 9, 12, 32], groups=32, op="elementwise", split="none", padding_mode="replicate"),
+    "outputs split": conv([2, 9, 12, 20], 50, op="matmul", split="out"),
+    "inputs split": conv([2, 9, 12, 21], 50, op="matmul", split="in", stride=2),
 }
 STREAMED = {
     "outputs split": conv([2, 21, 50, 256], 192, op="conv3d", split="out", activation="gelu"),
@@ -63,6 +98,23 @@ class TestOneChip:
     def test_it_runs_as_planned(self, module, device):
         assert_as_planned(*check(module, {}, device))
 
+    @pytest.mark.parametrize("module", DEPTHWISE.values(), ids=DEPTHWISE)
+    def test_depthwise_weights_are_not_made_dense(self, module, device):
+        result, planned = check(module, {}, device)
+        assert_as_planned(result, planned)
+        stored = sum(prod(tensor.shape) for tensor in planned.checkpoint) * 4
+        assert planned.layer.dram_bytes <= 40 * stored  # a row of weights fills a row of tiles, in every bank
+
+    @pytest.mark.parametrize(("module", "form"), FALLBACKS.values(), ids=FALLBACKS)
+    def test_another_form_runs_what_conv2d_cannot(self, module, form, device):
+        assert_as_planned(*check(module, {}, device))
+        with pytest.raises(ShardwrightError, match=f"remove `op`: it then runs as `op: {form}`"):
+            module_plan(module | {"op": "conv2d"})
+
+    @pytest.mark.parametrize("module", PINNED.values(), ids=PINNED)
+    def test_a_pinned_form_runs_as_planned(self, module, device):
+        assert_as_planned(*check(module, {}, device))
+
     def test_a_block_that_was_not_planned_overflows(self, device):
         def enlarge(text):
             assert "act_block_h_override=32" in text
@@ -72,7 +124,7 @@ class TestOneChip:
         assert "L1" in result.failure
 
 
-class TestStreamed:
+class TestOnAMesh:
     @pytest.fixture(scope="class")
     @classmethod
     def device(cls):
@@ -81,6 +133,10 @@ class TestStreamed:
 
     @pytest.mark.parametrize("module", STREAMED.values(), ids=STREAMED)
     def test_it_runs_as_planned(self, module, device):
+        assert_as_planned(*check(module, MESH, device))
+
+    @pytest.mark.parametrize("module", WITHOUT_CONV2D_ON_A_MESH.values(), ids=WITHOUT_CONV2D_ON_A_MESH)
+    def test_each_chip_converts_its_own_weights(self, module, device):
         assert_as_planned(*check(module, MESH, device))
 
     def test_weights_prepared_for_another_block_are_noticed(self, device):
@@ -114,3 +170,17 @@ def test_auto_streams_only_what_would_be_sliced(module, programs):
 def test_a_pin_of_conv3d_is_checked(fields, message):
     with pytest.raises(ShardwrightError, match=message):
         module_plan(conv([1, 64, 64, 64], op="conv3d", **fields))
+
+
+def test_only_a_depthwise_conv_can_be_pinned_to_elementwise_ops():
+    with pytest.raises(ShardwrightError, match="only for a depthwise conv"):
+        module_plan(conv([1, 8, 8, 64], groups=2, op="elementwise"))
+
+
+@pytest.mark.parametrize(
+    ("channels", "fields", "is_conv2d"),
+    [(64, {}, True), (1024, {}, False), (1024, {"op": "conv2d"}, True), (1024, {"act_block_h": 32}, True)],
+)
+def test_a_depthwise_conv_stays_with_conv2d_if_it_is_small_or_pinned(channels, fields, is_conv2d):
+    (case,) = module_plan(conv([1, 16, 16, channels], channels, groups=channels, **fields)).cases
+    assert any(step.kind == "conv" for step in case.steps) == is_conv2d

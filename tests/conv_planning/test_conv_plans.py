@@ -141,7 +141,8 @@ def test_a_wide_dilation_is_not_sliced_by_height():
             "wholly in the padding",
         ),
         (image(1, 500_000, 256, 256), {"slice_direction": "height"}, ("slices", "direction"), "Remove the pin"),
-        (image(64, 64, 2048, 2048), {"shard_layout": "height"}, ("shard_layout",), "bytes of L1.*Remove the pin"),
+        (image(64, 64, 1024, 2048), {"shard_layout": "height"}, ("shard_layout",), "bytes of L1.*Remove the pin"),
+        (image(32, 32, 1536, 32), {"shard_layout": "height"}, ("shard_layout",), "9,216 bytes at once.*Remove the pin"),
         (image(64, 64, 64, 64), {"act_block_h": 100}, ("act_block_h",), "try 96"),
         (
             image(64, 64, 64, 64, kernel_size=(1, 1), padding=(0,) * 4),

@@ -14,7 +14,7 @@ SWEEP = Path(__file__).parents[2] / "benchmarks" / "conv_sweep.py"
     [
         "--system n150 --part named random --count 20 --scale 0.5",
         # With most of L1 taken, small convs need slices too.
-        "--system p150 --part random pins streamed --count 25 --scale 0.15 --l1-reserve 900000 --grid 13 10",
+        "--system p150 --part random pins streamed unfolded --count 25 --scale 0.15 --l1-reserve 900000 --grid 13 10",
     ],
     ids=["wormhole", "blackhole"],
 )

@@ -132,6 +132,42 @@ def test_weights_prepared_for_tiles_of_few_channels_are_a_hazard(chip):
     ttnn.conv2d(input_tensor=rows, **prepare(*host, arguments, RM), **arguments)
 
 
+def convolve_signal(chip, channels, groups, *, height=1, bias=False, dilation=1, **config):
+    weight, zeros = host_parameters(
+        torch.ones(channels if groups > 1 else 32, channels // groups, 1, 3), torch.ones(32)
+    )
+    sizes = {"input_height": height, "in_channels": channels, "out_channels": weight.shape[0], "groups": groups}
+    window = {"kernel_size": (1, 3), "padding": (0, 0), "dilation": (1, dilation)}
+    arguments = conv_arguments(chip, slice_config=None, conv_config=ttnn.Conv2dConfig(**config), **sizes, **window)
+    x = chip.allocate([1, height, 64, channels])
+    ttnn.conv2d(input_tensor=x, weight_tensor=weight, bias_tensor=zeros if bias else None, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"), [({"config_tensors_in_dram": True}, "index table from DRAM"), ({"dilation": 2}, "dilation")]
+)
+def test_the_faults_of_the_depthwise_kernel_are_hazards(chip, fields, cause):
+    with pytest.raises(Hazard, match=f"1-D depthwise kernel.*{cause}"):
+        convolve_signal(chip, 32, 32, **fields)
+    convolve_signal(chip, 32, 32)
+    convolve_signal(chip, 32, 32, bias=True, **fields)
+    convolve_signal(chip, 32, 32, height=2, **fields)
+
+
+def test_a_read_longer_than_a_burst_is_a_hazard(chip):
+    layouts = ttnn.TensorMemoryLayout
+    with pytest.raises(Hazard, match=r"8,256 bytes, in one NoC burst.*would not compile"):
+        convolve_signal(chip, 1376, 1, shard_layout=layouts.HEIGHT_SHARDED)
+    convolve_signal(chip, 1344, 1, shard_layout=layouts.HEIGHT_SHARDED)
+    convolve_signal(chip, 1376, 1, shard_layout=layouts.HEIGHT_SHARDED, dilation=2)
+    convolve_signal(chip, 1376, 1, shard_layout=layouts.BLOCK_SHARDED)
+    with pytest.raises(Hazard, match="1376 channels"):
+        convolve_signal(chip, 8 * 1376, 1, shard_layout=layouts.BLOCK_SHARDED)
+    with measure(chip.device) as m:  # whose own graph is not disturbed
+        convolve_signal(chip, 8 * 1376, 1, shard_layout=layouts.WIDTH_SHARDED)
+    assert m.programs >= 4
+
+
 def test_peak_l1_holds_a_conv_and_its_circular_buffers(open_mesh):
     chip = open_mesh((1, 1), wrappers=False)
     host = host_parameters(torch.ones(32, 32, 3, 3), torch.ones(32))

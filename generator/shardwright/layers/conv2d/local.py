@@ -5,14 +5,13 @@ from math import prod
 
 from shardwright.hardware import DType, Layout
 from shardwright.layers.conv2d.channels import ChannelSplit
-from shardwright.layers.conv2d.streamed import choose_stream, stream
+from shardwright.layers.conv2d.forms import FORMS, Operands, choose_form
 from shardwright.manifest.kinds.conv import Conv2dSpec
 from shardwright.manifest.layer import Activation
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
 from shardwright.planning.context import CHANNELS
 from shardwright.planning.conv import ConvPins, ConvPlan, ConvProblem, conv_arguments, fuses, plan_conv
-from shardwright.planning.conv.streaming import StreamPlan
 from shardwright.planning.expressions import DRAM, MESH_DEVICE, Attribute, Expression, Unpack, call, dict_of, dtype_name
 from shardwright.planning.placement import Shape
 from shardwright.planning.steps import CheckpointTensor, Parameter, ProgramMemory, Value
@@ -23,7 +22,7 @@ class ConvFacts:
     """What one chip convolves, and how."""
 
     problem: ConvProblem
-    plan: ConvPlan | StreamPlan
+    plan: ConvPlan | None  # None: it runs without `ttnn.conv2d`
 
 
 def convolve(
@@ -39,9 +38,9 @@ def convolve(
     problem = _problem(b, spec, x, split, padding)
     weight, bias = _parameters(b, spec, split, in_channels)
     fused = None
-    if streamed := choose_stream(b, spec, problem):
-        b.facts.append(ConvFacts(problem, streamed))
-        y = stream(b, x, problem, streamed, weight, bias)
+    if (form := choose_form(b, spec, _pins(spec), Operands(x, problem, weight, bias))) in FORMS:
+        b.facts.append(ConvFacts(problem, None))
+        y = FORMS[form](b, x, problem, weight, bias)
     else:
         fused = activation if activation and fuses(problem, activation) else None
         y = _conv2d(b, x, problem, _pins(spec), weight, bias, fused)

@@ -28,8 +28,10 @@ class SlicePins(Record):
 class ConvTuning(Record):
     """The planned values of a convolution that can be pinned."""
 
-    op: Literal["auto", "conv2d", "conv3d"] | None = Field(
-        None, description="`auto` takes conv3d where conv2d would need slices. Default: `auto` only in a `vae_decoder`."
+    op: Literal["auto", "conv2d", "conv3d", "matmul", "elementwise"] | None = Field(
+        None,
+        description="Default: conv2d, unless it cannot run or would make large depthwise weights dense. `auto`, the "
+        "default in a `vae_decoder`, also takes conv3d where conv2d would need slices.",
     )
     slices: SlicePins | Literal["ttnn"] = SlicePins()
     shard_layout: Literal["height", "block", "width"] | None = None

@@ -17,6 +17,7 @@ from shardwright.planning.conv.slices import Slice
 
 INDEX_LIMIT = 0xFFFF  # ttnn numbers a core's pixels in 16 bits
 SCRATCHPAD_BYTES = 64
+BURST_BYTES = {"wormhole_b0": 8192, "blackhole": 16384}  # the longest single read of the NoC
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,20 @@ class Sharding:
         """The tiles across an activation block, and how many such blocks are summed for one output."""
         (kernel_height, kernel_width), channels = self.problem.kernel_size, self.columns.in_channels
         if self.depthwise_1d:
-            burst = 8192 if self.chip.arch.name == "wormhole_b0" else 16384  # the longest single read of the NoC
+            burst = BURST_BYTES[self.chip.arch.name]
             joined = channels % TILE == 0 and self.problem.dilation[1] == 1 and self._pixel * kernel_width <= burst
             return (channels * kernel_width // TILE, 1) if joined else (div_up(channels, TILE), kernel_width)
         if self.layout == "width":
             return channels * kernel_height * kernel_width // TILE, self.columns.in_cores
         return div_up(channels * kernel_width, TILE), kernel_height * self.columns.in_cores
+
+    @property
+    def burst_bytes(self) -> int:
+        """What the reader must fetch in one burst: a core's channels, for a row of the kernel if those are adjacent."""
+        if self.depthwise_1d:  # whose reader cuts up a longer read
+            return 0
+        is_joined = self.layout != "width" and self.problem.dilation[1] == 1
+        return self._pixel * (self.problem.kernel_size[1] if is_joined else 1)
 
     def footprint(self, piece: Slice, buffering: Buffering) -> Footprint:
         # Only a conv in one piece lets the block's height decide its number of cores.
@@ -202,6 +211,8 @@ class Sharding:
     def refusal(self, piece: Slice, buffering: Buffering) -> str | None:
         """Why ttnn would refuse a slice, or compute it wrongly, however much L1 it had."""
         problem, (height, width) = self.problem, piece
+        if self.burst_bytes > (limit := BURST_BYTES[self.chip.arch.name]):
+            return f"a core would read {self.burst_bytes:,} bytes at once, and ttnn's kernel compiles up to {limit:,}"
         if self.sliced and (height.reads, width.reads) == (problem.height, problem.width):
             return "one slice would read the whole input, which ttnn then lays out differently from the weights"
         if height.reads == 1 < problem.height and replace(problem, height=1).is_1d_depthwise:

@@ -9,6 +9,7 @@ from shardwright.hardware import TILE, Chip, Layout
 from shardwright.planning.conv import dram
 from shardwright.planning.conv.buffering import spend_spare_l1
 from shardwright.planning.conv.candidate import Candidate
+from shardwright.planning.conv.l1 import BURST_BYTES, Sharding
 from shardwright.planning.conv.matmul import plan_matmul
 from shardwright.planning.conv.reasons import give_reasons
 from shardwright.planning.conv.records import ConvPins, ConvPlan, ConvProblem, Direction
@@ -28,8 +29,13 @@ def plan_conv(problem: ConvProblem, chip: Chip, l1_budget: int, pins: ConvPins =
     if not problem.is_1d_depthwise:
         return _plan(problem, chip, l1_budget, pins)
     # A bias keeps ttnn from its 1-D depthwise kernel.
-    why = "ttnn would prepare the weights for another kernel than it runs"
-    if not problem.is_matmul and problem.groups > 1:
+    if problem.is_matmul or problem.groups == 1:
+        why = "ttnn would prepare the weights for another kernel than it runs"
+    elif problem.config_tensors_in_dram:
+        why = "ttnn would take its 1-D depthwise kernel, which never loads its index table from DRAM"
+    elif problem.window != problem.kernel_size:
+        why = "ttnn would take its 1-D depthwise kernel, which ignores dilation"
+    else:
         with suppress(PlanError):
             return _plan(problem, chip, l1_budget, pins)
         why = "ttnn would take its 1-D depthwise kernel, which cannot run this"
@@ -112,11 +118,14 @@ def _leave_to_ttnn(problem: ConvProblem, chip: Chip, budget: int, pins: ConvPins
     estimate = _as_plan(_find(Search(problem, chip, budget, pins)), budget, pins)
     flattens = dram.has_ragged_output(problem)
     decisions = [decide("slices", "ttnn", "slices are left to ttnn, which searches on every call", pinned=True)]
+    # It prepares a 1-D conv's weights as if for one piece, so it might take other shards there than in the call.
+    # Nor does it know that a wide pixel in too few shards does not compile.
+    whole_pixels = Sharding(problem, chip, "height", "tile", "tile", sliced=False)
+    pins_shards = problem.is_1d or whole_pixels.burst_bytes > BURST_BYTES[chip.arch.name]
     return replace(
         estimate,
         slicing="ttnn",
-        # It prepares a 1-D conv's weights as if for one piece, so it might take other shards there than in the call.
-        shard_layout=estimate.shard_layout if problem.is_1d else pins.shard_layout,
+        shard_layout=estimate.shard_layout if pins_shards else pins.shard_layout,
         act_block_h=pins.act_block_h or TILE,
         input_layout=layout,
         input_dtype=dram.stored_dtype(problem.dtype, layout),

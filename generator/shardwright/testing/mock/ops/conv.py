@@ -10,6 +10,7 @@ import ttnn
 from shardwright.hardware import TILE, round_up
 from shardwright.testing.mock.call import Call, Tensor
 from shardwright.testing.mock.ops.activations import fused
+from shardwright.testing.mock.ops.conv_readers import check_depthwise_reader, run_checking_bursts
 from shardwright.testing.mock.rounding import as_stored
 from shardwright.testing.mock.rules import rule
 from shardwright.testing.mock.shards import Shards, embed, per_chip
@@ -130,10 +131,11 @@ def conv2d(call: Call, tensor: Tensor, weight: Tensor, /, bias_tensor: Tensor, r
         _check_parameter(call, name, parameter, arguments)
     _check_slices(call, tensor, given["input_width"], given["slice_config"])
     _check_channel_padding(call, tensor, weight)
+    check_depthwise_reader(call, config)
     if not ttnn.is_tensor_storage_on_device(tensor):
         call.host_work("upload")
     activate = fused(call, config.activation)
-    result = call.run()
+    result = run_checking_bursts(call, tensor)
     output = result[0] if isinstance(result, tuple) else result
 
     def convolve(x: torch.Tensor, kernel: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:

@@ -1,0 +1,71 @@
+"""One chip's convolution as a matmul of its patches (im2col), which has none of the limits of conv2d's kernels."""
+
+from dataclasses import replace
+from math import prod
+
+from shardwright.hardware import VALUE_BYTES
+from shardwright.layers.conv2d import taps
+from shardwright.planning import ops
+from shardwright.planning.builder import Builder
+from shardwright.planning.context import CHANNELS, HEIGHT, WIDTH
+from shardwright.planning.conv import ConvProblem, dram
+from shardwright.planning.conv.matmul import plan_matmul
+from shardwright.planning.expressions import MESH_DEVICE, Unpack, call, dtype_name
+from shardwright.planning.steps import Parameter, Value
+
+
+def convolve_unfolded(b: Builder, x: Value, problem: ConvProblem, weight: Parameter, bias: Parameter | None) -> Value:
+    more_channels = 0
+    if not all(_is_adjacent(problem, dim) or problem.kernel_size[dim - HEIGHT] == 1 for dim in (HEIGHT, WIDTH)):
+        # ttnn would transpose every part of a concat whose rows are not aligned.
+        aligned = b.mesh.chip.arch.dram_alignment // VALUE_BYTES[dram.stored_dtype(x.spec.dtype, "row_major")]
+        more_channels = -problem.in_channels % aligned
+    x = taps.padded_rows(b, x, problem, more_channels)
+    channels, pixels = x.spec.local[CHANNELS], problem.batch * prod(problem.output_size)
+    depth = channels * prod(problem.kernel_size)
+    x = _unfold_rows(b, _unfold_columns(b, x, problem), problem)
+    patches = ops.to_layout(b, taps.view(b, x, (1, 1, pixels, depth), "patches"), "tile")
+
+    product = ConvProblem(1, 1, pixels, depth, problem.out_channels, (1, 1), bias=problem.bias)
+    product = replace(product, dtype=problem.dtype, weight_dtype=problem.weight_dtype)
+    plan = plan_matmul(product, b.mesh.chip, b.mesh.l1_budget)
+    layout = {"channels": channels, "groups": problem.groups}
+    make = call("convs.prepare_matrix", MESH_DEVICE, weight, bias, **layout, dtype=dtype_name(problem.weight_dtype))
+    weights = b.resident("matrix", make, dram_bytes=plan.weight_dram_bytes)
+    result = replace(patches.spec.per_chip((1, 1, pixels, problem.out_channels)), dtype=problem.dtype)
+    dtype, config = dtype_name(problem.dtype), b.compute_config()
+    y = b.emit(
+        "conv",
+        call("ttnn.linear", patches, Unpack(call(weights)), dtype=dtype, compute_kernel_config=config),
+        result,
+        "y",
+        flops=product.flops,
+        fidelity=b.compute().fidelity or "hifi4",
+        dram_traffic=patches.spec.bytes + plan.weight_dram_bytes + result.bytes,
+        l1_bytes=plan.l1_bytes,
+    )
+    return taps.as_image(b, y, problem)
+
+
+def _is_adjacent(problem: ConvProblem, dim: int) -> bool:
+    """Whether each patch begins where the last ended, so that a reshape cuts them apart."""
+    axis = dim - HEIGHT
+    follows = problem.stride[axis] == problem.kernel_size[axis] or problem.output_size[axis] == 1
+    return follows and problem.window[axis] == problem.kernel_size[axis]
+
+
+def _unfold_columns(b: Builder, x: Value, problem: ConvProblem) -> Value:
+    if not _is_adjacent(problem, WIDTH):
+        return taps.joined_taps(b, x, problem, WIDTH, along=CHANNELS)
+    (batch, height, _, channels), columns, outputs = x.spec.local, problem.kernel_size[1], problem.output_size[1]
+    x = ops.cut(b, x, WIDTH, 0, outputs * columns, "covered")
+    return taps.view(b, x, (batch, height, outputs, columns * channels), "columns")
+
+
+def _unfold_rows(b: Builder, x: Value, problem: ConvProblem) -> Value:
+    """The result has each patch's values in one run."""
+    if not _is_adjacent(problem, HEIGHT):
+        return taps.joined_taps(b, x, problem, HEIGHT, along=CHANNELS)
+    (batch, _, width, depth), rows, outputs = x.spec.local, problem.kernel_size[0], problem.output_size[0]
+    x = ops.cut(b, x, HEIGHT, 0, outputs * rows, "covered")
+    return taps.permute(b, taps.view(b, x, (batch * outputs, rows, width, depth)), (0, 2, 1, 3), "patches")
