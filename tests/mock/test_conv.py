@@ -102,10 +102,20 @@ def test_weights_prepared_for_another_conv_are_a_hazard(open_mesh, changes, caus
     host = host_parameters(torch.ones(32, 32, 3, 3), torch.ones(32))
     x, arguments = chip.allocate([1, 16, 64, 32]), conv_arguments(chip)
     right, wrong = prepare(*host, arguments), prepare(*host, conv_arguments(chip, **changes))
-    for name in right:
+    for name in ["weight_tensor"] if "count" in changes else right:
         with pytest.raises(Hazard, match=f"{cause}.*wrong values"):
             ttnn.conv2d(input_tensor=x, **(right | {name: wrong[name]}), **arguments)
     ttnn.conv2d(input_tensor=x, **right, **arguments)
+
+
+def test_a_bias_prepared_without_the_slices_is_right(chip):
+    """As tt_dit's Conv2d prepares it."""
+    x, weight, bias = torch.randn(1, 16, 64, 32), torch.randn(32, 32, 3, 3) / 17, torch.randn(32)
+    host, arguments = host_parameters(weight, bias), conv_arguments(chip)
+    unsliced = prepare(*host, arguments | {"slice_config": None})["bias_tensor"]
+    y = ttnn.conv2d(input_tensor=chip.up(x), **prepare(*host, arguments) | {"bias_tensor": unsliced}, **arguments)
+    expected = F.conv2d(x.permute(0, 3, 1, 2), weight, bias, padding=1).permute(0, 2, 3, 1)
+    chip.check(y, expected.reshape(tuple(y.shape)))
 
 
 def test_height_slices_of_ragged_tiles_are_a_hazard(chip):

@@ -90,7 +90,9 @@ def _check_parameter(call: Call, name: str, tensor: Tensor, arguments: dict[str,
         elif name == "weights" and call.values(tensor) is not None:
             raise call.unwrapped("tiled weights on the device that prepare_conv_weights did not make")
         return
-    if differences := [key for key in arguments if arguments[key] != prepared.arguments[key]]:
+    # A bias is one row in the order of the channels, so slices change only how far its end is padded.
+    compared = [key for key in arguments if name == "weights" or key != "slice_config"]
+    if differences := [key for key in compared if arguments[key] != prepared.arguments[key]]:
         listing = "; ".join(f"{key} {prepared.arguments[key]}, not {arguments[key]}" for key in differences)
         raise call.hazard(
             f"got {name} prepared for another conv ({listing}). Silicon would read another layout and give wrong "
