@@ -4,13 +4,15 @@ The counts of generated layers would not do: that class always slices by width, 
 rows, and splits channels only. So each convolution of a plan is sized again, as that class would run it.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shardwright.hardware import TILE, div_up
 from shardwright.layers.conv2d import ConvFacts
 from shardwright.planning.context import Mesh
 from shardwright.planning.conv import ConvPins, ConvProblem
+from shardwright.planning.conv.candidate import Candidate
 from shardwright.planning.conv.routes import Route, tensors_bytes
 from shardwright.planning.conv.search import SHARD_LAYOUTS, Search
 from shardwright.planning.placement import MeshShape
@@ -26,6 +28,7 @@ _SETTINGS = ConvPins(act_block_h=TILE, act_double_buffer=False, weights_double_b
 class Row:
     slices: int | None  # None: it is left out
     note: str
+    l1_small_bytes: int = 0  # at most, for the index tables of a `Conv2d` that keeps them there
 
 
 @dataclass(frozen=True)
@@ -86,15 +89,25 @@ def _row(uses: Sequence[_Use]) -> Row:
     if any(use.problem.groups > 1 or use.problem.dilation != (1, 1) for use in uses):
         return Row(None, "Conv2d has no groups or dilation")
     most = min(div_up(use.problem.output_size[1], TILE) for use in uses)
-    slices = next((slices for slices in range(1, most + 1) if all(_fits(use, slices) for use in uses)), None)
+    slices = next((slices for slices in range(1, most + 1) if all(any(_fitting(use, slices)) for use in uses)), None)
     if slices is None:
         return Row(None, "no count of width slices fits")
-    return Row(slices, ", or ".join(dict.fromkeys(use.split for use in uses)))
+    note = ", or ".join(dict.fromkeys(use.split for use in uses))
+    return Row(slices, note, _l1_small_bytes(uses, slices))
 
 
-def _fits(use: _Use, slices: int) -> bool:
+def _l1_small_bytes(uses: Sequence[_Use], slices: int) -> int:
+    """Each distinct conv on a mesh adds its own tables. ttnn chooses the shards, so this takes the worst that fit."""
+    totals: Counter[Mesh] = Counter()
+    for use in uses:
+        in_l1_small = replace(use, problem=replace(use.problem, config_tensors_in_dram=False))
+        totals[use.mesh] += max(candidate.l1_small_bytes for candidate in _fitting(in_l1_small, slices))
+    return max(totals.values())
+
+
+def _fitting(use: _Use, slices: int) -> Iterator[Candidate]:
     mesh, route = use.mesh, Route("width" if slices > 1 else None, "tile", "tile", False, 0, False)
-    if tensors_bytes(use.problem, mesh.chip, route) > mesh.dram_budget:
-        return False
-    search = Search(use.problem, mesh.chip, mesh.l1_budget, _SETTINGS)
-    return any(search.candidate(route, layout, slices).fits(mesh.l1_budget) for layout in SHARD_LAYOUTS)
+    if tensors_bytes(use.problem, mesh.chip, route) <= mesh.dram_budget:
+        search = Search(use.problem, mesh.chip, mesh.l1_budget, _SETTINGS)
+        candidates = (search.candidate(route, layout, slices) for layout in SHARD_LAYOUTS)
+        yield from (candidate for candidate in candidates if candidate.fits(mesh.l1_budget))
