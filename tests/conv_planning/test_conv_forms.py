@@ -3,10 +3,11 @@
 from math import prod
 
 import pytest
+import torch
 
 from shardwright.errors import ShardwrightError
 from shardwright.testing import mock_mesh
-from support import import_plan, module_plan, plan_of
+from support import generated_class, import_plan, module_plan, plan_of, relative_error
 
 MESH = {"shape": [2, 2], "parallel": {"height": 0, "tensor": 1}}
 SIGNAL = {"kernel_size": [1, 5], "padding": 0, "bias": False}
@@ -58,6 +59,7 @@ DEPTHWISE = {
     "image": conv([1, 14, 14, 384], 384, groups=384, kernel_size=7, padding=3, activation="gelu"),
     "strided, ragged channels": conv([2, 9, 12, 300], 300, groups=300, stride=2, padding=[0, 1, 0, 1]),
     "two outputs a channel": conv([1, 6, 32, 256], 512, groups=256, bias=False, dtype="bfloat8_b"),
+    "pixels too wide to pad": conv([1, 2, 4, 11200], 11200, groups=11200, dtype="float32"),
     "pointwise": conv([1, 4, 5, 1024], 1024, groups=1024, kernel_size=1, padding=0, dtype="float32"),
     "too wide for the depthwise kernel": conv([1, 1, 26, 8192], 8192, groups=8192, config_tensors="l1_small", **SIGNAL),
 }
@@ -114,6 +116,16 @@ class TestOneChip:
     @pytest.mark.parametrize("module", PINNED.values(), ids=PINNED)
     def test_a_pinned_form_runs_as_planned(self, module, device):
         assert_as_planned(*check(module, {}, device))
+
+    @pytest.mark.parametrize("op", ["elementwise", "matmul"])
+    def test_weights_saved_for_conv2d_load_into_another_form(self, op, device, tmp_path):
+        source, x = torch.nn.Conv2d(32, 32, 3, padding=1, groups=32), torch.randn(1, 32, 8, 8)
+        module = conv([1, 8, 8, 32], groups=32)
+        generated_class(module | {"op": "conv2d"}).from_torch(source, device).save(tmp_path)
+        layer = generated_class(module | {"op": op})(device)
+        layer.load(tmp_path)
+        y = layer.gather_output(layer(layer.shard_input(x.permute(0, 2, 3, 1))))
+        assert relative_error(y, source(x).permute(0, 2, 3, 1)) < 0.01
 
     def test_a_block_that_was_not_planned_overflows(self, device):
         def enlarge(text):

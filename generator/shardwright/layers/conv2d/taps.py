@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from shardwright.hardware import div_up
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
 from shardwright.planning.context import HEIGHT
 from shardwright.planning.conv import ConvProblem
 from shardwright.planning.expressions import call, list_of
-from shardwright.planning.placement import Shape, with_size
+from shardwright.planning.placement import Shape, TensorSpec, with_size
 from shardwright.planning.steps import Value
 
 MOST_JOINED = 32  # ttnn cuts a concat of 48 tensors or more into several programs
@@ -16,12 +17,22 @@ MOST_JOINED = 32  # ttnn cuts a concat of 48 tensors or more into several progra
 def padded_rows(b: Builder, x: Value, problem: ConvProblem, more_channels: int = 0) -> Value:
     """`x` in row-major, with the convolution's padding."""
     x = ops.to_layout(b, ops.relabel(x, x.spec.per_chip()), "row_major")
-    amounts = ((0, 0), problem.padding[:2], problem.padding[2:], (0, more_channels))
-    spec = x.spec.per_chip(tuple(size + sum(sides) for size, sides in zip(x.spec.local, amounts, strict=True)))
-    if spec == x.spec:
+    (batch, height, width, channels), (top, bottom, left, right) = x.spec.local, problem.padding
+    shape = (batch, top + height + bottom, left + width + right, channels + more_channels)
+    if shape == x.spec.local:
         return x
-    expression = call("ttnn.pad", x, list_of(*amounts), value=0.0)
-    return b.emit("pad", expression, spec, "padded", l1_bytes=16 * ops.stream_l1_bytes(spec))
+    # ttnn buffers many pixels at once, so one that is too wide for that is padded as several narrow ones.
+    least = 1 if more_channels else div_up(_pad_l1_bytes(x.spec), max(b.mesh.l1_budget, 1))
+    parts = next((parts for parts in range(least, channels) if channels % parts == 0), 1)
+    x = view(b, x, (batch, height, width * parts, channels // parts))
+    spec = x.spec.per_chip((*shape[:2], shape[2] * parts, shape[3] // parts))
+    amounts = list_of((0, 0), (top, bottom), (left * parts, right * parts), (0, more_channels))
+    padded = b.emit("pad", call("ttnn.pad", x, amounts, value=0.0), spec, "padded", l1_bytes=_pad_l1_bytes(spec))
+    return view(b, padded, shape)
+
+
+def _pad_l1_bytes(spec: TensorSpec) -> int:
+    return 16 * ops.stream_l1_bytes(spec)
 
 
 def under_tap(b: Builder, x: Value, problem: ConvProblem, dim: int, tap: int) -> Value:
