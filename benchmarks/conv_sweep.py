@@ -75,7 +75,8 @@ class Sweep:
         return "; ".join(f"{name}: {self.run(name, module, must_plan=True)}" for name, module in NAMED.items())
 
     def depthwise(self) -> str:
-        return f"slices: {self.run('8,192 channels', WIDE_DEPTHWISE, must_plan=True)}"
+        slices = self.run("8,192 channels", WIDE_DEPTHWISE, must_plan=True)
+        return "runs without conv2d" if slices == 0 else f"slices: {slices}"
 
     def random(self) -> str:
         ran = ours = theirs = they_fail = 0

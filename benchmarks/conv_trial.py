@@ -22,7 +22,7 @@ import ttnn
 
 @dataclass
 class Outcome:
-    slices: int = 0
+    slices: int = 0  # 0: it runs without `ttnn.conv2d`
     refusal: str | None = None  # by the planner
     faults: list[str] = field(default_factory=list)
     dram_ratio: float = 1  # the predicted peak over the measured one
@@ -35,7 +35,7 @@ def run(module: Module, mesh: dict[str, Any], device: ttnn.MeshDevice) -> Outcom
     except ShardwrightError as error:
         return Outcome(refusal=str(error))
     (facts,) = (fact for fact in plan.meshes[0].modules[0].cases[0].facts if isinstance(fact, ConvFacts))
-    outcome = Outcome(facts.plan.slice_count if isinstance(facts.plan, ConvPlan) else 1)
+    outcome = Outcome(facts.plan.slice_count if facts.plan else 0)
     try:
         _run_generated(module, plan, facts, device, outcome)
     except RuntimeError as error:
