@@ -4,21 +4,24 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import click
 
-from shardwright.commands.results import save
-from shardwright.errors import ShardwrightError
-from shardwright.importing.config import Config, flow, read_config
-from shardwright.importing.language import FAMILIES, language_modules
+from shardwright.commands.results import save, warn
+from shardwright.errors import Location, Problem, ShardwrightError
+from shardwright.importing.config import Config, read_config
+from shardwright.importing.known_fields import refuse_other_models
+from shardwright.importing.language import FAMILIES, language_modules, text_model
+from shardwright.importing.options import mesh_lines, module_options, read_option, read_options
 from shardwright.importing.vae import VAE_CLASSES, vae_modules
+from shardwright.importing.writing import ModuleOptions
 from shardwright.manifest import names, parse_manifest
-from shardwright.manifest.conform import Conformer
-from shardwright.manifest.fields import Count, PackageName, Size, SizePair
-from shardwright.manifest.mesh import SystemName
+from shardwright.manifest.fields import PackageName, Size, SizePair
 from shardwright.manifest.scalars import show
+from shardwright.planning.plan import Plan
 from shardwright.planning.planner import plan_manifest
+
+_SETTABLE = ("copies", "parallel", "dtype", "weight_dtype", "fabric", "dram_reserve", "system")  # each has an option
 
 
 def run_import(
@@ -31,23 +34,34 @@ def run_import(
     name: str | None,
     output: Path | None,
     force: bool,
+    parallel: str | None = None,
+    fabric: str | None = None,
+    dram_reserve: int | None = None,
+    dtype: str | None = None,
+    weight_dtype: str | None = None,
+    copies: str | None = None,
 ) -> None:
     config = read_config(path)
     model, modules = _modules(
-        config, _options("--resolution", SizePair, resolutions), _options("--length", Size, lengths), batch
+        config,
+        read_options("--resolution", SizePair, resolutions),
+        read_options("--length", Size, lengths),
+        batch,
+        module_options(copies, dtype, weight_dtype),
     )
-    package = _default_name(output, model) if name is None else _option("--name", PackageName, name)
+    warn(config.warnings())
+    package = _default_name(output, model) if name is None else read_option("--name", PackageName, name)
     lines = [
         f"# Imported from a config.json ({model}). It is yours to edit.",
         "version: 1",
         f"name: {package}  # of the generated package",
         "meshes:  # one generated file each; `shardwright explain` shows how each is laid out",
-        *(f"  {line}" for line in dict.fromkeys(map(_mesh, _items(systems)))),
+        *(f"  {line}" for line in mesh_lines(systems, parallel, fabric, dram_reserve)),
         "modules:",
         *(f"  {line}" for line in modules),
     ]
     text = "\n".join(lines) + "\n"
-    _require_a_plan(text, config)
+    warn(Problem(warning.message, Location(str(config.path))) for warning in _plan(text, config).warnings)
     if output:
         save(output, text, force=force)
         click.echo(f"Next: shardwright generate {output}", err=True)
@@ -56,53 +70,28 @@ def run_import(
 
 
 def _modules(
-    config: Config, resolutions: Sequence[tuple[int, int]], lengths: Sequence[int], batch: int
+    config: Config, resolutions: Sequence[tuple[int, int]], lengths: Sequence[int], batch: int, options: ModuleOptions
 ) -> tuple[str, list[str]]:
     model = config.get("model_type", str, None) or config.get("_class_name", str, None)
     if model is None and {"block_out_channels", "latent_channels"} <= config.entries.keys():
         model = "AutoencoderKL"
     if model is None:
         raise config.refusal("it has neither `model_type` nor `_class_name`. Name a model's own config.json.")
+    refuse_other_models(config)
     if model.lower() in VAE_CLASSES:
         if lengths:
             raise config.refusal("this is a VAE, which has no --length. Use --resolution.")
-        return "vae", vae_modules(config, resolutions, batch)
+        return "vae", vae_modules(config, resolutions, batch, options)
     model_type = model.lower()
     if model_type == "gemma3":
-        config, model_type = config.section("text_config"), "gemma3_text"
+        config, model_type = text_model(config), "gemma3_text"
     if model_type not in FAMILIES:
         advice = "Name its vae/config.json." if model.endswith("Pipeline") else "Write its manifest by hand."
         known = "diffusers' AutoencoderKL and transformers' Llama, Qwen2 and Gemma"
         raise config.refusal(f"{show(model)} cannot be imported, only {known}. {advice}")
     if resolutions:
         raise config.refusal("this is a language model, which has no --resolution. Use --length.")
-    return model_type.removesuffix("_text"), language_modules(config, model_type, lengths, batch)
-
-
-def _items(values: Sequence[str]) -> list[str]:
-    """An option may be repeated, or hold a list with commas."""
-    return [item.strip() for value in values for item in value.split(",")]
-
-
-def _option(option: str, annotation: Any, text: str) -> Any:
-    conformer = Conformer()
-    value = conformer.value(annotation, text, (option,))
-    if conformer.faults:
-        raise ShardwrightError(conformer.faults[0].message)
-    return value
-
-
-def _options(option: str, annotation: Any, values: Sequence[str]) -> list[Any]:
-    return list(dict.fromkeys(_option(option, annotation, item) for item in _items(values)))
-
-
-def _mesh(text: str) -> str:
-    written, _, part = text.partition(":")
-    system = _option("--system", SystemName, written)
-    if not part:
-        return f"{system}: {flow({'system': system})}"
-    rows, columns = _option("the shape after --system's colon", tuple[Count, Count], part)
-    return f"{system}_{rows}x{columns}: {flow({'system': system, 'shape': [rows, columns]})}"
+    return model_type.removesuffix("_text"), language_modules(config, model_type, lengths, batch, options)
 
 
 def _default_name(output: Path | None, model: str) -> str:
@@ -111,9 +100,14 @@ def _default_name(output: Path | None, model: str) -> str:
     return model
 
 
-def _require_a_plan(text: str, config: Config) -> None:
+def _plan(text: str, config: Config) -> Plan:
     """The manifest has no file yet, so its problems are told as the config's."""
     try:
-        plan_manifest(parse_manifest(text))
+        return plan_manifest(parse_manifest(text))
     except ShardwrightError as error:
-        raise config.refusal(f"its manifest would not generate: {error.problems[0].message}") from None
+        message = error.problems[0].message
+        options = [
+            f"--{field.replace('_', '-')}" for field in _SETTABLE if re.search(rf"`{field}\b| {field} of ", message)
+        ]
+        advice = f" The options for that: {', '.join(options)}." if options else ""
+        raise config.refusal(f"its manifest would not generate: {message}{advice}") from None

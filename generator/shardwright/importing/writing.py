@@ -1,0 +1,34 @@
+"""The lines of an imported manifest that all models share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+
+@dataclass(frozen=True)
+class ModuleOptions:
+    """What the command line says of every module."""
+
+    copies: int | None = None  # None: as many as the model has
+    dtypes: Mapping[str, str] = field(default_factory=dict)  # by the manifest's field
+
+    def lines(self, copies_in_model: int | None = None) -> list[str]:
+        lines = [f"{name}: {dtype}" for name, dtype in self.dtypes.items()]
+        if copies := self.copies or copies_in_model:
+            lines.insert(0, f"copies: {copies}  # loaded at once: the layout leaves room for them all")
+        return lines
+
+
+AS_IN_THE_MODEL = ModuleOptions()
+
+
+def flow(value: list[Any] | dict[str, Any]) -> str:
+    """As YAML on one line."""
+    return yaml.safe_dump(value, default_flow_style=True, sort_keys=False, width=10**6).strip()
+
+
+def input_lines(shapes: list[list[int]], notes: list[str]) -> list[str]:
+    """The `input` field, as a list that is easy to add to."""
+    return ["input:", *(f"  - {flow(shape)}  # {note}" for shape, note in zip(shapes, notes, strict=True))]
