@@ -23,12 +23,16 @@ MAX_ENTRIES = 512
 _LIBRARIES = ("black", "jinja2", "pydantic", "pyyaml")
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("SHARDWRIGHT_CACHE_DIR") or platformdirs.user_cache_dir("shardwright"))
+
+
 def remember(inputs: Sequence[str], compute: Callable[[], str]) -> str:
     """`compute()`, which must depend only on `inputs`, our own source and the libraries that it uses."""
     if os.environ.get("SHARDWRIGHT_NO_CACHE"):
         return compute()
     key = hashlib.sha256(json.dumps([_generator_digest(), *inputs]).encode()).hexdigest()
-    entry = Path(os.environ.get("SHARDWRIGHT_CACHE_DIR") or platformdirs.user_cache_dir("shardwright"), f"{key}.z")
+    entry = cache_folder() / f"{key}.z"
     with suppress(OSError, zlib.error, UnicodeDecodeError):
         stored_key, _, text = zlib.decompress(entry.read_bytes()).decode().partition("\n")
         if stored_key == key:

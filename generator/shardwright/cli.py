@@ -90,12 +90,20 @@ def explain(path: Path, **options: Any) -> None:
 @_modules
 @click.option("--checkpoint", type=_PATH, metavar="FILE", help="Use the weights of this safetensors file.")
 @_prefix
+@click.option("--compile", "compile_kernels", is_flag=True, help="Also compile every kernel, with SFPI.")
+@click.option(
+    "--simulator",
+    is_flag=False,
+    flag_value="",
+    metavar="[DIR]",
+    help="Run the real kernels on ttsim, whose libraries are in DIR. Default: $SHARDWRIGHT_SIMULATOR.",
+)
 @click.option("--device", is_flag=True, help="Run on a card, not on the mock cluster.")
 @click.option("--generated", type=_PATH, metavar="DIR", help="Check the packages in DIR as they are, not fresh code.")
 @click.option("--all-values", is_flag=True, help="Compute values however long that takes.")
 @click.option("--fit-only", is_flag=True, help="Check that it runs, and compute no values.")
 @_as_json
-def verify(paths: tuple[Path, ...], **options: Any) -> int:
+def verify(paths: tuple[Path, ...], simulator: str | None, **options: Any) -> int:
     """Run the generated code on ttnn and compare it with torch.
 
     No card is needed: real ttnn runs on a mock cluster.
@@ -108,7 +116,7 @@ def verify(paths: tuple[Path, ...], **options: Any) -> int:
         )
     from shardwright.testing.verify.command import run_verify
 
-    return run_verify(paths, **options)
+    return run_verify(paths, simulator=simulator or simulator is not None, **options)
 
 
 @main.command("import")

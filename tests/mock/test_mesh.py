@@ -1,5 +1,6 @@
 import importlib.metadata
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -26,7 +27,10 @@ def run_python(*arguments, folder):
 
 def test_every_system_opens_silently_and_leaves_nothing(tmp_path):
     done = run_python(Path(__file__).with_name("open_systems.py"), folder=tmp_path)
-    assert (done.stdout, done.stderr) == ("".join(f"{name} 0\n" for name in SYSTEMS), "")
+    # What ttnn has to say of an op is passed on, and what it says of our cluster is not.
+    lines = [line for line in done.stdout.splitlines() if not re.search(r"\| +Op \||Invalid number of memory", line)]
+    assert (lines, done.stderr) == ([f"{name} 0" for name in SYSTEMS], "")
+    assert "| warning " in done.stdout
     assert list(tmp_path.iterdir()) == []
 
 

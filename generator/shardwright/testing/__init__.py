@@ -1,8 +1,11 @@
-"""Real ttnn on a mock cluster, with values and hazards. Importing this package loads neither ttnn nor torch."""
+"""Real ttnn on a mock cluster or on the simulator. Importing this package loads neither ttnn nor torch."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from shardwright.testing.kernels.builds import NotSimulated
+from shardwright.testing.kernels.mesh import simulated_mesh
+from shardwright.testing.kernels.tools import MissingTool
 from shardwright.testing.mock.errors import FreedTensor, Hazard, MockError, UnknownValues, UnwrappedOp
 from shardwright.testing.mock.mesh import mock_mesh
 from shardwright.testing.mock.runtime_root import find_wheel, quieten_ttnn
@@ -14,12 +17,15 @@ __all__ = [
     "FreedTensor",
     "Hazard",
     "Measurement",
+    "MissingTool",
     "MockError",
+    "NotSimulated",
     "UnknownValues",
     "UnwrappedOp",
     "allocated_bytes",
     "measure",
     "mock_mesh",
+    "simulated_mesh",
     "warm",
 ]
 

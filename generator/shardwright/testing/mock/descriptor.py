@@ -1,5 +1,6 @@
 """The cluster descriptor of each system, as Tenstorrent's user-mode driver reads it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,9 +62,18 @@ def harvested_grid(system: str, grid: Place) -> Place:
 def describe_cluster(system: str, grid: Place) -> dict[str, Any]:
     arch, board = SYSTEMS[system].chip.arch.name, WIRING[system].board
     chips = _chip_ids(system)
-    count = len(chips)
-    mask = HARVEST_MASKS[arch][harvested_grid(system, grid)]
-    harvesting = {chip: {"noc_translation": True, "harvest_mask": mask} for chip in range(count)}
+    places = [(column, row) for row, column in chips]
+    cluster = describe_boards(arch, board, places, HARVEST_MASKS[arch][harvested_grid(system, grid)])
+    cluster["ethernet_connections"] = _connections(system, chips)
+    if board in (WORMHOLE_TRAYS, BLACKHOLE_TRAYS):
+        cluster.update(_tray_positions(board, chips))
+    return cluster
+
+
+def describe_boards(arch: str, board: Board, places: Sequence[Place], harvest_mask: int) -> dict[str, Any]:
+    """All but the wires. `places` has each chip's column and row."""
+    count = len(places)
+    harvesting = {chip: {"noc_translation": True, "harvest_mask": harvest_mask} for chip in range(count)}
     if arch == "blackhole":
         for chip, masks in harvesting.items():
             masks["eth_harvesting_mask"] = 0x120
@@ -75,9 +85,8 @@ def describe_cluster(system: str, grid: Place) -> dict[str, Any]:
 
     cluster: dict[str, Any] = {
         "arch": dict.fromkeys(range(count), arch),
-        "chips": {chip: [column, row, 0, 0] for (row, column), chip in chips.items() if board in (N150, N300)},
+        "chips": {chip: [*place, 0, 0] for chip, place in enumerate(places) if board in (N150, N300)},
         "chip_unique_ids": {chip: 1000 + chip for chip in range(count)},
-        "ethernet_connections": _connections(system, chips),
         "chips_with_mmio": [{chip: chip} for chip in range(count // 2 if board is N300 else count)],
         "harvesting": harvesting,
         "boards": [
@@ -87,8 +96,6 @@ def describe_cluster(system: str, grid: Place) -> dict[str, Any]:
     }
     if board is P300:
         cluster["asic_locations"] = {chip: chip % 2 for chip in range(count)}
-    if board in (WORMHOLE_TRAYS, BLACKHOLE_TRAYS):
-        cluster.update(_tray_positions(board, chips))
     return cluster
 
 

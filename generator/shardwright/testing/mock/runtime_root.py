@@ -1,4 +1,4 @@
-"""Points ttnn at a mock cluster, through a private runtime root whose kernel compiler does nothing."""
+"""Points ttnn at a cluster that is not there, through a runtime root of our own. ttnn reads all this only once."""
 
 import importlib.metadata
 import importlib.util
@@ -7,13 +7,14 @@ import shutil
 import struct
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing.util import Finalize
 from pathlib import Path
 
 import yaml
 
+from shardwright.testing.kernels.cache import WHEEL_PARTS, compiling_root
 from shardwright.testing.mock.descriptor import describe_cluster, harvested_grid
 from shardwright.testing.mock.errors import MockError
 
@@ -32,51 +33,81 @@ if [ "$link" ]; then cp "${0%/*}/inert.elf" "$out"; else : >"$out"; fi
 [ -z "$dep" ] || echo "$out: $0" >"$dep"
 """
 
-_mocked: tuple[str, tuple[int, int]] | None = None
+# What a parent process may have set for another cluster.
+CLUSTER_VARIABLES = (
+    "TT_METAL_MOCK_CLUSTER_DESC_PATH",
+    "TT_METAL_SIMULATOR",
+    "TT_METAL_SLOW_DISPATCH_MODE",
+    "TT_METAL_CORE_GRID_OVERRIDE_TODEPRECATE",
+)
+
+_pointed_at: str | None = None
 
 
 def quieten_ttnn() -> None:
-    """ttnn reads these as it is imported. Whoever wants its logs can set them first."""
-    os.environ.setdefault("TT_LOGGER_LEVEL", "off")
-    os.environ.setdefault("LOGURU_LEVEL", "ERROR")
+    """Leaves ttnn's warnings and errors. It reads these as it is imported, so set them first for more or less."""
+    os.environ.setdefault("TT_LOGGER_LEVEL", "warn")
+    os.environ.setdefault("LOGURU_LEVEL", "WARNING")
 
 
-def point_ttnn_at_mock(system: str, grid: tuple[int, int]) -> None:
-    """ttnn reads its cluster once, so the first call decides for the whole process."""
-    global _mocked
-    if _mocked == (system, grid):
+def point_ttnn_at_mock(system: str, grid: tuple[int, int], sfpi: Path | None = None) -> None:
+    def lay_out(folder: Path) -> dict[str, str]:
+        (folder / "cluster.yaml").write_text(yaml.safe_dump(describe_cluster(system, grid)))
+        return {"TT_METAL_MOCK_CLUSTER_DESC_PATH": str(folder / "cluster.yaml"), **override}
+
+    override = {} if harvested_grid(system, grid) == grid else grid_override(grid)
+    compiling = " and compiles its kernels" if sfpi else ""
+    point_ttnn(f"mocks a {system} with a grid of {grid[0]}x{grid[1]}{compiling}", sfpi, lay_out)
+
+
+def grid_override(grid: tuple[int, int]) -> dict[str, str]:
+    return {"TT_METAL_CORE_GRID_OVERRIDE_TODEPRECATE": f"{grid[0] - 1},{grid[1] - 1}"}
+
+
+def point_ttnn(cluster: str, sfpi: Path | None, lay_out: Callable[[Path], Mapping[str, str]]) -> None:
+    """The first call decides for the whole process.
+
+    Args:
+        cluster: what the process does from now on, such as "mocks a t3k".
+        sfpi: the kernel compiler, or None for one that does nothing.
+        lay_out: writes the cluster's files into a private folder, and gives the variables that name them.
+    """
+    global _pointed_at
+    if _pointed_at == cluster:
         return
-    if _mocked is not None:
-        first, (columns, rows) = _mocked
+    if _pointed_at is not None:
         raise MockError(
-            f"this process already mocks a {first} with a grid of {columns}x{rows}, and ttnn reads its cluster only "
-            f"once. Mock the {system} with a grid of {grid[0]}x{grid[1]} in another process."
+            f"this process already {_pointed_at}, and ttnn reads its cluster only once. "
+            f"Start another process that {cluster}."
         )
-    cluster = describe_cluster(system, grid)
-    root = _lay_out_root(find_wheel())
+    wheel = find_wheel()
+    _remove_abandoned_roots()
+    folder = _claim_root()
+    root = compiling_root(wheel, sfpi) if sfpi else _inert_root(wheel, folder)
+    variables = lay_out(folder)
     _warn_of_other_release()
-    (root / "cluster.yaml").write_text(yaml.safe_dump(cluster))
     quieten_ttnn()
+    for name in CLUSTER_VARIABLES:
+        os.environ.pop(name, None)
     os.environ.update(
+        variables,
         TT_METAL_RUNTIME_ROOT=str(root),
-        TT_METAL_MOCK_CLUSTER_DESC_PATH=str(root / "cluster.yaml"),
         TT_METAL_CACHE=str(root / "cache"),
-        TT_METAL_LOGS_PATH=str(root),  # else ttnn writes into ./generated
+        TT_METAL_LOGS_PATH=str(folder),  # else ttnn writes into ./generated
         TT_METAL_INSPECTOR="0",
         TT_METAL_INSPECTOR_RPC="0",
         TT_METAL_DISABLE_BACKTRACE="1",
+        TT_METAL_SHM_TRACKING_DISABLED="1",  # else ttnn leaves a file in /dev/shm for each chip
+        OMPI_MCA_btl_sm_backing_directory=str(folder),  # and MPI leaves one there if the process is killed
     )
-    os.environ.pop("TT_METAL_CORE_GRID_OVERRIDE_TODEPRECATE", None)  # a parent process may have mocked another grid
-    if harvested_grid(system, grid) != grid:
-        os.environ["TT_METAL_CORE_GRID_OVERRIDE_TODEPRECATE"] = f"{grid[0] - 1},{grid[1] - 1}"
-    _mocked = (system, grid)
+    _pointed_at = cluster
 
 
 @contextmanager
 def temporary_files_in_root() -> Iterator[None]:
     """ttnn starts MPI as it first opens the cluster, and MPI leaves a folder behind in TMPDIR."""
     before = os.environ.get("TMPDIR")
-    os.environ["TMPDIR"] = os.environ["TT_METAL_RUNTIME_ROOT"]
+    os.environ["TMPDIR"] = os.environ["TT_METAL_LOGS_PATH"]
     try:
         yield
     finally:
@@ -102,15 +133,13 @@ def _warn_of_other_release() -> None:
         release = "built from source"
     if release != CHECKED_RELEASE:
         message = f"the mock was checked with ttnn {CHECKED_RELEASE}, and this is ttnn {release}: results may differ"
-        warnings.warn(message, stacklevel=5)
+        warnings.warn(message, stacklevel=6)
 
 
-def _lay_out_root(wheel: Path) -> Path:
-    _remove_abandoned_roots()
-    root = _claim_root()
+def _inert_root(wheel: Path, root: Path) -> Path:
     tools = root / "runtime/sfpi/compiler/bin"
     tools.mkdir(parents=True)
-    for part in ("tt_metal", "ttnn", "runtime/hw"):
+    for part in WHEEL_PARTS:
         (root / part).symlink_to(wheel / part)
     (tools / "inert.elf").write_bytes(_inert_elf())
     (tools / "riscv-tt-elf-g++").write_text(NO_OP_COMPILER)

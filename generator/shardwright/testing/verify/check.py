@@ -1,6 +1,9 @@
 """Checks one generated class on a mesh that is open, in this process."""
 
 import itertools
+import os
+import statistics
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -14,15 +17,17 @@ from shardwright.testing.mock import session as sessions
 from shardwright.testing.mock.measure import allocated_bytes, measure, warm
 from shardwright.testing.verify.budget import CALLS
 from shardwright.testing.verify.comparison import compare
+from shardwright.testing.verify.events import Began
 from shardwright.testing.verify.examples import Example, Examples, read_weights
+from shardwright.testing.verify.levels import DEVICE, MOCK, Level
 from shardwright.testing.verify.results import CaseResult, describe_error, unchecked
 from shardwright.testing.verify.subject import Subject, Values, subject_of
 from shardwright.testing.verify.tolerance import tolerance_of
-
-Progress = Callable[[int | None, str], None]  # told the trial, or None for all, and the stage that begins
+from shardwright.testing.verify.tracing import CallTracer
 
 STAGES = ("the cold call", "a warm call with garbage in the input's filler", "another warm call")
 GARBAGE_CALL, FAINT_CALL = 1, 2
+TIMED_CALLS = 9
 
 
 class CheckFailed(Exception):
@@ -45,7 +50,8 @@ def check_module(
     """
     (module,) = (module for module in mesh.modules if module.name == layer_class.__name__)
     has_values = sessions.active is None or sessions.active.values
-    subject = subject_of(mesh, module, values if has_values else "none")
+    without_wrappers = Level("simulator") if "TT_METAL_SIMULATOR" in os.environ else DEVICE
+    subject = subject_of(mesh, module, values if has_values else "none", MOCK if sessions.active else without_wrappers)
     return ModuleCheck(subject, mesh_device, dict(state_dict or {}), tolerance, seed).run(layer_class)
 
 
@@ -57,11 +63,14 @@ class ModuleCheck:
         state: dict[str, torch.Tensor],
         tolerance: float | None = None,
         seed: int = 0,
-        progress: Progress = lambda trial, stage: None,
+        progress: Callable[[Began], None] = lambda began: None,
     ) -> None:
         self._subject, self._device, self._progress = subject, device, progress
-        self._is_watched = sessions.active is not None  # by the mock's wrappers
-        self._tolerance = tolerance or tolerance_of(subject.spec, on_card=not self._is_watched)
+        self._level = subject.level.name
+        self._is_watched = not subject.level.runs_kernels  # by the mock's wrappers
+        self._tolerance = tolerance or tolerance_of(subject.spec, on_card=subject.level.runs_kernels)
+        self._began = Began(None, "")
+        self._tracer = CallTracer(self._announce, wait_for=device if self._level == "simulator" else None)
         self._examples = Examples(subject, state, seed)
         self._made_early: dict[int, Example] = {}
         self._results = unchecked(subject)
@@ -69,30 +78,43 @@ class ModuleCheck:
         self._cases: list[Any] = []
 
     def run(self, layer_class: Any) -> list[CaseResult]:
+        with self._tracer.tracing() if self._level in ("compile", "simulator") else nullcontext():
+            self._run_stages(layer_class)
+        for result in (result for result in self._results if result.passed):
+            checked = {
+                "fit": True,
+                "hazards": self._is_watched,
+                "compilation": self._level != "mock",
+                "values": result.error is not None,
+            }
+            result.checked = tuple(name for name, was_checked in checked.items() if was_checked)
+        return self._results
+
+    def _run_stages(self, layer_class: Any) -> None:
         """Every cold call comes first, so that the warm ones find all shapes' weights and programs resident."""
         self._device.clear_program_cache()
         dram_before = allocated_bytes(self._device)
         with self._stage(None, "loading the weights"):
             self._cases = [_find_case(layer_class, trial.shape, trial.mode) for trial in self._subject.trials]
             self._layer = layer_class.from_state_dict(self._weights(layer_class), self._device)
+            self._tracer.name_layers(self._layer)
         for calls in (range(1), range(1, CALLS)):
             for trial, call in itertools.product(range(len(self._results)), calls):
-                if self._results[trial].passed:
+                if self._results[trial].passed and not (call and self._is_called_once(trial)):
                     with self._stage(trial, STAGES[call]):
                         self._call(trial, call)
         for trial in (trial for trial, result in enumerate(self._results) if result.passed):
             with self._stage(trial, "the measured call"):
-                self._measure(trial, dram_before)
+                if self._level == "device":
+                    self._time(trial)
+                if self._level != "simulator":  # there another call costs much, and counts the same as on the mock
+                    self._measure(trial, dram_before)
         if self._layer is not None:
             with self._stage(None, "deallocate_weights"):
                 self._layer.deallocate_weights()
                 self._device.clear_program_cache()
                 if (kept := allocated_bytes(self._device) - dram_before) > 0 and self._all_passed:
                     raise CheckFailed(f"{size_text(kept)} of DRAM stayed allocated")
-        for result in (result for result in self._results if result.passed):
-            checked = {"fit": True, "hazards": self._is_watched, "values": result.error is not None}
-            result.checked = tuple(name for name, was_checked in checked.items() if was_checked)
-        return self._results
 
     @property
     def _all_passed(self) -> bool:
@@ -100,13 +122,21 @@ class ModuleCheck:
 
     @contextmanager
     def _stage(self, trial: int | None, stage: str) -> Iterator[None]:
-        self._progress(trial, stage)
+        self._began, self._tracer.call = Began(trial, stage), None
+        self._progress(self._began)
         try:
             yield
         except Exception as error:  # whatever the layer or ttnn raises is a finding
             text = str(error) if isinstance(error, CheckFailed) else describe_error(error)
             for result in self._results if trial is None else [self._results[trial]]:
-                result.failure = result.failure or f"in {stage}, {text}"
+                result.failure = result.failure or f"in {Began(trial, stage, self._tracer.call)}, {text}"
+
+    def _announce(self, call: str | None) -> None:
+        self._progress(Began(self._began.trial, self._began.stage, call))
+
+    def _is_called_once(self, trial: int) -> bool:
+        """On the simulator, a call without values would cost as much as any other."""
+        return self._level == "simulator" and self._subject.trials[trial].valued_calls < CALLS
 
     def _weights(self, layer_class: Any) -> dict[str, torch.Tensor]:
         if not self._subject.has_values:
@@ -120,10 +150,11 @@ class ModuleCheck:
         return self._examples.state
 
     def _call(self, trial: int, call: int) -> None:
-        example, case = self._example(trial, call), self._cases[trial]
+        with_garbage = call == GARBAGE_CALL or self._is_called_once(trial)
+        example, case = self._example(trial, call, with_garbage), self._cases[trial]
         before = self._allocated()
-        inputs = self._upload(case, example, call == GARBAGE_CALL) if example else case.allocate_inputs(self._device)
-        watched = inputs if example and call == GARBAGE_CALL else []
+        inputs = self._upload(case, example, with_garbage) if example else case.allocate_inputs(self._device)
+        watched = inputs if example and with_garbage else []
         uploaded = self._read(case.inputs.values(), watched)
         with self._warm(trial) if call else nullcontext():
             outputs = self._forward(case, inputs)
@@ -140,9 +171,9 @@ class ModuleCheck:
             if call and size > before[memory]:
                 raise CheckFailed(f"the layer leaked {size_text(size - before[memory])} of {memory}")
 
-    def _example(self, trial: int, call: int) -> Example | None:
+    def _example(self, trial: int, call: int, with_garbage: bool) -> Example | None:
         planned = self._subject.trials[trial]
-        if planned.valued_calls < CALLS and not (planned.valued_calls and call == GARBAGE_CALL):
+        if planned.valued_calls < CALLS and not (planned.valued_calls and with_garbage):
             return None
         return self._made_early.pop(trial, None) or self._examples.make(planned.shape, small=call == FAINT_CALL)
 
@@ -154,6 +185,8 @@ class ModuleCheck:
                 # Values of bfloat8_b share an exponent, so a large neighbour would wipe them out.
                 garbage = 2.0 if spread.dtype == ttnn.bfloat8_b else 30.0
                 tensors.append(spread.upload(example.inputs[name], self._device, filler=garbage))
+                if not self._is_watched and _has_tile_padding(tensors[-1]):  # which the mock does not hold
+                    ttnn.fill_implicit_tile_padding(tensors[-1], garbage)
             else:
                 tensors.append(self._layer.shard_input(example.inputs[name], name, mode=case.mode))
         return tensors
@@ -209,6 +242,20 @@ class ModuleCheck:
         result.peak_dram_bytes = measured.peak_dram - dram_before
         result.received_bytes = measured.received_bytes if self._is_watched else None
 
+    def _time(self, trial: int) -> None:
+        """By the host's clock, so with the time that it takes to launch each program."""
+        case, times = self._cases[trial], []
+        inputs = case.allocate_inputs(self._device)
+        for _ in range(TIMED_CALLS):
+            ttnn.synchronize_device(self._device)
+            start = time.perf_counter()
+            outputs = self._forward(case, inputs)
+            ttnn.synchronize_device(self._device)
+            times.append(time.perf_counter() - start)
+            _free(outputs)
+        _free(inputs)
+        self._results[trial].measured_seconds = statistics.median(times)
+
     def _allocated(self) -> dict[str, int]:
         return {"DRAM": allocated_bytes(self._device), "L1": allocated_bytes(self._device, "l1")}
 
@@ -218,6 +265,12 @@ def _find_case(layer_class: Any, shape: tuple[int, ...], mode: str | None) -> An
         if (case.input.shape, case.mode) == (shape, mode):
             return case
     raise CheckFailed(f"the class has no case for {list(shape)}. Run `shardwright generate`.")
+
+
+def _has_tile_padding(tensor: ttnn.Tensor) -> bool:
+    """ttnn cannot fill the padding of a block float where it lies."""
+    is_padded = tensor.layout == ttnn.TILE_LAYOUT and tuple(tensor.shape) != tuple(tensor.padded_shape)
+    return is_padded and tensor.dtype != ttnn.bfloat8_b
 
 
 def _is_alive(tensor: ttnn.Tensor) -> bool:

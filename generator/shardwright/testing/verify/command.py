@@ -2,10 +2,11 @@
 
 import os
 import tempfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -17,23 +18,33 @@ from shardwright.planning.plan import Plan
 from shardwright.planning.planner import plan_manifest
 from shardwright.render import render_package
 from shardwright.testing.verify.events import OPENING
+from shardwright.testing.verify.interruption import Interrupted, interruptible
+from shardwright.testing.verify.levels import Level, choose_level
 from shardwright.testing.verify.packages import write_package
 from shardwright.testing.verify.progress import progress_display
 from shardwright.testing.verify.report import Report, Source
 from shardwright.testing.verify.results import CaseResult
+from shardwright.testing.verify.simulation import divide
 from shardwright.testing.verify.subject import Job, Values, subject_of
 from shardwright.testing.verify.supervisor import Supervisor
 from shardwright.testing.verify.weights import Checkpoint
 from shardwright.text_files import file_error
 
 CHECKED_TTNN = "0.81.1"
-DEFAULT_PATIENCE = 1800  # seconds for one stage, such as a call
 
 
-def run_verify(paths: Sequence[Path], *, as_json: bool = False, **options: object) -> int:
+def run_verify(paths: Sequence[Path], *, as_json: bool = False, **options: Any) -> int:
     """Prints the report, and gives the exit status. `options` are those of `verify`."""
-    report = verify(paths, **options)  # type: ignore[arg-type]
-    click.echo(report.as_json() if as_json else report.as_text())
+
+    def print_report(report: Report) -> None:
+        click.echo(report.as_json() if as_json else report.as_text())
+
+    try:
+        with interruptible():
+            report = verify(paths, on_interruption=print_report, **options)
+    except Interrupted as interruption:
+        return interruption.exit_status
+    print_report(report)
     return 0 if report.passed else 1
 
 
@@ -48,14 +59,25 @@ def verify(
     device: bool = False,
     fit_only: bool = False,
     all_values: bool = False,
+    compile_kernels: bool = False,
+    simulator: bool | str | os.PathLike[str] = False,
+    on_interruption: Callable[[Report], None] = lambda report: None,
 ) -> Report:
-    """Raises ShardwrightError for bad input. A layer that fails is in the report."""
+    """Raises ShardwrightError for bad input. A layer that fails is in the report.
+
+    Args:
+        simulator: the folder of ttsim's libraries, or True for SHARDWRIGHT_SIMULATOR.
+        on_interruption: gets what was finished, before the KeyboardInterrupt goes on.
+    """
+    if fit_only and simulator:
+        raise ShardwrightError("--simulator is for computing values, and --fit-only computes none. Use --compile.")
     if fit_only and (all_values or checkpoint):
         raise ShardwrightError(
             f"--fit-only computes no values, so leave it or --{'all-values' if all_values else 'checkpoint'} out."
         )
     if checkpoint_prefix is not None and checkpoint is None:
         raise ShardwrightError("--checkpoint-prefix needs --checkpoint.")
+    level = choose_level(compile_kernels=compile_kernels, simulator=simulator, device=device)
     patience, plans = _patience(), _plan(paths, meshes or (), modules or ())
     warn(warning for plan in plans for warning in plan.warnings)
     weights = Checkpoint(checkpoint, checkpoint_prefix) if checkpoint else None
@@ -63,25 +85,71 @@ def verify(
     if (version := metadata.version("ttnn")) != CHECKED_TTNN:
         click.echo(f"warning: Shardwright was checked with ttnn {CHECKED_TTNN}, and this is {version}.", err=True)
     with tempfile.TemporaryDirectory(prefix="shardwright-verify-") as scratch:
-        jobs = [
+        whole_jobs = [
             job
             for index, plan in enumerate(plans)
-            for job in _jobs(plan, _package(plan, generated, Path(scratch, str(index))), values, weights)
+            for job in _jobs(plan, _package(plan, generated, Path(scratch, str(index))), values, weights, level)
         ]
-        with progress_display(len(jobs)) as progress:
-            supervisor = Supervisor(on_card=device, patience=patience, progress=progress)
-            by_job = supervisor.run(jobs)
+        jobs, notes = _for_simulator(whole_jobs, all_values) if level.name == "simulator" else (whole_jobs, [])
+        for note in notes:
+            click.echo(note, err=True)
+        notes += weights.notes if weights else ()
+
+        def report() -> Report:
+            return _report(level, version, whole_jobs, jobs, supervisor.results, [*notes, *supervisor.notes])
+
+        try:
+            with progress_display(len(jobs)) as progress:
+                supervisor = Supervisor(jobs, patience=patience, progress=progress)
+                supervisor.run()
+        except KeyboardInterrupt:
+            on_interruption(report())
+            raise
+    return report()
+
+
+def _for_simulator(jobs: Sequence[Job], at_any_cost: bool) -> tuple[list[Job], list[str]]:
+    parts, notes = [], []
+    for job in jobs:
+        subjects, reasons = divide(job.subject, at_any_cost)
+        parts += [replace(job, subject=subject) for subject in subjects]
+        notes += reasons
+    return parts, list(dict.fromkeys(notes))
+
+
+def _report(
+    level: Level,
+    version: str,
+    whole_jobs: Sequence[Job],
+    jobs: Sequence[Job],
+    by_job: Sequence[Sequence[CaseResult]],
+    notes: list[str],
+) -> Report:
+    """Cases are in the manifests' order, however they were divided and run."""
+    found = {
+        (job.package, result.mesh, result.module, result.shape, result.mode): result
+        for job, its_results in zip(jobs, by_job, strict=True)
+        for result in its_results
+    }
     results: dict[str, list[CaseResult]] = {}
-    for job, its_results in zip(jobs, by_job, strict=True):
-        results.setdefault(job.package.name, []).extend(its_results)
-    notes = [*(weights.notes if weights else ()), *supervisor.notes]
-    if device and any(OPENING in (result.failure or "") for its_results in by_job for result in its_results):
-        notes.append("Choose the mesh that this machine has with --mesh. With no card, leave out --device.")
-    return Report(_source(device), version, results, tuple(dict.fromkeys(notes)))
+    unfinished = 0
+    for job in whole_jobs:
+        for trial in job.subject.trials:
+            if result := found.get((job.package, job.subject.mesh.name, job.subject.module, trial.shape, trial.mode)):
+                results.setdefault(job.package.name, []).append(result)
+            else:
+                unfinished += 1
+    if level.name == "device" and any(OPENING in (result.failure or "") for result in found.values()):
+        notes.append(
+            "Choose the mesh that this machine has with --mesh, and see that its `grid` is not larger than the chips'. "
+            "A card also needs SFPI. With no card, leave out --device."
+        )
+    return Report(_source(level), version, results, tuple(dict.fromkeys(notes)), level.name, unfinished)
 
 
-def _patience() -> float:
-    text = os.environ.get("SHARDWRIGHT_VERIFY_TIMEOUT") or str(DEFAULT_PATIENCE)
+def _patience() -> float | None:
+    if not (text := os.environ.get("SHARDWRIGHT_VERIFY_TIMEOUT")):
+        return None
     if not text.isdecimal() or not 0 < int(text) < 10**6:
         raise ShardwrightError(f"SHARDWRIGHT_VERIFY_TIMEOUT is {show(text)}. Set it to whole seconds, such as 3600.")
     return int(text)
@@ -119,14 +187,17 @@ def _package(plan: Plan, generated: Path | None, scratch: Path) -> Path:
     return generated.absolute() / plan.name
 
 
-def _jobs(plan: Plan, package: Path, values: Values, weights: Checkpoint | None) -> Iterable[Job]:
+def _jobs(plan: Plan, package: Path, values: Values, weights: Checkpoint | None, level: Level) -> Iterable[Job]:
     for mesh in plan.meshes:
         for module in mesh.modules:
-            subject = replace(subject_of(mesh, module, values), stored=weights.locate(module) if weights else {})
+            stored = weights.locate(module) if weights else {}
+            subject = replace(subject_of(mesh, module, values, level), stored=stored)
             yield Job(subject, package, plan.host_import if plan.host == "tt_dit" else None)
 
 
-def _source(device: bool) -> Source:
-    if not device:
+def _source(level: Level) -> Source:
+    if not level.runs_kernels:
         return "mock"
+    if level.name == "simulator" or os.environ.get("TT_METAL_SIMULATOR"):
+        return "simulator"
     return "unwrapped mock" if os.environ.get("TT_METAL_MOCK_CLUSTER_DESC_PATH") else "device"

@@ -1,50 +1,45 @@
-"""Opens a mesh as a manifest describes it, on the mock or on a card."""
+"""Opens a mesh as a manifest describes it, at any level."""
 
+import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from shardwright.planning.context import Mesh
+from shardwright.testing.kernels.mesh import simulated_mesh
 from shardwright.testing.mock.mesh import mock_mesh
+from shardwright.testing.mock.runtime_root import grid_override
+from shardwright.testing.opening import part_of_system
+from shardwright.testing.verify.levels import DEVICE, MOCK, Level
 
 DRAM_PAGE_BYTES = 4096
 
 
 @contextmanager
-def open_mesh(mesh: Mesh, *, card: bool = False, values: bool = True, wrappers: bool = True) -> Iterator[Any]:
-    """The mesh device, with `l1_reserve` and `dram_reserve` occupied. `values` and `wrappers` are the mock's."""
-    opening = (
-        _card(mesh)
-        if card
-        else mock_mesh(
-            mesh.system.name,
-            mesh.shape,
-            fabric=mesh.fabric,
-            l1_small_size=mesh.l1_small_size,
-            grid=(mesh.chip.columns, mesh.chip.rows),
-            links=mesh.links or None,
-            values=values,
-            wrappers=wrappers,
-        )
-    )
-    with opening as device, ExitStack() as stack:
+def open_mesh(
+    mesh: Mesh, *, level: Level = MOCK, card: bool = False, values: bool = True, wrappers: bool = True
+) -> Iterator[Any]:
+    """The mesh device, with `l1_reserve` and `dram_reserve` occupied.
+
+    `card` is short for the level of a device. `values` and `wrappers` are the mock's.
+    """
+    with _opening(mesh, DEVICE if card else level, values, wrappers) as device, ExitStack() as stack:
         for tensor in _reserves(mesh, device):
             stack.callback(tensor.deallocate)
         yield device
 
 
-@contextmanager
-def _card(mesh: Mesh) -> Iterator[Any]:
-    import ttnn
-
-    with ExitStack() as stack:
-        if mesh.chips > 1:
-            fabrics = ttnn.FabricConfig
-            ttnn.set_fabric_config(fabrics.FABRIC_1D_RING if mesh.fabric == "ring" else fabrics.FABRIC_1D)
-            stack.callback(ttnn.set_fabric_config, fabrics.DISABLED)
-        device = ttnn.open_mesh_device(ttnn.MeshShape(*mesh.shape), l1_small_size=mesh.l1_small_size)
-        stack.callback(ttnn.close_mesh_device, device)
-        yield device
+def _opening(mesh: Mesh, level: Level, values: bool, wrappers: bool) -> AbstractContextManager[Any]:
+    grid = (mesh.chip.columns, mesh.chip.rows)
+    if level.name == "device":
+        # ttnn's own choice of dispatch cores leaves the largest grid, and this cuts it down to the planned one.
+        os.environ.update(grid_override(grid))
+        return part_of_system(mesh.shape, mesh.fabric, mesh.l1_small_size)
+    options: dict[str, Any] = {"fabric": mesh.fabric, "l1_small_size": mesh.l1_small_size, "links": mesh.links or None}
+    if level.name == "simulator":
+        return simulated_mesh(mesh.system.name, mesh.shape, grid=grid, simulator=level.simulator, **options)
+    options.update(values=values, wrappers=wrappers, compile_kernels=level.name == "compile")
+    return mock_mesh(mesh.system.name, mesh.shape, grid=grid, **options)
 
 
 def _reserves(mesh: Mesh, device: Any) -> Iterator[Any]:

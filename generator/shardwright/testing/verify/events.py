@@ -11,6 +11,10 @@ OPENING = "opening the mesh"
 class Began:
     trial: int | None  # None: the stage is the whole module's
     stage: str
+    call: str | None = None  # the ttnn call that is running, and its layer, where kernels are real
+
+    def __str__(self) -> str:
+        return f"{self.stage}, at {self.call}" if self.call else self.stage
 
 
 @dataclass(frozen=True)

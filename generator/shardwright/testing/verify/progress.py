@@ -21,7 +21,7 @@ def progress_display(total: int) -> Iterator[Callable[[int, Job, Began], None]]:
     def text(done: int, job: Job, began: Began) -> str:
         subject = job.subject
         shape = "" if began.trial is None else f", input {shape_text(subject.trials[began.trial].shape)}"
-        return f"({done + 1}/{total}) {subject.module} on mesh {subject.mesh.name}{shape}: {began.stage}"
+        return f"({done + 1}/{total}) {subject.module} on mesh {subject.mesh.name}{shape}: {began}"
 
     def log(done: int, job: Job, began: Began) -> None:
         nonlocal last_job, last_time

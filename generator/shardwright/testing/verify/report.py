@@ -2,33 +2,43 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from shardwright.planning.memory import size_text
+from shardwright.testing.verify.levels import LevelName
 from shardwright.testing.verify.results import CaseResult
 
-Source = Literal["mock", "device", "unwrapped mock"]
+Source = Literal["mock", "simulator", "device", "unwrapped mock"]
+Figure = TypeVar("Figure")
 
-_COLUMNS = ("module", "input", "result", "error", "correlation", "programs", "between chips", "peak L1", "peak DRAM")
+_TEXT_COLUMNS = ("module", "input", "result")
 _LEGEND = "Figures are of one warm call, on the busiest chip. Peak L1 is a lower bound: ttnn omits some ops' buffers."
 _FOR_VALUES = " Add a small shape to `input` to have them checked, or pass --all-values."
-_TEXT_COLUMNS = 3
-_SOURCES: dict[Source, str] = {
-    "mock": "Ran on ttnn {} over a mock cluster, with values computed by torch. No figure here is from a card.",
-    "device": "This was ttnn {} with no mock and no wrappers, so hazards and the warm-up were not checked.",
-    "unwrapped mock": "Ran on ttnn {} as on a card, but TT_METAL_MOCK_CLUSTER_DESC_PATH is set: this was a mock.",
+_ON_MOCK = "Ran on ttnn {} over a mock cluster, with values computed by torch."
+_LEVELS: dict[LevelName, str] = {
+    "mock": f"{_ON_MOCK} No kernel was compiled or run, and no figure here is from a card.",
+    "compile": f"{_ON_MOCK} SFPI compiled every kernel, but none ran, and no figure here is from a card.",
+    "simulator": "Ran ttnn {}'s real kernels on ttsim, which keeps no time. No figure here is from a card. "
+    "Races and the warm-up are checked on the mock only.",
+    "device": "This was ttnn {} with no mock and no wrappers, so hazards and the warm-up were not checked. "
+    "Measured times are by the host's clock.",
 }
+_UNWRAPPED = "Ran on ttnn {} as on a card, but TT_METAL_MOCK_CLUSTER_DESC_PATH is set: this was a mock."
+_SIMULATED_CARD = "Ran on ttnn {} as on a card, but TT_METAL_SIMULATOR is set: this was the simulator."
 
 
 @dataclass(frozen=True)
 class Report:
-    source: Source
+    source: Source  # of the values
     ttnn_version: str
     results: Mapping[str, Sequence[CaseResult]]  # by package
     notes: Sequence[str] = ()
+    level: LevelName = "mock"  # that was asked for. Each case has the one that it got
+    unfinished: int = 0  # cases that an interruption left out
 
     @property
     def cases(self) -> list[CaseResult]:
@@ -36,7 +46,7 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        return all(result.passed for result in self.cases)
+        return not self.unfinished and all(result.passed for result in self.cases)
 
     def as_json(self) -> str:
         cases = [
@@ -44,52 +54,81 @@ class Report:
             for package, results in self.results.items()
             for result in results
         ]
-        report = {"passed": self.passed, "source": self.source, "ttnn": self.ttnn_version, "notes": self.notes}
-        return json.dumps({**report, "cases": cases}, indent=2)
+        about = {"level": self.level, "source": self.source, "ttnn": self.ttnn_version, "notes": self.notes}
+        return json.dumps({"passed": self.passed, **about, "unfinished": self.unfinished, "cases": cases}, indent=2)
 
     def as_text(self) -> str:
         lines = []
         for package, results in self.results.items():
             for mesh, rows in groupby(results, lambda result: result.mesh):
-                lines += [f"{package}, mesh {mesh}", *_table([_COLUMNS, *map(_row, rows)]), ""]
-        if failures := [f"FAILED {result}" for result in self.cases if not result.passed]:
+                lines += [f"{package}, mesh {mesh}", *_table([self._row(row) for row in rows]), ""]
+        if failures := [f"{self._verdict(result)} {result}" for result in self.cases if not result.passed]:
             lines += [*failures, ""]
-        if any(result.programs is not None for result in self.cases):
+        if self.level != "simulator" and any(result.programs is not None for result in self.cases):
             lines.append(_LEGEND)
-        return "\n".join([*lines, *self.notes, _SOURCES[self.source].format(self.ttnn_version), *self._totals()])
+        return "\n".join([*lines, *self.notes, f"Level: {self.level}. {self._origin()}", *self._totals()])
+
+    def _origin(self) -> str:
+        not_a_card = {"unwrapped mock": _UNWRAPPED, "simulator": _SIMULATED_CARD} if self.level == "device" else {}
+        return not_a_card.get(self.source, _LEVELS[self.level]).format(self.ttnn_version)
+
+    def _row(self, result: CaseResult) -> dict[str, str]:
+        row = {
+            "module": result.module,
+            "input": result.input_text,
+            "result": self._verdict(result),
+            "error": _cell(result.error, "{:.2%}".format),
+            "correlation": _cell(result.correlation, "{:.6f}".format),
+        }
+        if self.level != "simulator":
+            row["programs"] = _cell(result.programs, str)
+            row["between chips"] = _cell(result.received_bytes, size_text)
+            row["peak L1"] = _cell(result.peak_l1_bytes, size_text)
+            row["peak DRAM"] = _cell(result.peak_dram_bytes, size_text)
+        if self.level == "device":
+            row["measured"] = _cell(result.measured_seconds, _milliseconds)
+            row["estimated"] = _cell(result.estimated_seconds, _milliseconds)
+        return row
+
+    def _verdict(self, result: CaseResult) -> str:
+        if not result.passed:
+            return "STOPPED" if result.simulator_lacks else "FAILED"
+        if result.level != self.level:
+            return "ok, not simulated"
+        return "ok" if "values" in result.checked else "ok, fit only"
 
     def _totals(self) -> Iterator[str]:
-        groups: dict[tuple[tuple[str, ...], str | None], int] = {}
-        for result in (result for result in self.cases if result.passed):
-            groups[result.checked, result.why_no_values] = groups.get((result.checked, result.why_no_values), 0) + 1
-        for (checked, reason), count in groups.items():
+        groups = Counter((case.level, case.checked, case.why_no_values) for case in self.cases if case.passed)
+        for (level, checked, reason), count in groups.items():
+            what = f"{', '.join(checked[:-1])} and {checked[-1]}" if len(checked) > 1 else checked[0]
+            passed = f"{count} passed" if level == self.level else f"{count} were not simulated, and passed on the mock"
             if reason:
                 advice = "" if reason == "as asked" else _FOR_VALUES
-                yield f"{count} passed for {' and '.join(checked)} only, without values ({reason}).{advice}"
+                yield f"{passed} for {what} only, without values ({reason}).{advice}"
             else:
-                yield f"{count} passed for {', '.join(checked[:-1])} and {checked[-1]}."
-        if failed := len(self.cases) - sum(groups.values()):
-            yield f"{failed} of {len(self.cases)} failed."
+                yield f"{passed} for {what}."
+        if failed := sum(not case.passed for case in self.cases):
+            lacking = sum(case.simulator_lacks for case in self.cases)
+            of_these = f", {lacking} of them on something that the simulator does not implement" if lacking else ""
+            yield f"{failed} of {len(self.cases)} failed{of_these}."
+        if self.unfinished:
+            yield f"Interrupted: {self.unfinished} of {self.unfinished + len(self.cases)} cases were not checked."
 
 
-def _row(result: CaseResult) -> tuple[str, ...]:
-    sizes = (result.received_bytes, result.peak_l1_bytes, result.peak_dram_bytes)
-    return (
-        result.module,
-        result.input_text,
-        "FAILED" if not result.passed else "ok" if "values" in result.checked else "ok, fit only",
-        "-" if result.error is None else f"{result.error:.2%}",
-        "-" if result.correlation is None else f"{result.correlation:.6f}",
-        "-" if result.programs is None else str(result.programs),
-        *("-" if size is None else size_text(size) for size in sizes),
-    )
+def _cell(value: Figure | None, text: Callable[[Figure], str]) -> str:
+    return "-" if value is None else text(value)
 
 
-def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:.3f} ms"
+
+
+def _table(rows: Sequence[Mapping[str, str]]) -> Iterator[str]:
+    rows = [{column: column for column in rows[0]}, *rows]
+    widths = {column: max(len(row[column]) for row in rows) for column in rows[0]}
     for row in rows:
-        cells = enumerate(zip(row, widths, strict=True))
-        yield "  " + "  ".join(cell.ljust(n) if index < _TEXT_COLUMNS else cell.rjust(n) for index, (cell, n) in cells)
+        cells = (row[name].ljust(n) if name in _TEXT_COLUMNS else row[name].rjust(n) for name, n in widths.items())
+        yield "  " + "  ".join(cells)
 
 
 def _finite(value: Any) -> Any:

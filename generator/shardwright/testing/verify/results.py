@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from shardwright.planning.placement import Shape, shape_text
+from shardwright.testing.kernels.diagnosis import compile_error
+from shardwright.testing.verify.levels import LevelName
 from shardwright.testing.verify.subject import Subject
 
 MAX_ERROR_CHARACTERS = 800
@@ -17,7 +19,7 @@ class CaseResult:
     shape: Shape
     mode: str | None = None
     failure: str | None = None
-    checked: tuple[str, ...] = ()  # of "fit", "hazards" and "values", those that passed
+    checked: tuple[str, ...] = ()  # of "fit", "hazards", "compilation" and "values", those that passed
     why_no_values: str | None = None
     error: float | None = None  # relative to torch: the worst of all calls, results and replicas
     correlation: float | None = None
@@ -26,6 +28,10 @@ class CaseResult:
     received_bytes: int | None = None  # by the chip that receives most
     peak_l1_bytes: int | None = None  # per core
     peak_dram_bytes: int | None = None  # per chip, with the module's weights
+    level: LevelName = "mock"
+    simulator_lacks: bool = False  # the failure is something that the simulator does not implement
+    measured_seconds: float | None = None  # of one warm call, on a card
+    estimated_seconds: float | None = None
 
     @property
     def passed(self) -> bool:
@@ -39,14 +45,26 @@ class CaseResult:
         return f"{self.module} on mesh `{self.mesh}`, input {self.input_text}: {self.failure or 'passed'}"
 
 
-def unchecked(subject: Subject, failure: str | None = None) -> list[CaseResult]:
+def unchecked(subject: Subject, failure: str | None = None, simulator_lacks: bool = False) -> list[CaseResult]:
     return [
-        CaseResult(subject.mesh.name, subject.module, case.shape, case.mode, failure, why_no_values=case.why_no_values)
-        for case in subject.trials
+        CaseResult(
+            subject.mesh.name,
+            subject.module,
+            trial.shape,
+            trial.mode,
+            failure,
+            why_no_values=trial.why_no_values,
+            level=subject.level.name,
+            simulator_lacks=simulator_lacks,
+            estimated_seconds=trial.estimated_seconds,
+        )
+        for trial in subject.trials
     ]
 
 
 def describe_error(error: BaseException) -> str:
-    """On one line, without the C++ backtrace that ttnn adds."""
+    """On one line, without the C++ backtrace that ttnn adds, and without the compiler's log."""
+    if failed_assertion := compile_error(str(error)):
+        return failed_assertion
     text = " ".join(str(error).partition("backtrace:")[0].split())
     return f"{type(error).__name__}: {text[:MAX_ERROR_CHARACTERS]}"

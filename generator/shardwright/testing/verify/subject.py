@@ -1,6 +1,6 @@
 """What is to be checked. These records need neither ttnn nor torch, and are all that a child process is told."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
@@ -10,7 +10,9 @@ from shardwright.manifest.layer import LayerSpec
 from shardwright.planning.context import Mesh
 from shardwright.planning.placement import Shape
 from shardwright.planning.plan import MeshPlan, ModulePlan
-from shardwright.testing.verify.budget import CALLS, valued_calls
+from shardwright.testing.kernels.builds import Build, choose_build
+from shardwright.testing.verify.budget import CALLS, simulation_seconds, valued_calls
+from shardwright.testing.verify.levels import MOCK, Level
 
 Values = Literal["auto", "all", "none"]  # "auto": wherever the host can afford them
 
@@ -26,6 +28,8 @@ class Trial:
     valued_calls: int  # how many of the calls are compared with torch
     why_no_values: str | None
     syncs_host: bool
+    estimated_seconds: float = 0.0  # of one call on a card
+    simulation_seconds: float = 0.0  # likewise on the simulator
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,15 @@ class Subject:
     trials: tuple[Trial, ...]
     # From a checkpoint: each weight's file and its name there, or None if it is left out and therefore zero.
     stored: Mapping[str, tuple[Path, str] | None] = field(default_factory=dict)
+    level: Level = MOCK
+
+    @property
+    def cluster(self) -> Hashable:
+        """Subjects that agree in this can share a process."""
+        mesh = self.mesh
+        if self.level.name == "simulator":  # ttsim's routers do not survive a change of fabric
+            return self.level, mesh.chip, build_of(mesh), mesh.fabric
+        return self.level, mesh.chip, mesh.system.name
 
     @property
     def has_values(self) -> bool:
@@ -53,7 +66,7 @@ class Job:
     host_import: str | None  # where the package imports its `Module` from, if that is the pipeline's
 
 
-def subject_of(mesh: MeshPlan, module: ModulePlan, values: Values) -> Subject:
+def subject_of(mesh: MeshPlan, module: ModulePlan, values: Values, level: Level = MOCK) -> Subject:
     sizes = list(zip(mesh.roles, mesh.mesh.shape, strict=True))
     chips: dict[str, int] = {role: prod(n for its, n in sizes if its == role) for role in mesh.roles if role}
     shapes = {tensor.key: tensor.shape for tensor in module.checkpoint}
@@ -61,5 +74,11 @@ def subject_of(mesh: MeshPlan, module: ModulePlan, values: Values) -> Subject:
     for case in module.cases:
         calls, reason = _CHOSEN.get(values) or valued_calls(module, case, mesh.mesh.chips)
         syncs_host = any(step.kind == "sync" for _, step in case.schedule())
-        trials.append(Trial(module.user_shape(case.inputs[0].spec), case.mode, calls, reason, syncs_host))
-    return Subject(mesh.mesh, chips, module.name, module.spec, shapes, tuple(trials))
+        times = case.seconds, simulation_seconds(case, mesh.mesh.chips)
+        trials.append(Trial(module.user_shape(case.inputs[0].spec), case.mode, calls, reason, syncs_host, *times))
+    return Subject(mesh.mesh, chips, module.name, module.spec, shapes, tuple(trials), level=level)
+
+
+def build_of(mesh: Mesh) -> Build:
+    """Raises NotSimulated if ttsim has none."""
+    return choose_build(mesh.system, mesh.chip, mesh.shape, mesh.fabric, mesh.links)

@@ -1,5 +1,7 @@
-"""The child process. It is given jobs for one system, and tells its parent of each stage before it begins."""
+"""The child process. It is given jobs for one cluster, and tells its parent of each stage before it begins."""
 
+import ctypes
+import signal
 import sys
 from multiprocessing.connection import Connection
 
@@ -10,27 +12,29 @@ from shardwright.testing.verify.packages import can_import, import_mesh
 from shardwright.testing.verify.results import CaseResult, describe_error, unchecked
 from shardwright.testing.verify.subject import Job
 
+PR_SET_PDEATHSIG = 1
+
 
 def main(descriptor: int) -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # a hung kernel must not outlive a killed parent
     quieten_ttnn()
     sys.dont_write_bytecode = True  # the package may be the user's own copy
     with Connection(descriptor) as parent:
-        jobs, on_card = parent.recv()
-        for job in jobs:
-            parent.send(Finished(_run(job, on_card, parent)))
+        for job in parent.recv():
+            parent.send(Finished(_run(job, parent)))
 
 
-def _run(job: Job, on_card: bool, parent: Connection) -> list[CaseResult]:
+def _run(job: Job, parent: Connection) -> list[CaseResult]:
     """Each module has the mesh to itself, so that one which fails leaves nothing behind for the next."""
     subject, stage = job.subject, OPENING
     parent.send(Began(None, stage))
     try:
-        with open_mesh(subject.mesh, card=on_card, values=subject.has_values) as device:
+        with open_mesh(subject.mesh, level=subject.level, values=subject.has_values) as device:
             from shardwright.testing.verify.check import ModuleCheck
 
             parent.send(Began(None, stage := "importing the generated code"))
             layer_class = _layer_class(job, parent)
-            check = ModuleCheck(subject, device, {}, progress=lambda trial, stage: parent.send(Began(trial, stage)))
+            check = ModuleCheck(subject, device, {}, progress=parent.send)
             results = check.run(layer_class)
             del check
             parent.send(Began(None, stage := "closing the mesh"))
