@@ -19,7 +19,8 @@ _COPIED = files("shardwright_templates") / "package"
 
 def render_package(plan: Plan, *, formatted: bool = True) -> dict[str, str]:
     """Paths are relative to the package's folder. Formatting is slow, and code that is only run can do without."""
-    source = "".join(comment_lines(plan.file_name, 0))[:60]
+    # In a first line, `coding: x` or `coding=x` picks the file's encoding, and tools read `name:` as a directive.
+    source = "".join(comment_lines(plan.file_name, 0)).replace(":", "%3A").replace("=", "%3D")[:60]
     header = f"{MARK} from {source}. Do not edit: change that, and generate again."
     meshes = tuple(_mesh_record(mesh) for mesh in plan.meshes)
     texts = {"__init__.py": template("package_init.py.j2").render(header=header, meshes=meshes)}
