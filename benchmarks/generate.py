@@ -32,6 +32,12 @@ def distinct_convs(count: int) -> str:
     return "".join(conv.format(index, 256 + 4 * index) for index in range(count))
 
 
+def residual_spans(count: int) -> str:
+    layers = "".join(f"      act{index}: {{kind: activation, function: relu}}\n" for index in range(count))
+    spans = "".join(f"      - [act{index}, act{index}]\n" for index in range(count))
+    return f"  Spans:\n    kind: sequential\n    input: [1, 32, 32]\n    layers:\n{layers}    residual:\n{spans}"
+
+
 def generate(manifests: Path, scratch: Path) -> Cost:
     """Output and cache are both in `scratch`, so a new one makes a cold run."""
     environment = os.environ | {"SHARDWRIGHT_CACHE_DIR": str(scratch / "cache")}
@@ -59,6 +65,7 @@ def main() -> int:
         scratch = Path(folder)
         first, *unchanged = (generate(SHAPES, scratch) for _ in range(1 + RUNS))
         decoder, few, many = (cold(modules, scratch) for modules in (DECODER, distinct_convs(20), distinct_convs(200)))
+        few_spans, many_spans = (cold(residual_spans(count), scratch) for count in (1_000, 10_000))
     rows = [
         ("shapes/, cold (one run)", first.seconds, "s", None),
         ("shapes/, nothing changed", median(unchanged).seconds, "s", 0.5),
@@ -66,6 +73,7 @@ def main() -> int:
         ("20 distinct convs, cold", few.seconds, "s", None),
         ("200 against 20, time", many.seconds / few.seconds, "x", 10),
         ("200 against 20, peak memory", many.mebibytes / few.mebibytes, "x", 10),
+        ("10,000 residual spans against 1,000, time", many_spans.seconds / few_spans.seconds, "x", 10),
     ]
     print(f"Medians of {RUNS} runs, on {os.cpu_count()} cores with Python {sys.version.split()[0]}")
     for name, value, unit, target in rows:

@@ -1,5 +1,6 @@
 """`sequential`: layers in a row. Each takes the last one's result as it lies, so nothing is converted twice."""
 
+from collections import defaultdict
 from dataclasses import replace
 from itertools import pairwise
 
@@ -66,16 +67,20 @@ class Sequential(Kind[SequentialSpec]):
         listed = ", ".join(spec.layers) if len(spec.layers) <= 12 else f"{len(spec.layers)} layers"
         b.class_name, b.summary = "Block", f"Runs {listed} in a row{', with skip connections' if spans else ''}."
         layouts = _layouts_after(spec, layers, b.context)
-        skips: dict[tuple[str, str], Value] = {}
+        lasts = defaultdict(list)
+        for first, last in spans:
+            lasts[first].append(last)
+        skips: dict[str, list[tuple[str, Value]]] = {}  # by the layer after which they are added
         for name in spec.layers:
-            skips.update((span, x) for span in spans if span[0] == name)
+            for last in lasts[name]:
+                skips.setdefault(last, []).append((name, x))
             if name in layers:
                 result = "hidden" if skips else "x"
                 x = b.child(attributes[name], layers[name], x, result=result, at=("layers", name), then=layouts[name])
-            for first, last in [span for span in reversed(skips) if span[1] == name]:
-                if (skip := skips.pop((first, last))).spec.shape != x.spec.shape:
+            for first, skip in reversed(skips.pop(name, [])):
+                if skip.spec.shape != x.spec.shape:
                     shapes = f"{shape_text(skip.spec.shape)} into {shape_text(x.spec.shape)}"
-                    message = f"a residual needs equal shapes, and `{first}` to `{last}` turn {shapes}."
+                    message = f"a residual needs equal shapes, and `{first}` to `{name}` turn {shapes}."
                     raise PlanError(message, "residual")
                 x = add_residual(b, x, skip)
         if renames := {attribute: name for name, attribute in attributes.items() if attribute != name}:
@@ -120,11 +125,12 @@ def _spans(spec: SequentialSpec) -> list[tuple[str, str]]:
     order = list(spec.layers)
     if isinstance(spec.residual, bool):
         return [(order[0], order[-1])] if spec.residual else []
+    position = {name: index for index, name in enumerate(order)}
     for index, span in enumerate(spec.residual):
-        for name in (name for name in span if name not in order):
+        for name in (name for name in span if name not in position):
             advice = near_miss(name, order) or f"It has {', '.join(order[:12])}."
             raise PlanError(f"this `sequential` has no layer `{name}`. {advice}", "residual", index)
-        if order.index(span[0]) > order.index(span[1]):
+        if position[span[0]] > position[span[1]]:
             raise PlanError(f"`{span[0]}` comes after `{span[1]}`. Write [first, last].", "residual", index)
     return list(spec.residual)
 

@@ -11,6 +11,7 @@ from shardwright.manifest.conform import INVALID, Conformer, Fault
 from shardwright.manifest.document import Document, Manifest
 from shardwright.manifest.fields import MeshName, ModuleName
 from shardwright.manifest.kinds import AnyLayer, SequentialSpec
+from shardwright.manifest.kinds.vae import VaeDecoderSpec
 from shardwright.manifest.layer import LayerSpec
 from shardwright.manifest.mesh import MeshSpec
 from shardwright.manifest.mesh_checks import mesh_faults
@@ -173,4 +174,4 @@ def _has_input(layer: Node) -> bool:
 def _layer_count(layer: LayerSpec) -> int:
     if isinstance(layer, SequentialSpec):
         return layer.repeat * sum(map(_layer_count, layer.layers.values()))
-    return 1
+    return layer.layer_count if isinstance(layer, VaeDecoderSpec) else 1

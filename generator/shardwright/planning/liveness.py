@@ -45,38 +45,42 @@ def _dram_peak(
     steps: Sequence[Step], inputs: Sequence[Value], arch: Architecture, *, input_is_freed: bool
 ) -> tuple[int, str]:
     live = {value.buffer: value.spec.dram_bytes(arch) for value in inputs}
-    peak = (sum(live.values()), "")
+    held = sum(live.values())
+    peak = (held, "")
     for step in steps:
         is_freeing = step.frees is not None and (input_is_freed or step.frees.buffer != inputs[0].buffer)
-        made = {
-            value.buffer: value.spec.dram_bytes(arch) for value in step.results if value.buffer not in (None, *live)
-        }
+        new = (value for value in step.results if value.buffer is not None and value.buffer not in live)
+        made = {value.buffer: value.spec.dram_bytes(arch) for value in new}
         if step.child:
             child, plan = step.child
             inside = plan.peaks.dram_bytes_if_input_freed if is_freeing else plan.peaks.dram_bytes
             given = sum(value.spec.dram_bytes(arch) for value in plan.inputs)
-            during = (sum(live.values()) - given + inside, join_path(child.name, plan.peaks.dram_at))
+            during = (held - given + inside, join_path(child.name, plan.peaks.dram_at))
         else:
-            during = (sum(live.values()) + sum(made.values()) + step.scratch_dram_bytes, "")
+            during = (held + sum(made.values()) + step.scratch_dram_bytes, "")
         peak = max(peak, during)
         live.update(made)
+        held += sum(made.values())
         if step.frees and is_freeing:
-            del live[step.frees.buffer]
+            held -= live.pop(step.frees.buffer)
     return peak
 
 
 def _l1_peak(steps: Sequence[Step], inputs: Sequence[Value]) -> tuple[int, str]:
     live = {value.buffer: value.spec.l1_bytes for value in inputs}
-    peak = (sum(live.values()), "")
+    held = sum(live.values())
+    peak = (held, "")
     for step in steps:
-        held = sum(live.values())
-        live.update((value.buffer, value.spec.l1_bytes) for value in step.results)
+        before = held
+        for value in step.results:
+            held += value.spec.l1_bytes - live.get(value.buffer, 0)
+            live[value.buffer] = value.spec.l1_bytes
         if step.child:
             child, plan = step.child
             given = sum(value.spec.l1_bytes for value in plan.inputs)
-            peak = max(peak, (held - given + plan.peaks.l1_bytes, join_path(child.name, plan.peaks.l1_at)))
+            peak = max(peak, (before - given + plan.peaks.l1_bytes, join_path(child.name, plan.peaks.l1_at)))
         else:
-            peak = max(peak, (sum(live.values()) + step.l1_bytes, ""))
+            peak = max(peak, (held + step.l1_bytes, ""))
         if step.frees and step.frees.buffer != inputs[0].buffer:
-            del live[step.frees.buffer]
+            held -= live.pop(step.frees.buffer)
     return peak

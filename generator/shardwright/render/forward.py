@@ -1,13 +1,14 @@
 """Lays out a plan's steps as the statements of a `forward`, and names its variables."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import count, groupby
+from itertools import groupby
 
 from shardwright.planning.expressions import Call, Expression, Index, Name, Slice, Symbol
 from shardwright.planning.liveness import step_inputs
 from shardwright.planning.steps import LayerPlan, Step, Value
 from shardwright.render.literal import resolved
+from shardwright.render.variables import Variables
 
 FREE_INPUT = Name("free_input")
 ITEM = Name("block")  # the template's loop variable
@@ -29,7 +30,7 @@ def statements(plan: LayerPlan, member: Callable[[Symbol], Expression]) -> tuple
     last_use = {value.id: index for index, step in enumerate(plan.steps) for value in step_inputs(step)}
     last_use.update((value.id, len(plan.steps)) for value in plan.outputs)
     names = {value.id: value.name for value in plan.inputs}
-    holders = {value.name: value.id for value in plan.inputs}
+    variables = Variables({value.name: last_use.get(value.id, 0) for value in plan.inputs})
 
     def meaning(symbol: Symbol) -> Expression:
         return Name(names[symbol.id]) if isinstance(symbol, Value) else member(symbol)
@@ -38,9 +39,7 @@ def statements(plan: LayerPlan, member: Callable[[Symbol], Expression]) -> tuple
     for index, step in enumerate(plan.steps):
         expression = resolved(step.expression, meaning)
         for value in step.results:
-            free_names = (name for name in _spellings(value.name) if last_use.get(holders.get(name, 0), 0) <= index)
-            names[value.id] = next(free_names)
-            holders[names[value.id]] = value.id
+            names[value.id] = variables.take(value.name, index, last_use.get(value.id, 0))
         targets = tuple(Name(names[value.id]) for value in step.results)
         body.append(_with_free(Statement(expression, targets, step.comment), step, plan))
 
@@ -49,12 +48,6 @@ def statements(plan: LayerPlan, member: Callable[[Symbol], Expression]) -> tuple
     if body[-1].targets == results and not body[-1].loop:
         return (*body[:-1], replace(body[-1], targets=(), returns=True))
     return (*body, Statement(results[0] if len(results) == 1 else results, returns=True))
-
-
-def _spellings(name: str) -> Iterator[str]:
-    yield name
-    yield "y" if name == "x" else f"next_{name}"
-    yield from (f"{name}_{number}" for number in count(3))
 
 
 def _with_free(statement: Statement, step: Step, plan: LayerPlan) -> Statement:

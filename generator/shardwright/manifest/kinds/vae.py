@@ -1,5 +1,6 @@
 """`vae_decoder`."""
 
+from itertools import pairwise
 from typing import Literal
 
 from pydantic import Field
@@ -22,3 +23,12 @@ class VaeDecoderSpec(LayerSpec):
     convs: dict[KeyPrefix, ConvTuning] = Field(
         {}, description="Pins for the convs at or under a checkpoint name, such as `up_blocks.3`, or for `all`."
     )
+
+    @property
+    def layer_count(self) -> int:
+        """Its convs, norms and attention."""
+        widths = self.block_out_channels
+        resnets = 2 + len(widths) * (self.layers_per_block + 1)
+        shortcuts, upsamplers = sum(one != other for one, other in pairwise(widths)), len(widths) - 1
+        ends = 3 + self.post_quant_conv  # conv_in, conv_norm_out and conv_out
+        return 4 * resnets + shortcuts + upsamplers + 2 * self.mid_block_add_attention + ends
