@@ -3,6 +3,7 @@
 from shardwright.layers.kind import Kind
 from shardwright.layers.row_norm import RowNorm, normalise, tiled, vector
 from shardwright.manifest.kinds.norms import LayerNormSpec
+from shardwright.planning import ops
 from shardwright.planning.builder import Builder
 from shardwright.planning.context import FEATURES
 from shardwright.planning.router import route
@@ -23,4 +24,8 @@ class LayerNorm(Kind[LayerNormSpec]):
         )
         if spec.affine:
             b.mixins.append("norms.Updatable")
-        return normalise(b, RowNorm("layer_norm", spec.eps, weight, bias), x, spec.form)
+        elif x.spec.dtype == "bfloat8_b" and ops.shares_exponent_with_padding(x.spec):
+            # With no weight to clear it, padding comes out as -mean / deviation. The cast back clears it.
+            x = ops.typecast(b, x, "bfloat16")
+        y = normalise(b, RowNorm("layer_norm", spec.eps, weight, bias), x, spec.form)
+        return ops.typecast(b, y, b.context.dtype)

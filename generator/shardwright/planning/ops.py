@@ -11,6 +11,8 @@ from shardwright.planning.placement import L1Shards, Shape, TensorSpec, with_siz
 from shardwright.planning.steps import Value
 
 DIM_NAMES = ("batch", "row", "column", "channel")
+BLOCK = 16  # neighbours in the last dim that share an exponent in bfloat8_b
+_SHARED_EXPONENT = "Padding would share its bfloat8_b exponent with real values."
 
 
 def stream_l1_bytes(*specs: TensorSpec) -> int:
@@ -65,9 +67,34 @@ def typecast(b: Builder, x: Value, dtype: DType) -> Value:
     """Of a tiled tensor."""
     if x.spec.dtype == dtype:
         return x
+    if dtype == "bfloat8_b":
+        x = _zero_tile_padding(b, zero_shared_filler(b, x))
     spec = replace(x.spec, dtype=dtype)
     expression = call("ttnn.typecast", x, dtype_name(dtype))
     return b.emit("typecast", expression, spec, "cast", l1_bytes=stream_l1_bytes(x.spec, spec))
+
+
+def shares_exponent_with_padding(spec: TensorSpec) -> bool:
+    """Whether, as bfloat8_b, some real value would be in one block with filler or with the padding of its tile."""
+    return bool(spec.local[-1] % BLOCK) or _filler_begins_in_a_block(spec)
+
+
+def zero_shared_filler(b: Builder, x: Value) -> Value:
+    """Before `x` becomes bfloat8_b, where a large value takes the precision of the others in its block."""
+    return zero_filler(b, x, (len(x.spec.local) - 1,), _SHARED_EXPONENT) if _filler_begins_in_a_block(x.spec) else x
+
+
+def _filler_begins_in_a_block(spec: TensorSpec) -> bool:
+    return bool(spec.shape[-1] % spec.local[-1] % BLOCK)
+
+
+def _zero_tile_padding(b: Builder, x: Value) -> Value:
+    """Only tiles that were just made from rows are known to be padded with zeros."""
+    is_fresh = any(step.kind == "relayout" and step.results[0].id == x.id for step in b.steps[-1:])
+    if is_fresh or not x.spec.local[-1] % BLOCK:
+        return x
+    expression = call("ttnn.fill_implicit_tile_padding", x, 0.0)
+    return b.emit("fill", expression, x.spec, x.name, shares=x, dram_traffic=0, comment=_SHARED_EXPONENT)
 
 
 def memory_config(b: Builder, l1: L1Shards | None) -> Expression:
@@ -157,6 +184,9 @@ def elementwise(
 
 
 def activate(b: Builder, x: Value, function: Activation, name: str = "y") -> Value:
+    if function == "sigmoid" and x.spec.dtype == "bfloat8_b" and shares_exponent_with_padding(x.spec):
+        # It turns padding into 0.5, which must be cleared before the result is rounded.
+        return b.rename(typecast(b, activate(b, typecast(b, x, "bfloat16"), function), "bfloat8_b"), name)
     if function in ("gelu", "gelu_tanh"):
         expression = call(
             "ttnn.gelu", x, variant=Name(f"ttnn.GeluVariant.{'Tanh' if function == 'gelu_tanh' else 'Accurate'}")

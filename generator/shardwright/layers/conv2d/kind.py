@@ -48,6 +48,8 @@ class Conv2d(Kind[Conv2dSpec]):
         # A chip that holds a dim whole cuts its own window from it.
         target = _arranged(x.spec, split, [window for window in windows if x.spec.axes(window.dim)], context)
         x = route(b, x, target.in_layout(self.wanted_layout(spec, context) or "tile"), any_layout=True)
+        if context.dtype == "bfloat8_b" and x.spec.layout == "row_major":  # the conv will round these rows to it
+            x = ops.zero_shared_filler(b, x)
         x = take_windows(b, x, windows, spec.padding_mode)
 
         padding: list[int] = []

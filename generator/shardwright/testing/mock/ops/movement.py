@@ -9,6 +9,7 @@ import torch
 import ttnn
 
 from shardwright.testing.mock.call import Call, Tensor
+from shardwright.testing.mock.rounding import MANTISSA_BITS, as_stored
 from shardwright.testing.mock.rules import rule
 from shardwright.testing.mock.shards import corner, embed
 from shardwright.testing.mock.store import Traits
@@ -24,11 +25,24 @@ def _row_traits(call: Call, tensor: Tensor) -> Traits:
 
 
 @rule("clone", "move", "reallocate", "reshard", "to_dtype", "to_memory_config", ignore="output_memory_config")
-@rule("typecast", "experimental.typecast", ignore="input_dtype")
 @rule("interleaved_to_sharded", ignore="grid shard_shape shard_scheme shard_orientation sharded_memory_config")
 @rule("sharded_to_interleaved", ignore="is_l1_aligned")
 def keep(call: Call, tensor: Tensor, /) -> Tensor:
     return call.move(_same, tensor, traits=call.traits(tensor))
+
+
+@rule("typecast", "experimental.typecast", ignore="input_dtype")
+def typecast(call: Call, tensor: Tensor, /) -> Tensor:
+    """Tiles are cast whole, so in a block float their padding shares an exponent with the last real columns."""
+    dtype, traits = call.run().dtype, call.traits(tensor)
+    if dtype not in MANTISSA_BITS or not traits.padding:
+        return call.move(_same, tensor, traits=traits)
+
+    def cast(x: torch.Tensor) -> torch.Tensor:
+        tiles = embed(x, (*x.shape[:-1], tensor.padded_shape[-1]), traits.padding)
+        return as_stored(tiles, dtype, call.session.rounding)[corner(x.shape)]
+
+    return call.move(cast, tensor, traits=traits)
 
 
 @rule("copy", "assign")
