@@ -63,10 +63,15 @@ def check_call(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> None:
         raise error
 
 
+def resident_bytes(modules: Sequence[ModulePlan]) -> int:
+    """The DRAM that all copies of all modules keep between calls."""
+    weights = sum(module.layer.resident_bytes + module.other_copies_bytes for module in modules)
+    return weights + sum(held.dram_bytes for held in _program_memory(modules))
+
+
 def mesh_dram_bytes(modules: Sequence[ModulePlan], mesh: Mesh) -> int:
     """All copies of all modules are resident, and one runs at a time."""
-    weights = sum(module.layer.resident_bytes + module.other_copies_bytes for module in modules)
-    weights += sum(held.dram_bytes for held in _program_memory(modules))
+    weights = resident_bytes(modules)
     call, name = max((_call_bytes(case, weights, mesh), module.name) for module in modules for case in module.cases)
     if (short := weights + call - mesh.dram_budget) > 0:
         raise DoesNotFit(

@@ -78,6 +78,7 @@ class MeshPlan:
     decisions: tuple[Decision, ...] = ()
     alternatives: tuple[Alternative, ...] = ()  # best first
     warnings: tuple[PlanWarning, ...] = ()  # about the mesh as a whole. A layer's own are among its facts
+    resident_bytes: int = 0  # of DRAM, for every copy of every module, even those that `only` leaves out
 
     def only(self, names: Collection[str] | None) -> "MeshPlan":
         return replace(self, modules=tuple(module for module in self.modules if names is None or module.name in names))

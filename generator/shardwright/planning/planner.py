@@ -12,7 +12,7 @@ from shardwright.planning.advice import what_would_fit
 from shardwright.planning.context import Context, Mesh, Roles
 from shardwright.planning.decisions import decide
 from shardwright.planning.layouts import candidate_roles, choose_layout
-from shardwright.planning.memory import mesh_dram_bytes, mesh_l1_small_bytes
+from shardwright.planning.memory import mesh_dram_bytes, mesh_l1_small_bytes, resident_bytes
 from shardwright.planning.modules import plan_module
 from shardwright.planning.plan import MeshPlan, Plan, roles_text
 from shardwright.planning.warnings import gather_warnings
@@ -58,9 +58,8 @@ def _plan_layout(mesh: Mesh, spec: MeshSpec, modules: Mapping[str, LayerSpec], h
             error.module = name
             raise
     decision = decide("parallel", roles_text(roles), "as the manifest says", pinned=True)
-    return MeshPlan(
-        mesh, roles, tuple(plans), mesh_dram_bytes(plans, mesh), mesh_l1_small_bytes(plans, mesh), (decision,)
-    )
+    dram, l1_small = mesh_dram_bytes(plans, mesh), mesh_l1_small_bytes(plans, mesh)
+    return MeshPlan(mesh, roles, tuple(plans), dram, l1_small, (decision,), resident_bytes=resident_bytes(plans))
 
 
 def _problems(manifest: Manifest, mesh: str, first: PlanError) -> Iterator[Problem]:

@@ -5,7 +5,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from shardwright.testing.mock import session as sessions
 from shardwright.testing.mock.measure import allocated_bytes, measure, warm
 from shardwright.testing.verify.budget import CALLS
 from shardwright.testing.verify.comparison import compare
+from shardwright.testing.verify.devices import occupied
 from shardwright.testing.verify.events import Began
 from shardwright.testing.verify.examples import Example, Examples, read_weights
 from shardwright.testing.verify.levels import DEVICE, MOCK, Level
@@ -76,9 +77,10 @@ class ModuleCheck:
         self._results = unchecked(subject)
         self._layer: Any = None
         self._cases: list[Any] = []
+        self._others = ExitStack()  # holds the DRAM of the module's other copies, and of the other modules
 
     def run(self, layer_class: Any) -> list[CaseResult]:
-        with self._tracer.tracing() if self._level in ("compile", "simulator") else nullcontext():
+        with self._others, self._tracer.tracing() if self._level in ("compile", "simulator") else nullcontext():
             self._run_stages(layer_class)
         for result in (result for result in self._results if result.passed):
             checked = {
@@ -93,6 +95,8 @@ class ModuleCheck:
     def _run_stages(self, layer_class: Any) -> None:
         """Every cold call comes first, so that the warm ones find all shapes' weights and programs resident."""
         self._device.clear_program_cache()
+        with self._stage(None, "occupying the DRAM of other copies and modules"):
+            self._occupy(self._subject.others_bytes)
         dram_before = allocated_bytes(self._device)
         with self._stage(None, "loading the weights"):
             self._cases = [_find_case(layer_class, trial.shape, trial.mode) for trial in self._subject.trials]
@@ -103,6 +107,8 @@ class ModuleCheck:
                 if self._results[trial].passed and not (call and self._is_called_once(trial)):
                     with self._stage(trial, STAGES[call]):
                         self._call(trial, call)
+            if 0 in calls and self._all_passed:
+                dram_before += self._occupy_unplanned(allocated_bytes(self._device) - dram_before)
         for trial in (trial for trial, result in enumerate(self._results) if result.passed):
             with self._stage(trial, "the measured call"):
                 if self._level == "device":
@@ -115,6 +121,18 @@ class ModuleCheck:
                 self._device.clear_program_cache()
                 if (kept := allocated_bytes(self._device) - dram_before) > 0 and self._all_passed:
                     raise CheckFailed(f"{size_text(kept)} of DRAM stayed allocated")
+
+    def _occupy(self, dram_bytes: int) -> None:
+        self._others.enter_context(occupied(self._device, dram_bytes=dram_bytes))
+
+    def _occupy_unplanned(self, kept_bytes: int) -> int:
+        """What this copy keeps beyond the plan, the others would keep too. Gives the DRAM that was taken for them."""
+        others, unplanned = self._subject.spec.copies - 1, kept_bytes - self._subject.planned_bytes
+        before = allocated_bytes(self._device)
+        if others and unplanned > 0:
+            with self._stage(None, f"giving the other {others} copies the {size_text(unplanned)} that is not planned"):
+                self._occupy(others * unplanned)
+        return allocated_bytes(self._device) - before
 
     @property
     def _all_passed(self) -> bool:

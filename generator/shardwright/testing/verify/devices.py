@@ -23,9 +23,10 @@ def open_mesh(
 
     `card` is short for the level of a device. `values` and `wrappers` are the mock's.
     """
-    with _opening(mesh, DEVICE if card else level, values, wrappers) as device, ExitStack() as stack:
-        for tensor in _reserves(mesh, device):
-            stack.callback(tensor.deallocate)
+    with (
+        _opening(mesh, DEVICE if card else level, values, wrappers) as device,
+        occupied(device, l1_bytes=mesh.l1_reserve, dram_bytes=mesh.dram_reserve),
+    ):
         yield device
 
 
@@ -42,15 +43,19 @@ def _opening(mesh: Mesh, level: Level, values: bool, wrappers: bool) -> Abstract
     return mock_mesh(mesh.system.name, mesh.shape, grid=grid, **options)
 
 
-def _reserves(mesh: Mesh, device: Any) -> Iterator[Any]:
-    """Tensors that take the memory which the manifest leaves to the rest of the pipeline."""
+@contextmanager
+def occupied(device: Any, *, l1_bytes: int = 0, dram_bytes: int = 0) -> Iterator[None]:
+    """Takes memory that the rest of the pipeline would: L1 on each core, and DRAM on each chip. Nothing is written."""
     import ttnn
 
     cores = ttnn.get_memory_view(device, ttnn.BufferType.L1).num_banks
-    for memory, rows, row_bytes in (
-        (ttnn.L1_MEMORY_CONFIG, cores, mesh.l1_reserve),
-        (ttnn.DRAM_MEMORY_CONFIG, mesh.dram_reserve // DRAM_PAGE_BYTES, DRAM_PAGE_BYTES),
-    ):
-        if rows and row_bytes >= 4:
-            shape = ttnn.Shape([rows, row_bytes // 4])
-            yield ttnn.allocate_tensor_on_device(shape, ttnn.uint32, ttnn.ROW_MAJOR_LAYOUT, device, memory)
+    with ExitStack() as stack:
+        for memory, rows, row_bytes in (
+            (ttnn.L1_MEMORY_CONFIG, cores, l1_bytes),
+            (ttnn.DRAM_MEMORY_CONFIG, dram_bytes // DRAM_PAGE_BYTES, DRAM_PAGE_BYTES),
+        ):
+            if rows > 0 and row_bytes >= 4:
+                shape = ttnn.Shape([rows, row_bytes // 4])
+                tensor = ttnn.allocate_tensor_on_device(shape, ttnn.uint32, ttnn.ROW_MAJOR_LAYOUT, device, memory)
+                stack.callback(tensor.deallocate)
+        yield

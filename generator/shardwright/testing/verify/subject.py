@@ -45,6 +45,8 @@ class Subject:
     # From a checkpoint: each weight's file and its name there, or None if it is left out and therefore zero.
     stored: Mapping[str, tuple[Path, str] | None] = field(default_factory=dict)
     level: Level = MOCK
+    planned_bytes: int = 0  # of DRAM that one copy keeps between calls
+    others_bytes: int = 0  # likewise, of its other copies and the mesh's other modules
 
     @property
     def cluster(self) -> Hashable:
@@ -76,7 +78,18 @@ def subject_of(mesh: MeshPlan, module: ModulePlan, values: Values, level: Level 
         syncs_host = any(step.kind == "sync" for _, step in case.schedule())
         times = case.seconds, simulation_seconds(case, mesh.mesh.chips)
         trials.append(Trial(module.user_shape(case.inputs[0].spec), case.mode, calls, reason, syncs_host, *times))
-    return Subject(mesh.mesh, chips, module.name, module.spec, shapes, tuple(trials), level=level)
+    own = module.layer.dram_bytes
+    return Subject(
+        mesh.mesh,
+        chips,
+        module.name,
+        module.spec,
+        shapes,
+        tuple(trials),
+        level=level,
+        planned_bytes=own,
+        others_bytes=mesh.resident_bytes - own,
+    )
 
 
 def build_of(mesh: Mesh) -> Build:
