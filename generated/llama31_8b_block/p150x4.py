@@ -5,7 +5,7 @@ import torch
 import ttnn
 
 from . import _runtime as runtime
-from . import head_layout, norms, padding, positions, projections
+from . import head_layout, norms, padding, positions
 from ._runtime import Module, Parameter
 
 __all__ = ["DecoderLayer"]
@@ -25,6 +25,8 @@ class RmsNorm4096(norms.Updatable, runtime.Layer, Module):
         ),
     )
     LAYOUT_HASH = "a7fcff3f31cf386a"
+    SETTINGS = runtime.Settings(kind="rms_norm", eps=1e-05, unit_offset=False)
+    CHECKPOINT = runtime.Checkpoint(tensors={"weight": (4096,)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
@@ -42,9 +44,8 @@ class RmsNorm4096(norms.Updatable, runtime.Layer, Module):
             packer_l1_acc=False,
         )
 
-    def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
-        if taken := self.take(state, {"weight": (4096,)}):
-            state["weight"] = runtime.pad_to(taken["weight"], (1, 4096))
+    def _conversions(self) -> dict[str, runtime.Conversion]:
+        return {"weight": lambda weight: runtime.pad_to(weight, (1, 4096))}
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
@@ -76,6 +77,29 @@ class Attention(runtime.Layer, Module):
         ),
     )
     LAYOUT_HASH = "09e83f309fff930d"
+    SETTINGS = runtime.Settings(
+        kind="attention",
+        heads=32,
+        head_dim=128,
+        scale=0.08838834764831845,
+        causal=True,
+        rope_theta=500000.0,
+        rope_dims=128,
+        rope_type="llama3",
+        rope_factor=8.0,
+        rope_low_freq_factor=1.0,
+        rope_high_freq_factor=4.0,
+        rope_original_max_position_embeddings=8192,
+    )
+    CHECKPOINT = runtime.Checkpoint(
+        tensors={
+            "q_proj.weight": (4096, 4096),
+            "k_proj.weight": (1024, 4096),
+            "v_proj.weight": (1024, 4096),
+            "o_proj.weight": (4096, 4096),
+        },
+        fused={"qkv_proj": ("q_proj", "k_proj", "v_proj")},
+    )
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
@@ -124,16 +148,13 @@ class Attention(runtime.Layer, Module):
             compute_with_storage_grid_size=ttnn.CoreCoord(11, 10),
         )
 
-    def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
-        projections.split_fused(state, "qkv_proj", {"q_proj": 4096, "k_proj": 1024, "v_proj": 1024})
-        if taken := self.take(
-            state, {"q_proj.weight": (4096, 4096), "k_proj.weight": (1024, 4096), "v_proj.weight": (1024, 4096)}
-        ):
-            state["qkv_weight"] = padding.fuse_qkv(
-                taken["q_proj.weight"], taken["k_proj.weight"], taken["v_proj.weight"], self.heads
-            ).T
-        if taken := self.take(state, {"o_proj.weight": (4096, 4096)}):
-            state["o_weight"] = taken["o_proj.weight"].T
+    def _conversions(self) -> dict[str, runtime.Conversion]:
+        return {
+            "qkv_weight": lambda q_proj_weight, k_proj_weight, v_proj_weight: padding.fuse_qkv(
+                q_proj_weight, k_proj_weight, v_proj_weight, self.heads
+            ).T,
+            "o_weight": lambda o_proj_weight: o_proj_weight.T,
+        }
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
@@ -201,6 +222,8 @@ class Linear4096To14336Silu(runtime.Layer, Module):
         ),
     )
     LAYOUT_HASH = "899c7ace0b49ca98"
+    SETTINGS = runtime.Settings(kind="linear", activation="silu")
+    CHECKPOINT = runtime.Checkpoint(tensors={"weight": (14336, 4096)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
@@ -221,9 +244,8 @@ class Linear4096To14336Silu(runtime.Layer, Module):
             packer_l1_acc=True,
         )
 
-    def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
-        if taken := self.take(state, {"weight": (14336, 4096)}):
-            state["weight"] = taken["weight"].T
+    def _conversions(self) -> dict[str, runtime.Conversion]:
+        return {"weight": lambda weight: weight.T}
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
@@ -250,6 +272,8 @@ class Linear4096To14336(runtime.Layer, Module):
         ),
     )
     LAYOUT_HASH = "899c7ace0b49ca98"
+    SETTINGS = runtime.Settings(kind="linear")
+    CHECKPOINT = runtime.Checkpoint(tensors={"weight": (14336, 4096)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
@@ -270,9 +294,8 @@ class Linear4096To14336(runtime.Layer, Module):
             packer_l1_acc=True,
         )
 
-    def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
-        if taken := self.take(state, {"weight": (14336, 4096)}):
-            state["weight"] = taken["weight"].T
+    def _conversions(self) -> dict[str, runtime.Conversion]:
+        return {"weight": lambda weight: weight.T}
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
@@ -295,6 +318,8 @@ class Linear14336To4096(runtime.Layer, Module):
         ),
     )
     LAYOUT_HASH = "d981b0170421c834"
+    SETTINGS = runtime.Settings(kind="linear")
+    CHECKPOINT = runtime.Checkpoint(tensors={"weight": (4096, 14336)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
@@ -316,9 +341,8 @@ class Linear14336To4096(runtime.Layer, Module):
             packer_l1_acc=True,
         )
 
-    def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
-        if taken := self.take(state, {"weight": (4096, 14336)}):
-            state["weight"] = taken["weight"].T
+    def _conversions(self) -> dict[str, runtime.Conversion]:
+        return {"weight": lambda weight: weight.T}
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
@@ -352,6 +376,8 @@ class GatedMlp(runtime.Layer, Module):
         ),
     )
     LAYOUT_HASH = "a25d81e47a51fed9"
+    SETTINGS = runtime.Settings(kind="mlp", activation="silu")
+    CHECKPOINT = runtime.Checkpoint(fused={"gate_up_proj": ("gate_proj", "up_proj")})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
@@ -359,9 +385,6 @@ class GatedMlp(runtime.Layer, Module):
         self.gate_proj = Linear4096To14336Silu(mesh_device, ccl_manager)
         self.up_proj = Linear4096To14336(mesh_device, ccl_manager)
         self.down_proj = Linear14336To4096(mesh_device, ccl_manager)
-
-    def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
-        projections.split_fused(state, "gate_up_proj", {"gate_proj": 14336, "up_proj": 14336})
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:

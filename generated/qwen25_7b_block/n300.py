@@ -5,7 +5,7 @@ import torch
 import ttnn
 
 from . import _runtime as runtime
-from . import head_layout, norms, padding, positions, projections
+from . import head_layout, norms, padding, positions
 from ._runtime import Module, Parameter
 
 __all__ = ["DecoderLayer"]
@@ -25,6 +25,8 @@ class RmsNorm3584(norms.Updatable, runtime.Layer, Module):
         ),
     )
     LAYOUT_HASH = "bc4d84621e7e7720"
+    SETTINGS = runtime.Settings(kind="rms_norm", eps=1e-06, unit_offset=False)
+    CHECKPOINT = runtime.Checkpoint(tensors={"weight": (3584,)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
@@ -42,9 +44,8 @@ class RmsNorm3584(norms.Updatable, runtime.Layer, Module):
             packer_l1_acc=False,
         )
 
-    def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
-        if taken := self.take(state, {"weight": (3584,)}):
-            state["weight"] = runtime.pad_to(taken["weight"], (1, 3584))
+    def _conversions(self) -> dict[str, runtime.Conversion]:
+        return {"weight": lambda weight: runtime.pad_to(weight, (1, 3584))}
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
@@ -76,6 +77,28 @@ class Attention(runtime.Layer, Module):
         ),
     )
     LAYOUT_HASH = "163c91841126de91"
+    SETTINGS = runtime.Settings(
+        kind="attention",
+        heads=28,
+        head_dim=128,
+        scale=0.08838834764831845,
+        causal=True,
+        rope_theta=1000000.0,
+        rope_dims=128,
+        rope_type="default",
+    )
+    CHECKPOINT = runtime.Checkpoint(
+        tensors={
+            "q_proj.weight": (3584, 3584),
+            "k_proj.weight": (512, 3584),
+            "v_proj.weight": (512, 3584),
+            "q_proj.bias": (3584,),
+            "k_proj.bias": (512,),
+            "v_proj.bias": (512,),
+            "o_proj.weight": (3584, 3584),
+        },
+        fused={"qkv_proj": ("q_proj", "k_proj", "v_proj")},
+    )
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
@@ -123,21 +146,16 @@ class Attention(runtime.Layer, Module):
             compute_with_storage_grid_size=ttnn.CoreCoord(8, 8),
         )
 
-    def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
-        projections.split_fused(state, "qkv_proj", {"q_proj": 3584, "k_proj": 512, "v_proj": 512})
-        if taken := self.take(
-            state, {"q_proj.weight": (3584, 3584), "k_proj.weight": (512, 3584), "v_proj.weight": (512, 3584)}
-        ):
-            state["qkv_weight"] = padding.fuse_qkv(
-                taken["q_proj.weight"], taken["k_proj.weight"], taken["v_proj.weight"], self.heads
-            ).T
-        if taken := self.take(state, {"q_proj.bias": (3584,), "k_proj.bias": (512,), "v_proj.bias": (512,)}):
-            state["qkv_bias"] = runtime.pad_to(
-                padding.fuse_qkv(taken["q_proj.bias"], taken["k_proj.bias"], taken["v_proj.bias"], self.heads),
-                (1, 4608),
-            )
-        if taken := self.take(state, {"o_proj.weight": (3584, 3584)}):
-            state["o_weight"] = taken["o_proj.weight"].T
+    def _conversions(self) -> dict[str, runtime.Conversion]:
+        return {
+            "qkv_weight": lambda q_proj_weight, k_proj_weight, v_proj_weight: padding.fuse_qkv(
+                q_proj_weight, k_proj_weight, v_proj_weight, self.heads
+            ).T,
+            "qkv_bias": lambda q_proj_bias, k_proj_bias, v_proj_bias: runtime.pad_to(
+                padding.fuse_qkv(q_proj_bias, k_proj_bias, v_proj_bias, self.heads), (1, 4608)
+            ),
+            "o_weight": lambda o_proj_weight: o_proj_weight.T,
+        }
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
@@ -209,6 +227,8 @@ class Linear3584To18944Silu(runtime.Layer, Module):
         ),
     )
     LAYOUT_HASH = "eef1b8396593cbe4"
+    SETTINGS = runtime.Settings(kind="linear", activation="silu")
+    CHECKPOINT = runtime.Checkpoint(tensors={"weight": (18944, 3584)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
@@ -229,9 +249,8 @@ class Linear3584To18944Silu(runtime.Layer, Module):
             packer_l1_acc=True,
         )
 
-    def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
-        if taken := self.take(state, {"weight": (18944, 3584)}):
-            state["weight"] = taken["weight"].T
+    def _conversions(self) -> dict[str, runtime.Conversion]:
+        return {"weight": lambda weight: weight.T}
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
@@ -258,6 +277,8 @@ class Linear3584To18944(runtime.Layer, Module):
         ),
     )
     LAYOUT_HASH = "eef1b8396593cbe4"
+    SETTINGS = runtime.Settings(kind="linear")
+    CHECKPOINT = runtime.Checkpoint(tensors={"weight": (18944, 3584)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
@@ -278,9 +299,8 @@ class Linear3584To18944(runtime.Layer, Module):
             packer_l1_acc=True,
         )
 
-    def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
-        if taken := self.take(state, {"weight": (18944, 3584)}):
-            state["weight"] = taken["weight"].T
+    def _conversions(self) -> dict[str, runtime.Conversion]:
+        return {"weight": lambda weight: weight.T}
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
@@ -303,6 +323,8 @@ class Linear18944To3584(runtime.Layer, Module):
         ),
     )
     LAYOUT_HASH = "8cd94d56106c20f4"
+    SETTINGS = runtime.Settings(kind="linear")
+    CHECKPOINT = runtime.Checkpoint(tensors={"weight": (3584, 18944)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
@@ -324,9 +346,8 @@ class Linear18944To3584(runtime.Layer, Module):
             packer_l1_acc=True,
         )
 
-    def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
-        if taken := self.take(state, {"weight": (3584, 18944)}):
-            state["weight"] = taken["weight"].T
+    def _conversions(self) -> dict[str, runtime.Conversion]:
+        return {"weight": lambda weight: weight.T}
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
@@ -360,6 +381,8 @@ class GatedMlp(runtime.Layer, Module):
         ),
     )
     LAYOUT_HASH = "f86a27f64a33cdb4"
+    SETTINGS = runtime.Settings(kind="mlp", activation="silu")
+    CHECKPOINT = runtime.Checkpoint(fused={"gate_up_proj": ("gate_proj", "up_proj")})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
@@ -367,9 +390,6 @@ class GatedMlp(runtime.Layer, Module):
         self.gate_proj = Linear3584To18944Silu(mesh_device, ccl_manager)
         self.up_proj = Linear3584To18944(mesh_device, ccl_manager)
         self.down_proj = Linear18944To3584(mesh_device, ccl_manager)
-
-    def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
-        projections.split_fused(state, "gate_up_proj", {"gate_proj": 18944, "up_proj": 18944})
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:

@@ -16,6 +16,7 @@ _INDEX = "*.safetensors.index*.json"
 class StoredTensor:
     file: Path
     shape: tuple[int, ...]
+    dtype: str
 
 
 def read_headers(path: Path) -> dict[str, StoredTensor]:
@@ -49,12 +50,26 @@ def _read_header(path: Path) -> dict[str, StoredTensor]:
             if start[_LENGTH_BYTES:] != b"{" or not 2 <= length <= MAX_HEADER_BYTES:
                 raise file_error(path, f"this is not a safetensors file. {_advice(start)}")
             header = b"{" + file.read(length - 1)
+            data_bytes = os.fstat(file.fileno()).st_size - _LENGTH_BYTES - length
     except OSError as error:
         raise file_error(path, f"cannot be read: {error.strerror}. Check the path and its permissions.") from None
     if len(header) < length:
         raise file_error(path, "the file ends within its header. Download it again.")
-    entries = parse_json(header, path)
-    return {name: StoredTensor(path, _shape(entry, path)) for name, entry in entries.items() if name != "__metadata__"}
+    entries = {name: entry for name, entry in parse_json(header, path).items() if name != "__metadata__"}
+    tensors = {
+        name: StoredTensor(path, _shape(entry, path), str(entry.get("dtype"))) for name, entry in entries.items()
+    }
+    if (needed := max((_end(entry, path) for entry in entries.values()), default=0)) > data_bytes:
+        sizes = f"its tensors take {needed:,} bytes, and it has {data_bytes:,}"
+        raise file_error(path, f"the file is cut short: {sizes}. Download it again.")
+    return tensors
+
+
+def _end(entry: dict[str, Any], path: Path) -> int:
+    match entry.get("data_offsets"):
+        case [int(), int(end)]:
+            return end
+    raise file_error(path, "its header is damaged: a tensor has no offsets. Download it again.")
 
 
 def _shape(entry: Any, path: Path) -> tuple[int, ...]:

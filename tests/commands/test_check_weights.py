@@ -25,11 +25,36 @@ def test_each_fault_is_named(cli, demo):
     ]
 
 
-def test_only_the_header_is_read(cli, demo):
+def test_a_file_that_is_cut_short_is_bad_input(cli, demo):
     path = Path(save("w.safetensors", SMOOTH))
-    os.truncate(path, 8 + int.from_bytes(path.read_bytes()[:8], "little"))
+    assert cli("check-weights", demo, path).stdout == "Smooth: 2 of 2 tensors match\n"
+    os.truncate(path, path.stat().st_size - 1)
     result = cli("check-weights", demo, path)
-    assert (result.exit_code, result.stdout) == (0, "Smooth: 2 of 2 tensors match\n")
+    assert result.exit_code == 2
+    assert "cut short: its tensors take 36,992 bytes, and it has 36,991" in result.stderr
+
+
+def test_a_quantised_tensor_is_named(cli, demo):
+    save_file({name: np.zeros(shape, np.int8) for name, shape in SMOOTH.items()}, "w.safetensors")
+    result = cli("check-weights", demo, "w.safetensors")
+    assert result.exit_code == 1
+    assert "0 of 2 tensors match\n  quantised  weight: it is I8" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("near", "more", "exact"), [("a.", {"scale": (1,)}, "b"), ("", {"bias": (1,)}, "b"), ("a.smooth.", {}, "smooth")]
+)
+def test_a_prefix_that_matches_exactly_goes_first(cli, demo, near, more, exact):
+    tensors = {near + name: shape for name, shape in (SMOOTH | more).items()}
+    save("w.safetensors", tensors | {f"{exact}.{name}": shape for name, shape in SMOOTH.items()})
+    result = cli("check-weights", demo, "w.safetensors")
+    assert (result.exit_code, result.stdout.splitlines()[0]) == (0, f"Smooth: 2 of 2 tensors match under `{exact}`")
+
+
+def test_every_form_that_loads_matches(cli, demo):
+    demo.write_text(demo.read_text() + "  Mlp: {kind: mlp, input: [1, 32, 32], hidden_features: 64, gated: true}\n")
+    save("w.safetensors", {"gate_up_proj.weight": (128, 32), "down_proj.weight": (32, 64)})
+    assert cli("check-weights", demo, "w.safetensors", "--module", "Mlp").stdout == "Mlp: 2 of 2 tensors match\n"
 
 
 def test_a_module_is_found_by_shape_or_by_prefix(cli, demo):

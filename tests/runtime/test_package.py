@@ -19,7 +19,7 @@ TT_DIT_ONLY = {
 def test_the_reserved_names_are_the_attributes_that_every_layer_has(mesh_device):
     layer = generated_class(STACK, TENSOR)(mesh_device)
     public = {name for name in dir(layer) if not name.startswith("_")} - {"layers"}
-    assert public | TT_DIT_ONLY | {"semaphores"} == RESERVED_NAMES
+    assert public | TT_DIT_ONLY | {"semaphores", "take"} == RESERVED_NAMES
 
 
 def test_a_child_cannot_take_a_private_name():

@@ -9,7 +9,7 @@ import torch
 import ttnn
 
 from runtime.samples import CONV, SHAPE, STACK, TENSOR, conv_layer, conv_state, output_of, stack_state
-from shardwright.testing import allocated_bytes, mock_mesh
+from shardwright.testing import mock_mesh
 from shardwright_templates.package._runtime import IncompatibleKeys
 from support import generated_class, import_plan, plan_of
 
@@ -126,7 +126,7 @@ def test_a_call_without_weights(device):
 def test_a_bad_state_dict_is_named_as_the_checkpoint_has_it_and_changes_nothing(device):
     layer = generated_class(STACK, TENSOR).from_state_dict(stack_state(), device)
     before, state = output_of(layer), stack_state(seed=1)
-    with pytest.raises(ValueError, match=r"`layers\.1\.norm`.* `bias` of shape \[128\], and this one is \[64\]"):
+    with pytest.raises(ValueError, match=r"`1\.norm\.bias` of shape \[128\], and this one is \[64\]"):
         layer.load_torch_state_dict({**state, "1.norm.bias": torch.zeros(64)})
     state["1.save.beta"] = state.pop("1.save.bias")
     with pytest.raises(ValueError, match=r"lacks 1\.save\.bias and has the unexpected 1\.save\.beta\..*`keys`"):
@@ -134,12 +134,3 @@ def test_a_bad_state_dict_is_named_as_the_checkpoint_has_it_and_changes_nothing(
     assert torch.equal(output_of(layer), before)
     assert layer.load_torch_state_dict(state, strict=False) == (["1.save.bias"], ["1.save.beta"])
     assert not torch.equal(output_of(layer), before)
-
-
-def test_a_conv_cannot_be_updated_in_place_and_keeps_its_prepared_weights(device):
-    layer = conv_layer(device)
-    layer.warm_up()
-    before = allocated_bytes(device)
-    with pytest.raises(ValueError, match="cannot be updated in place"):
-        layer.update_weights(conv_state(1))
-    assert allocated_bytes(device) == before

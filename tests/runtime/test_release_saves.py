@@ -4,10 +4,14 @@ import shutil
 
 import pytest
 import torch
+import ttnn
 
 from runtime.release_saves import ARCHIVE, MESHES, MODULES, weights_of
 from shardwright.testing import mock_mesh
-from support import import_plan, plan_of, relative_error
+from shardwright_templates.package._runtime import members
+from support import generated_class, import_plan, plan_of
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not record `keys`")
 
 
 @pytest.fixture(scope="module")
@@ -17,19 +21,69 @@ def saves(tmp_path_factory):
     return folder
 
 
-def first_result(layer):
-    generator, case = torch.Generator().manual_seed(0), layer.CASES[0]
-    inputs = [layer.shard_input(torch.randn(x.shape, generator=generator), name) for name, x in case.inputs.items()]
-    results = layer(*inputs)
-    return layer.gather_output(results[0] if isinstance(results, tuple) else results, "x")
+def weights_in(layer):
+    return {
+        prefix + name: torch.stack([ttnn.to_torch(shard) for shard in ttnn.get_device_tensors(parameter.data)]).float()
+        for prefix, part in members.walk(layer)
+        for name, parameter in members.parameters(part).items()
+    }
 
 
-@pytest.mark.parametrize(("mesh", "name"), [(mesh, name) for mesh, modules in MODULES.items() for name in modules])
-def test_a_save_of_the_release_gives_the_results_of_its_checkpoint(saves, mesh, name):
-    plan = plan_of(MODULES[mesh][name], MESHES[mesh])
-    layer_class = import_plan(plan).Layer
+def assert_loads(layer, folder, plan):
+    """It must then hold what it would make of the checkpoint."""
+    layer.load(folder)
+    expected = weights_in(type(layer).from_state_dict(weights_of(plan), layer.mesh_device))
+    torch.testing.assert_close(weights_in(layer), expected, rtol=0.01, atol=1e-4)
+
+
+@pytest.mark.parametrize("mesh", MODULES)
+def test_every_save_loads_as_it_is_and_converted(saves, mesh):
     with mock_mesh("t3k", MESHES[mesh]["shape"]) as device:
-        layer = layer_class(device)
-        layer.load(saves / mesh / name)
-        expected = first_result(layer_class.from_state_dict(weights_of(plan), device))
-        assert relative_error(first_result(layer), expected) < 0.005
+        for name, module in MODULES[mesh].items():
+            plan = plan_of(module, MESHES[mesh])
+            layer_class = import_plan(plan).Layer
+            assert_loads(layer_class(device), saves / mesh / name, plan)
+            if layer_class(device)._table.entries:
+                layer_class.LAYOUT_HASH = "of a plan that has changed"
+                assert_loads(layer_class(device), saves / mesh / name, plan)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("conv_in", {"split": "out"}),
+        ("depthwise", {"split": "none"}),
+        ("group_norm_local", {"form": "composite"}),
+        ("rms_norm_ragged", {"input_placement": "replicated"}),
+        ("linear_in", {"split": "none"}),
+    ],
+)
+def test_a_weight_that_is_now_stored_otherwise_is_converted(saves, name, change):
+    plan = plan_of(MODULES["channels"][name] | change, MESHES["channels"])
+    layer_class = import_plan(plan).Layer
+    assert layer_class.LAYOUT_HASH not in (saves / "channels" / name / "shardwright.json").read_text()
+    with mock_mesh("t3k", (1, 2)) as device:
+        assert_loads(layer_class(device), saves / "channels" / name, plan)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("conv_in", {"split": "out", "out_channels": 16}, "another layout"),
+        ("layer_norm", {"bias": False}, "another layout"),
+        ("linear_out", {"weight_dtype": "bfloat16"}, "another layout"),
+        ("attention", {"heads": 1, "head_dim": 60}, "another layout"),
+        ("mlp", {"keys": {"gate_up_proj": "net.0.proj"}}, "took `net.0.proj.weight` in another order"),
+    ],
+)
+def test_a_save_of_another_layer_is_refused(saves, name, change, message):
+    with mock_mesh("t3k", (1, 2)) as device:
+        layer = generated_class(MODULES["channels"][name] | change, MESHES["channels"])(device)
+        with pytest.raises(ValueError, match=message):
+            layer.load(saves / "channels" / name)
+        assert not layer.is_loaded()
+
+
+def test_keys_that_the_save_cannot_vouch_for_give_a_warning(saves):
+    with mock_mesh("t3k", (1, 2)) as device, pytest.warns(UserWarning, match="does not record `keys`"):
+        generated_class(MODULES["channels"]["mlp"], MESHES["channels"])(device).load(saves / "channels" / "mlp")

@@ -93,7 +93,7 @@ def test_a_damaged_save_is_refused_before_anything_is_overwritten(mesh_device, t
         (record, b'{"format": 1, "lay', "shardwright.json is damaged"),
         (record, b"[]", "shardwright.json is damaged"),
         (record, json.dumps({**contents, "files": 3}).encode(), "shardwright.json is damaged"),
-        (record, json.dumps({**contents, "format": 2}).encode(), "in format 2, and this code reads 1"),
+        (record, json.dumps({**contents, "format": 3}).encode(), "in format 3, and this code reads 1 and 2"),
     ]:
         original = path.read_bytes()
         path.unlink() if content is None else path.write_bytes(content)

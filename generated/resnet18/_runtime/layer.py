@@ -3,29 +3,18 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import torch
 import ttnn
 
-from . import cache, labels, members
+from . import labels
 from .calls import find_case
-from .errors import LoadingError, Unplanned, explaining_memory
+from .errors import Unplanned, explaining_memory
 from .mesh import Mesh
-from .module import IncompatibleKeys, Module, upload_like
-from .rehearsal import rehearse
 from .resident import Resident, Residents
-from .state import Rehearsal, State
 from .tensors import Shape, Spread, describe
-
-AnyLayer = TypeVar("AnyLayer", bound="Layer")
-
-# `Layer` is mixed into whichever `Module` the pipeline uses, and so must not bring one of its own.
-if TYPE_CHECKING:
-    _HostModule = Module
-else:
-    _HostModule = object
+from .weights import Weights
 
 
 @dataclass(frozen=True)
@@ -50,10 +39,9 @@ class Case:
         return [spread.allocate(device) for spread in self.inputs.values()]
 
 
-class Layer(_HostModule):
+class Layer(Weights):
     MESH: ClassVar[Mesh]
     CASES: ClassVar[tuple[Case, ...]]
-    LAYOUT_HASH: ClassVar[str]  # changes whenever saved weights would no longer fit
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None) -> None:
         super().__init__()
@@ -66,62 +54,6 @@ class Layer(_HostModule):
             self.register_eviction_hook(self._residents.release)
         else:  # an older tt_dit. A newer one refuses to shard a class that overrides this method.
             vars(self)["deallocate_weights"] = self._deallocate_weights_and_residents
-
-    @classmethod
-    def from_torch(
-        cls: type[AnyLayer], module: torch.nn.Module, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None
-    ) -> AnyLayer:
-        if not hasattr(module, "state_dict"):
-            raise TypeError(f"`from_torch` takes a torch module, not {type(module).__name__}. See `from_state_dict`.")
-        return cls.from_state_dict(module.state_dict(), mesh_device, ccl_manager)
-
-    @classmethod
-    def from_state_dict(
-        cls: type[AnyLayer],
-        state_dict: Mapping[str, torch.Tensor],
-        mesh_device: ttnn.MeshDevice,
-        ccl_manager: Any = None,
-    ) -> AnyLayer:
-        layer = cls(mesh_device, ccl_manager)
-        layer.load_torch_state_dict(state_dict)
-        return layer
-
-    def load_torch_state_dict(self, state_dict: Mapping[str, torch.Tensor], *, strict: bool = True) -> IncompatibleKeys:
-        """A state dict that is refused leaves the layer as it was."""
-        if not isinstance(state_dict, Mapping):
-            raise TypeError(
-                f"a state dict maps names to tensors, and this is {type(state_dict).__name__}. See `from_torch`."
-            )
-        # Older Llama checkpoints hold the rotary frequencies, which are computed here.
-        state_dict = {key: tensor for key, tensor in state_dict.items() if not key.endswith("rotary_emb.inv_freq")}
-        result = rehearse(self, state_dict)
-        if strict:
-            result.raise_if_any(type(self).__name__)
-        with explaining_memory(f"{self._title}, loading its weights,"):
-            super().load_torch_state_dict(state_dict, **({} if strict else {"strict": False}))
-        return result
-
-    def save(self, directory: str | Path, prefix: str = "") -> None:
-        """Writes the converted weights, whole or not at all."""
-        cache.save(self, Path(directory), prefix, super().save)
-
-    def load(self, directory: str | Path, prefix: str = "") -> None:
-        """Reads what `save` wrote. Another layout or a damaged file is refused, and leaves the layer as it was."""
-        with explaining_memory(f"{self._title}, loading its weights,"):
-            cache.load(self, Path(directory), prefix, super().load)
-        self._residents.release_derived()
-
-    def update_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
-        """Overwrites this layer's own device weights where they lie, so that captured traces stay valid."""
-        state, parameters = dict(state_dict), members.parameters(self)
-        if members.children(self) or any(resident.parameters for resident in self._residents):
-            raise LoadingError(f"{type(self).__name__} cannot be updated in place. Use `load_torch_state_dict`.")
-        IncompatibleKeys([], rehearse(self, state).unexpected_keys).raise_if_any(type(self).__name__)
-        self._prepare_torch_state(state)
-        for name, tensor in state.items():
-            new = upload_like(parameters[name], tensor)
-            ttnn.copy(new, parameters[name].data)
-            ttnn.deallocate(new)
 
     def warm_up(self) -> None:
         """Calls every case once. Until the weights change, `forward` then uploads, creates and compiles nothing."""
@@ -184,21 +116,6 @@ class Layer(_HostModule):
             "Use `shard_input`, or change `input`, `dtype`, `input_layout` or `input_placement` in the manifest. "
             "Layers of one `sequential` always fit each other."
         )
-
-    def take(self, state: State, shapes: Mapping[str, Shape]) -> State:
-        """Removes these tensors from `state`. Gives them in float32 if all are there, and otherwise nothing."""
-        taken = {key: state.pop(key) for key in shapes if key in state}
-        for key, tensor in taken.items():
-            if tuple(tensor.shape) != shapes[key]:
-                planned = f"{type(self).__name__} was planned for a `{key}` of shape {list(shapes[key])}"
-                raise LoadingError(f"{planned}, and this one is {list(tensor.shape)}. Check the manifest's sizes.")
-        if isinstance(state, Rehearsal):
-            state.missing += (key for key in shapes if key not in taken)
-        if isinstance(state, Rehearsal) or len(taken) < len(shapes):
-            return {}
-        self._residents.release_derived()
-        # A copy, since a weight that stays on the host may borrow this memory.
-        return {key: tensor.detach().to(torch.float32, copy=True) for key, tensor in taken.items()}
 
     def resident(self, make: Callable[..., Any], *args: Any, **kwargs: Any) -> Resident:
         """Device tensors that `make` builds at first use. They go when the weights do."""

@@ -12,6 +12,26 @@ def children(module: object) -> dict[str, Any]:
     return {name: value for name, value in vars(module).items() if hasattr(type(value), "_prepare_torch_state")}
 
 
+def walk(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    yield prefix, module
+    for name, child in children(module).items():
+        yield from walk(child, f"{prefix}{name}.")
+
+
+def generated_layers(module: object) -> Iterator[tuple[str, Any]]:
+    """Those at or under `module`, each before its children, with a path that is empty or ends in a dot."""
+    return ((prefix, part) for prefix, part in walk(module) if hasattr(part, "LAYOUT_HASH"))
+
+
+def generated_children(layer: object) -> dict[str, Any]:
+    """The items of a list count as children, under names such as `resnets.0`."""
+    found: dict[str, Any] = {}
+    for name, child in children(layer).items():
+        items = {f"{name}.{index}": item for index, item in children(child).items()}
+        found |= items if isinstance(child, Numbered) else {name: child}
+    return found
+
+
 def parameters(module: object) -> dict[str, Any]:
     return {name: value for name, value in vars(module).items() if is_parameter(value)}
 

@@ -4,6 +4,10 @@
 import re
 from collections.abc import Sequence
 
+DEQUANTISE = "Dequantise the model, or use its unquantised checkpoint. `weight_dtype: bfloat8_b` then saves memory."
+
+# What GPTQ, AWQ, bitsandbytes, compressed-tensors, float8 checkpoints and torch keep beside a weight or in its place.
+_QUANTISED = r"(.*\.)?(qweight|qzeros|SCB|weight_packed|weight_scale\w*|scale_weight|absmax|_packed_params|zero_point)"
 _FOR_MISSING = {
     r"post_quant_conv\.\w+": "Give the whole autoencoder and not its `decoder`, or drop `post_quant_conv`",
     r"(.*\.)?bias": "If the model has no such bias, set `bias: false`",
@@ -26,8 +30,14 @@ _DIFFUSERS = {
 }
 
 
+def is_of_quantisation(key: str) -> bool:
+    return bool(re.fullmatch(_QUANTISED, key))
+
+
 def for_keys(missing: Sequence[str], unexpected: Sequence[str]) -> str:
     """A field is blamed only if it accounts for every key."""
+    if any(map(is_of_quantisation, unexpected)):
+        return f"These weights are quantised, and cannot be loaded. {DEQUANTISE}"
     if not (missing and unexpected):
         for pattern, advice in (_FOR_MISSING if missing else _FOR_UNEXPECTED).items():
             if all(re.fullmatch(pattern, key) for key in missing or unexpected):

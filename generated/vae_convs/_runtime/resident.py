@@ -2,6 +2,7 @@
 """Device tensors that are made on first use, so that a warm `forward` uploads and creates nothing."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ class Resident:
         self.parameters = list(filter(is_parameter, args))
         self._made_from: list[ttnn.Tensor] = []
         self._made: list[Any] = []
+        self._like_first: list[Callable[[], ttnn.Tensor]] = []
         self._turn = 0
 
     def __call__(self, *first: Any) -> Any:
@@ -26,11 +28,22 @@ class Resident:
         if not self._made or any(new is not old for new, old in zip(sources, self._made_from, strict=True)):
             self.release()
             self._made = [self._make(*first, *self._args, **self._kwargs) for _ in range(self._copies)]
-            self._made_from = sources
+            self._made_from, self._like_first = sources, [_allocator_like(tensor) for tensor in first]
             if self._copies > 1:  # other chips write to these, so every chip must have them first
                 ttnn.synchronize_device(_tensors(self._made)[0].device())
         self._turn = (self._turn + 1) % self._copies
         return self._made[self._turn]
+
+    def refresh(self) -> None:
+        """Makes the tensors anew from the parameters, and copies them to where the old ones lie."""
+        for old in self._made:
+            first = [allocate_one() for allocate_one in self._like_first]
+            new = _tensors(self._make(*first, *self._args, **self._kwargs))
+            for source, target in zip(new, _tensors(old), strict=True):
+                ttnn.copy(source, target)
+            for tensor in (*first, *new):
+                ttnn.deallocate(tensor)
+        self._made_from = [parameter.data for parameter in self.parameters]
 
     def release(self) -> None:
         for tensor in _tensors(self._made):
@@ -48,6 +61,16 @@ class Residents(list[Resident]):
         for resident in self:
             if resident.parameters:
                 resident.release()
+
+    def refresh_derived(self) -> None:
+        for resident in self:
+            if resident.parameters:
+                resident.refresh()
+
+
+def _allocator_like(tensor: ttnn.Tensor) -> Callable[[], ttnn.Tensor]:
+    form = (tensor.shape, tensor.dtype, tensor.layout, tensor.device(), tensor.memory_config())
+    return partial(ttnn.allocate_tensor_on_device, *form)
 
 
 def _tensors(made: Any) -> list[ttnn.Tensor]:

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 from shardwright.errors import PlanError
 from shardwright.hardware import Layout
-from shardwright.layers.kind import ALL_DIMS, near_miss
+from shardwright.layers.keys import declare_keys
+from shardwright.layers.kind import ALL_DIMS
 from shardwright.layers.registry import kind_named
+from shardwright.layers.settings import settings_of
 from shardwright.manifest.layer import LayerSpec, Spread
 from shardwright.planning import ops
-from shardwright.planning.builder import Builder, renamed
+from shardwright.planning.builder import Builder
 from shardwright.planning.context import Context
 from shardwright.planning.liveness import find_peaks, with_frees
 from shardwright.planning.placement import Shape, TensorSpec, shape_text, user_shape
@@ -54,9 +56,7 @@ class Lowering:
         outputs = tuple(
             _finish(b, spec, y, output_layout) for y in (results if isinstance(results, tuple) else [results])
         )
-        if keys := {ours: theirs for ours, theirs in spec.keys.items() if ours not in b.handled_keys}:
-            _check_keys(b, keys)
-            b.rename_keys(keys)
+        declare_keys(b, spec)
         steps = with_frees(b.steps, b.inputs, outputs)
         return LayerPlan(
             kind=spec.kind,
@@ -68,8 +68,8 @@ class Lowering:
             steps=steps,
             members=tuple(b.members),
             program_memory=frozenset(b.program_memory),
-            state_edits=tuple(b.state_edits),
-            checkpoint=tuple(b.checkpoint),
+            declared=b.checkpoint,
+            settings=settings_of(spec, given.shape),
             mixins=tuple(b.mixins),
             decisions=tuple(b.decisions),
             facts=tuple(b.facts),
@@ -110,18 +110,3 @@ def _check_stated_input(spec: LayerSpec, given: TensorSpec, context: Context) ->
     if spec.input and arrives not in spec.input:
         message = f"`input` does not list {shape_text(arrives)}, which is what this layer gets. Leave it out."
         raise PlanError(message, "input")
-
-
-def _check_keys(b: Builder, names: dict[str, str]) -> None:
-    paths = [tensor.key.split(".") for tensor in b.checkpoint]
-    ours = {".".join(path[:length]) for path in paths for length in range(1, len(path) + 1)}
-    for name in names:
-        if name not in ours:
-            known = ", ".join(sorted({path[0] for path in paths})[:12]) or "no weights"
-            advice = near_miss(name, sorted(ours)) or f"It has {known}."
-            message = f"`keys` maps our names to the checkpoint's, and this layer has no `{name}`. {advice}"
-            raise PlanError(message, "keys", name)
-    keys = [renamed(tensor.key, names) for tensor in b.checkpoint]
-    if len(set(keys)) < len(keys):
-        twice = next(key for key in keys if keys.count(key) > 1)
-        raise PlanError(f"`keys` gives two tensors the name `{twice}`. Give each its own.", "keys")

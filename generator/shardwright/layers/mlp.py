@@ -45,5 +45,5 @@ class Mlp(ProjectingKind[MlpSpec]):
         if spec.bias is True:
             allow_absent_biases(b, ["gate_proj"] * spec.gated + ["up_proj", "down_proj"])
         if spec.gated:
-            allow_fused(b, spec, "gate_up_proj", {"gate_proj": hidden_features, "up_proj": hidden_features})
+            allow_fused(b, "gate_up_proj", ["gate_proj", "up_proj"])
         return y

@@ -18,6 +18,7 @@ from shardwright.planning.placement import Shape, TensorSpec, shape_text
 from shardwright.planning.steps import Value
 
 # Attributes of the runtime's base classes and of tt_dit's, which a child must not hide.
+# A name that has been one stays, since saved weights have that child under another.
 RESERVED_NAMES = frozenset(
     {
         *("CASES", "LAYOUT_HASH", "MESH", "add_module", "case_index", "ccl_manager", "coresident_exclusions"),
@@ -25,7 +26,7 @@ RESERVED_NAMES = frozenset(
         *("gather_output", "in_turn", "is_loaded", "is_transiently_sharded", "load", "load_state_dict"),
         *("load_torch_state_dict", "mesh_device", "named_children", "named_parameters"),
         *("register_coresident_exclusions", "register_eviction_hook", "resident", "run_case", "save", "semaphores"),
-        *("shard", "shard_input", "take", "update_weights", "warm_up"),
+        *("shard", "shard_input", "take", "update_weights", "warm_up", "CHECKPOINT", "SETTINGS", "from_checkpoint"),
     }
 )
 MAX_ALIGNMENT_GROWTH = 2  # beyond this much filler, it is cheaper to re-cut the tensor when it has become small

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from shardwright.hardware import DType, Fidelity, Layout
 from shardwright.manifest.fields import Count, Flag, Identifier, KeyPrefix, Record, Shape
+from shardwright.manifest.keys import KeyForm
 from shardwright.manifest.mesh import CollectivePins, Sync
 
 MAX_SHAPES = 256
@@ -44,7 +45,9 @@ class LayerSpec(Record):
     dtype: DType | None = Field(None, description="Of activations. Default: the enclosing layer's, or bfloat16.")
     weight_dtype: DType | None = Field(None, description="Default: the enclosing layer's, or bfloat16.")
     compute: Compute = Compute()
-    keys: dict[KeyPrefix, KeyPrefix] = Field({}, description="The checkpoint's name for each of ours.")
+    keys: dict[KeyPrefix, KeyPrefix | KeyForm] = Field(
+        {}, description="The checkpoint's name for each of ours, and how it is stored there."
+    )
     input_placement: Spread | None = None
     output_placement: Spread | None = None
     input_layout: Layout | None = None

@@ -11,7 +11,7 @@ from shardwright.planning import estimate
 from shardwright.planning.compute import EXACT, HIFI4_WARNING, compute_settings, pins_faulty_hifi4
 from shardwright.planning.context import Context
 from shardwright.planning.decisions import Decision, PlanWarning, decide
-from shardwright.planning.expressions import MESH_DEVICE, Attribute, Call, Expression, Name, call, dict_of, symbols
+from shardwright.planning.expressions import MESH_DEVICE, Attribute, Call, Expression, Name, call, symbols
 from shardwright.planning.placement import REPLICATED, Shape, Shard, TensorSpec, with_axes, with_size
 from shardwright.planning.steps import (
     CheckpointTensor,
@@ -27,11 +27,11 @@ from shardwright.planning.steps import (
     Value,
     join_path,
 )
+from shardwright_templates.package._checkpoint import Checkpoint, Table
 
 Lower = Callable[[LayerSpec, TensorSpec, Context], LayerPlan]
 AnyMember = TypeVar("AnyMember", bound=Member)
 
-STATE = Name("state")
 _FIDELITIES: dict[Fidelity, str] = {"lofi": "LoFi", "hifi2": "HiFi2", "hifi3": "HiFi3", "hifi4": "HiFi4"}
 
 
@@ -48,8 +48,7 @@ class Builder:
         self.steps: list[Step] = []
         self.members: list[Member] = []
         self.program_memory: set[ProgramMemory] = set()
-        self.state_edits: list[Expression] = []
-        self.checkpoint: list[CheckpointTensor] = []
+        self.checkpoint = Checkpoint()
         self.handled_keys: frozenset[str] = frozenset()  # entries of the manifest's `keys` that the kind applied itself
         self.mixins: list[str] = []  # more base classes, such as `norms.Updatable`
         self.decisions: list[Decision] = []
@@ -170,26 +169,26 @@ class Builder:
         self.steps.append(
             Step("layer", call(child, x, *extras), (y,), plan.programs, plan.seconds, child=(child, plan))
         )
-        self.checkpoint += (replace(tensor, key=f"{name}.{tensor.key}") for tensor in plan.checkpoint)
         return y
 
-    def checkpoint_tensor(self, key: str, shape: Shape, *, optional: bool = False) -> CheckpointTensor:
-        tensor = CheckpointTensor(key, shape, optional)
-        if tensor not in self.checkpoint:
-            self.checkpoint.append(tensor)
-        return tensor
+    def checkpoint_tensor(self, key: str, shape: Shape) -> CheckpointTensor:
+        self.checkpoint = replace(self.checkpoint, tensors={**self.checkpoint.tensors, key: shape})
+        return CheckpointTensor(key, shape)
 
     def rename_keys(self, names: Mapping[str, str]) -> None:
-        """Says, after they are declared, that tensors at or under each of our names have another in the checkpoint."""
-        self.checkpoint = [replace(tensor, key=renamed(tensor.key, names)) for tensor in self.checkpoint]
-        self.state_edits.insert(
-            0, call("runtime.rename", STATE, dict_of({theirs: ours for ours, theirs in names.items()}))
-        )
+        """Says that the children of these attributes have other names in the checkpoint."""
+        self.checkpoint = replace(self.checkpoint, names={**self.checkpoint.names, **names})
 
     def number_keys(self, name: str) -> None:
         """Says that the checkpoint calls the items of the list `name` by their numbers alone, as torch's lists do."""
-        self.checkpoint = [replace(tensor, key=tensor.key.removeprefix(f"{name}.")) for tensor in self.checkpoint]
-        self.state_edits.insert(0, call("runtime.move_numbered", STATE, name))
+        self.rename_keys({name: ""})
+
+    def child_tables(self) -> dict[str, Table]:
+        return {step.child[0].name: step.child[1].table for step in self.steps if step.child}
+
+    def table(self) -> Table:
+        """Of all that has been declared so far."""
+        return self.checkpoint.table(self.child_tables())
 
     def parameter(
         self,
@@ -273,15 +272,6 @@ class Builder:
         if member not in self.members:
             self.members.append(member)
         return member
-
-
-def renamed(key: str, names: Mapping[str, str]) -> str:
-    """`key` with its longest leading part that is among `names` replaced."""
-    parts = key.split(".")
-    for length in range(len(parts), 0, -1):
-        if (prefix := ".".join(parts[:length])) in names:
-            return join_path(names[prefix], *parts[length:])
-    return key
 
 
 def _traffic(expression: Expression, results: Sequence[TensorSpec]) -> int:

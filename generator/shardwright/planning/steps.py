@@ -1,6 +1,6 @@
 """What layers lower to. Memory, traffic, `explain` and the templates all read these records."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from shardwright.manifest.mesh import Sync, Topology
 from shardwright.planning.decisions import Decision
 from shardwright.planning.expressions import Attribute, Call, Expression, Name, Symbol
 from shardwright.planning.placement import Shape, TensorSpec
+from shardwright_templates.package._checkpoint import Checkpoint, Table
 
 
 @dataclass(frozen=True)
@@ -143,8 +144,8 @@ class LayerPlan:
     steps: tuple[Step, ...]
     members: tuple[Member, ...]
     program_memory: frozenset[ProgramMemory]
-    state_edits: tuple[Expression, ...]  # calls that rename entries of the state dict, before anything is taken
-    checkpoint: tuple[CheckpointTensor, ...]  # all that it and its children load, under the checkpoint's names
+    declared: Checkpoint  # what it says of its own tensors, and of their names
+    settings: Mapping[str, Expression]  # for `from_torch` to compare with a module's
     mixins: tuple[str, ...]
     decisions: tuple[Decision, ...]
     facts: tuple[object, ...]  # records of the kind's own planning, for `explain` and exports
@@ -153,6 +154,16 @@ class LayerPlan:
     @cached_property
     def children(self) -> "dict[str, LayerPlan]":
         return {step.child[0].name: step.child[1] for step in self.steps if step.child}
+
+    @cached_property
+    def table(self) -> Table:
+        """All that it and its children load. The generated class builds the same from `declared`."""
+        return self.declared.table({name: child.table for name, child in self.children.items()})
+
+    @cached_property
+    def checkpoint(self) -> tuple[CheckpointTensor, ...]:
+        """The tensors that the manifest names, as the checkpoint stores them."""
+        return tuple(CheckpointTensor(name, *listed) for name, listed in self.table.listed.items())
 
     @cached_property
     def programs(self) -> int:

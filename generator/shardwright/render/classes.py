@@ -1,6 +1,5 @@
 """Turns specialised layers into classes. Layers whose code would be equal share one."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
@@ -9,11 +8,12 @@ from shardwright.planning.context import CHANNELS, Mesh
 from shardwright.planning.expressions import Expression, Name, call, dict_of, dtype_name, layout_name
 from shardwright.planning.placement import Partial, Shard, TensorSpec, shape_text, user_shape
 from shardwright.planning.plan import ModulePlan, Specialisation
-from shardwright.planning.steps import Constant, Facade, LayerPlan, Parameter, Value
+from shardwright.planning.steps import Facade, LayerPlan, Value
 from shardwright.render.environment import template
 from shardwright.render.forward import Statement, statements
-from shardwright.render.literal import literal, resolved
+from shardwright.render.literal import literal
 from shardwright.render.members import Assignment, Conversion, Members
+from shardwright.render.weights import declaration, layout_hash
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,8 @@ class LayerView:
     cases: Expression
     layout_hash: str
     attributes: tuple[Assignment, ...]
-    state_edits: tuple[Expression, ...]
+    checkpoint: Expression
+    settings: Expression
     conversions: tuple[Conversion, ...]
     arguments: tuple[Name, ...]
     results: int
@@ -67,11 +68,11 @@ class ClassWriter:
 
     def _inner_class(self, layer: Specialisation, tokens: bool) -> _Class:
         if layer not in self._by_layer:
-            bases, body, layout_hash = self._parts(layer, tokens)
+            bases, body, its_hash = self._parts(layer, tokens)
             if (bases, body) not in self._by_body:
                 name = self._new_name(layer.cases[0], tokens)
                 self.sources.append(f"class {name}({bases}):\n{body}")
-                self._by_body[bases, body] = _Class(name, layout_hash)
+                self._by_body[bases, body] = _Class(name, its_hash)
             self._by_layer[layer] = self._by_body[bases, body]
         return self._by_layer[layer]
 
@@ -98,9 +99,12 @@ class ClassWriter:
         view = LayerView(
             summary=first.summary,
             cases=tuple(_case(case, tokens) for case in layer.cases),
-            layout_hash=self._layout_hash(layer, members, children),
+            layout_hash=layout_hash(
+                layer, members, self._mesh.shape, {name: its.layout_hash for name, its in children.items()}
+            ),
             attributes=tuple(members.assignments({name: child.name for name, child in children.items()})),
-            state_edits=first.state_edits,
+            checkpoint=declaration(first.declared),
+            settings=call("runtime.Settings", **first.settings) if first.settings else None,
             conversions=tuple(members.conversions()),
             arguments=tuple(Name(value.name) for value in first.inputs),
             results=len(first.outputs),
@@ -109,25 +113,6 @@ class ClassWriter:
         )
         bases = ", ".join(literal(Name(base)) for base in (*first.mixins, "runtime.Layer", "Module"))
         return bases, template("layer.py.j2").render(layer=view).rstrip(), view.layout_hash
-
-    def _layout_hash(self, layer: Specialisation, members: Members, children: dict[str, _Class]) -> str:
-        """Of what saved weights depend on: each parameter's conversion and form, and the mesh that it is cut for."""
-        parameters = [
-            (
-                literal(members.meaning(p)),
-                literal(
-                    resolved(p.value, lambda part: part.value if isinstance(part, Constant) else members.meaning(part))
-                ),
-                p.total_shape,
-                p.mesh_axes,
-                p.dtype,
-                p.layout,
-            )
-            for p in layer.members
-            if isinstance(p, Parameter)
-        ]
-        described = (self._mesh.shape, parameters, [(name, child.layout_hash) for name, child in children.items()])
-        return hashlib.sha256(repr(described).encode()).hexdigest()[:16]
 
 
 def _traits(case: LayerPlan) -> tuple[str, ...]:

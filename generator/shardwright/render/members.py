@@ -11,7 +11,6 @@ from shardwright.planning.expressions import (
     Name,
     Symbol,
     call,
-    dict_of,
     dtype_name,
     layout_name,
     leaves,
@@ -36,8 +35,9 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Conversion:
-    shapes: Expression  # of the checkpoint's tensors, by key
-    parameters: tuple[tuple[str, Expression], ...]
+    parameter: str
+    arguments: tuple[Name, ...]  # the checkpoint's tensors
+    value: Expression
 
 
 class Members:
@@ -56,7 +56,7 @@ class Members:
 
     def meaning(self, symbol: Symbol) -> Expression:
         if isinstance(symbol, CheckpointTensor):
-            return Index(Name("taken"), symbol.key)
+            return _argument(symbol)
         if isinstance(symbol, Child):
             name, _, item = symbol.name.partition(".")
             return Index(Name(f"self.{name}"), int(item)) if item else Name(f"self.{name}")
@@ -82,23 +82,20 @@ class Members:
                 yield Assignment(target, call("ModuleList", list_of(*made)))
 
     def conversions(self) -> Iterator[Conversion]:
-        """Parameters that share a checkpoint tensor are converted together, since taking it removes it."""
-        groups: list[tuple[dict[CheckpointTensor, None], list[Parameter]]] = []
         for parameter in (member for member in self._layer.members if isinstance(member, Parameter)):
             sources = dict.fromkeys(part for part in symbols(parameter.value) if isinstance(part, CheckpointTensor))
-            parameters = [parameter]
-            for group in [group for group in groups if group[0].keys() & sources]:
-                groups.remove(group)
-                sources, parameters = {**group[0], **sources}, [*group[1], *parameters]
-            groups.append((sources, parameters))
-        for sources, parameters in groups:
-            values = ((self._names[parameter], resolved(parameter.value, self.meaning)) for parameter in parameters)
-            yield Conversion(dict_of({source.key: source.shape for source in sources}), tuple(values))
+            value = resolved(parameter.value, self.meaning)
+            yield Conversion(self._names[parameter], tuple(map(_argument, sources)), value)
 
     def _semaphore_banks(self) -> list[str]:
         parts = (part for case in self._layer.cases for step in case.steps for part in leaves(step.expression))
         used = (part.path for part in parts if isinstance(part, Name))
         return sorted({name.rpartition(".")[2] for name in used if name.startswith(f"{SEMAPHORES}.")})
+
+
+def _argument(tensor: CheckpointTensor) -> Name:
+    """The runtime knows a conversion's tensors by these names."""
+    return Name(tensor.key.replace(".", "_"))
 
 
 def _construction(member: Member) -> Expression:

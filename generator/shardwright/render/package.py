@@ -15,6 +15,8 @@ from shardwright.render.environment import template
 from shardwright.render.literal import comment_lines
 
 _COPIED = files("shardwright_templates") / "package"
+# They lie beside the runtime, so that the planner can import them without ttnn.
+_OF_THE_RUNTIME = ("_checkpoint", "_prefixes")
 
 
 def render_package(plan: Plan, *, formatted: bool = True) -> dict[str, str]:
@@ -24,7 +26,7 @@ def render_package(plan: Plan, *, formatted: bool = True) -> dict[str, str]:
     header = f"{MARK} from {source}. Do not edit: change that, and generate again."
     meshes = tuple(_mesh_record(mesh) for mesh in plan.meshes)
     texts = {"__init__.py": template("package_init.py.j2").render(header=header, meshes=meshes)}
-    helpers: set[str] = set()
+    helpers = set(_OF_THE_RUNTIME)
     for mesh in plan.meshes:
         texts[f"{mesh.mesh.name}.py"], used = _mesh_file(plan, mesh, header)
         helpers |= used
@@ -39,7 +41,7 @@ def render_package(plan: Plan, *, formatted: bool = True) -> dict[str, str]:
 def helper_modules() -> list[str]:
     """The modules that are copied into a package if its code names them."""
     names = (file.name.removesuffix(".py") for file in _COPIED.iterdir() if file.name.endswith(".py"))
-    return sorted(name for name in names if name != "__init__")
+    return sorted(name for name in names if not name.startswith("_"))
 
 
 def _mesh_file(plan: Plan, mesh: MeshPlan, header: str) -> tuple[str, set[str]]:

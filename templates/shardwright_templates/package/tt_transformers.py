@@ -92,15 +92,8 @@ class RMSNorm(_PlannedNorm):
                     parameter.data = ttnn.to_memory_config(parameter.data, weight_memory_config)
 
     @classmethod
-    def from_state_dict(
-        cls: type[AnyNorm],
-        state_dict: Mapping[str, torch.Tensor],
-        mesh_device: ttnn.MeshDevice,
-        ccl_manager: Any = None,
-    ) -> AnyNorm:
-        norm = cls(mesh_device, tt_ccl=ccl_manager)
-        norm.load_torch_state_dict(state_dict)
-        return norm
+    def _without_weights(cls: type[AnyNorm], mesh_device: ttnn.MeshDevice, ccl_manager: Any) -> AnyNorm:
+        return cls(mesh_device, tt_ccl=ccl_manager)
 
     @property
     def weight(self) -> ttnn.Tensor:

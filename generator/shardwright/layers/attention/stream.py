@@ -62,10 +62,10 @@ class Stream:
         return project_rows(self.b, ops.relabel(attended, share), projection, f"{self.prefix}y")
 
     def allow_checkpoint_forms(self) -> None:
-        rows = {self.key_prefix + name: count for name, count in self._rows.items()}
+        parts = [self.key_prefix + name for name in self._rows]
         if self.spec.bias is True:
-            allow_absent_biases(self.b, [*rows, *[f"{self.key_prefix}o_proj"] * self.has_output])
-        allow_fused(self.b, self.spec, f"{self.key_prefix}qkv_proj", rows)
+            allow_absent_biases(self.b, [*parts, *[f"{self.key_prefix}o_proj"] * self.has_output])
+        allow_fused(self.b, f"{self.key_prefix}qkv_proj", parts)
 
     @property
     def _rows(self) -> dict[str, int]:

@@ -1,19 +1,21 @@
 """The mid block's attention: one head over all pixels. Each chip keeps its own queries, and gathers the keys."""
 
+from dataclasses import replace
+
 from shardwright.layers.attention.sdpa import attend
 from shardwright.layers.kind import OUTER_DIMS, Kind
 from shardwright.layers.matmul import Operands, multiply
 from shardwright.layers.residual import add_residual
 from shardwright.layers.vae.parts import BlockSpec
 from shardwright.planning import ops
-from shardwright.planning.builder import STATE, Builder
+from shardwright.planning.builder import Builder
 from shardwright.planning.context import BATCH, CHANNELS, HEIGHT, WIDTH
-from shardwright.planning.expressions import Expression, call, dict_of
+from shardwright.planning.expressions import Expression, call
 from shardwright.planning.router import route
 from shardwright.planning.steps import Value
 
 # The names in checkpoints from before diffusers 0.17, such as Stable Diffusion 1's.
-_OLD_NAMES = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
+_OLD_NAMES = {"to_q": "query", "to_k": "key", "to_v": "value", "to_out.0": "proj_attn"}
 
 
 class MidAttention(Kind[BlockSpec]):
@@ -49,11 +51,9 @@ def _projections(b: Builder, channels: int) -> tuple[Operands, Operands]:
         row = b.parameter(f"{name}_bias", call("runtime.pad_to", bias, (1, channels)), (1, channels))
         return Operands(matrix.data, matrix.dtype, row)
 
-    b.state_edits.append(call("runtime.rename", STATE, dict_of(_OLD_NAMES)))
-    q, k, v, out = (b.checkpoint_tensor(f"{name}.weight", (channels, channels)) for name in _OLD_NAMES.values())
-    q_bias, k_bias, v_bias, out_bias = (
-        b.checkpoint_tensor(f"{name}.bias", (channels,)) for name in _OLD_NAMES.values()
-    )
+    b.checkpoint = replace(b.checkpoint, old_names=_OLD_NAMES)
+    q, k, v, out = (b.checkpoint_tensor(f"{name}.weight", (channels, channels)) for name in _OLD_NAMES)
+    q_bias, k_bias, v_bias, out_bias = (b.checkpoint_tensor(f"{name}.bias", (channels,)) for name in _OLD_NAMES)
     return (
         operands("query", call("vae.query_weight", q, k), call("vae.query_bias", q_bias, k, k_bias)),
         operands("output", call("vae.output_weight", v, out), call("vae.output_bias", v_bias, out, out_bias)),

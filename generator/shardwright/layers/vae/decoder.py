@@ -1,5 +1,7 @@
 """The whole decoder."""
 
+from dataclasses import replace
+
 from shardwright.errors import FieldPath, PlanError
 from shardwright.layers.kind import Kind, near_miss, require_images
 from shardwright.layers.registry import kind_named
@@ -8,9 +10,8 @@ from shardwright.layers.vae.parts import ALL, BlockSpec, conv, pins_under
 from shardwright.manifest.kinds.conv import ConvTuning
 from shardwright.manifest.kinds.norms import GroupNormSpec
 from shardwright.manifest.kinds.vae import VaeDecoderSpec
-from shardwright.planning.builder import STATE, Builder
+from shardwright.planning.builder import Builder
 from shardwright.planning.context import CHANNELS, Context
-from shardwright.planning.expressions import call
 from shardwright.planning.placement import Shape, TensorSpec
 from shardwright.planning.steps import Value
 
@@ -37,7 +38,7 @@ class Decoder(Kind[VaeDecoderSpec]):
             error.path = _pin_to_blame(spec, error)
             raise
         _check_pin_names(b, spec)
-        b.state_edits.append(call("runtime.unwrap", STATE, "decoder", drop=("encoder", "quant_conv", "bn")))
+        b.checkpoint = replace(b.checkpoint, part_of_model="decoder", ignored=("encoder", "quant_conv", "bn"))
         return y
 
 
@@ -80,7 +81,9 @@ def _pin_to_blame(spec: VaeDecoderSpec, error: PlanError) -> FieldPath:
 
 
 def _check_pin_names(b: Builder, spec: VaeDecoderSpec) -> None:
-    paths = [tensor.key.split(".")[:-1] for tensor in b.checkpoint if len(tensor.shape) == 4]
+    if not spec.convs:
+        return
+    paths = [path.split(".")[:-1] for path, entry in b.table().entries.items() if len(entry.shape) == 4]
     names = {ALL, *(".".join(path[: end + 1]) for path in paths for end in range(len(path)))}
     for key in (key for key in spec.convs if key not in names):
         advice = near_miss(key, sorted(names)) or "Use a name such as `up_blocks.0.resnets.1.conv2`, or `all`."

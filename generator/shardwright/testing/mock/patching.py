@@ -1,5 +1,6 @@
 """Routes ttnn's calls through their rules while a mock mesh is open."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import reduce, wraps
@@ -24,6 +25,7 @@ OP_CLASSES = (ttnn.decorators.FastOperation, ttnn.decorators.Operation)
 COMPOSITES = frozenset(
     f"ttnn.{op}" for op in ("Tensor.__getitem__", "as_tensor", "dump_tensor", "load_tensor", "to_torch")
 )
+META_WEIGHTS = "Weights on torch's `meta` device"  # how a generated layer's warning begins
 FREES = ("ttnn.deallocate", "ttnn.Tensor.deallocate")
 QUEUE_ARGUMENTS = ("cq_id", "queue_id")  # any op takes these
 
@@ -38,6 +40,9 @@ def wrapped_ttnn(session: Session) -> Iterator[None]:
             setattr(owner, name, replacement)
 
         patch(sessions, "active", session)
+        if not session.values:  # a check of fit needs none
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", META_WEIGHTS)
         for op_class in OP_CLASSES:
             patch(op_class, "__call__", _wrap_op_class(op_class.__call__))
         for op in RULES:

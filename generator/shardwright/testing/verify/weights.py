@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from shardwright.checkpoints import Match, match_module
+from shardwright.checkpoints import match_module, quantised
 from shardwright.planning.plan import ModulePlan
 from shardwright.safetensors_headers import StoredTensor, read_headers
 from shardwright.text_files import file_error
+from shardwright_templates.package._prefixes import Match
 
 NAMES_SHOWN = 3
 
@@ -21,7 +22,7 @@ class Checkpoint:
         """The file and the name of each tensor that the module loads, or None for an optional one that is absent."""
         if not module.checkpoint:
             return {}
-        match = match_module(module, self._stored, self._prefix)
+        match, others = match_module(module, self._stored, self._prefix)
         if faults := _faults(match, self._stored):
             raise file_error(
                 self._path,
@@ -29,14 +30,36 @@ class Checkpoint:
                 "--checkpoint-prefix, or a module with --module. `shardwright check-weights` lists every difference.",
             )
         where = f"`{match.prefix}` in " if match.prefix else ""
-        rivals = f" {_some(match.rivals, ', ')} would fit too: choose with --checkpoint-prefix." if match.rivals else ""
+        rivals = f" {_some(others, ', ')} would fit too: choose with --checkpoint-prefix." if others else ""
         self.notes.append(f"{module.name} has the weights of {where}{self._path}.{rivals}")
-        found = {key: (self._stored[name].file, name) for key, name in match.found.items()}
-        return {tensor.key: found.get(tensor.key) for tensor in module.checkpoint}
+        return self._places(module, match)
+
+    def _places(self, module: ModulePlan, match: Match) -> dict[str, tuple[Path, str] | None]:
+        """Tensors stay as they are stored. The reference cuts them by its own reading of `keys`, not the table's."""
+        places: dict[str, tuple[Path, str] | None] = {}
+        orders: dict[str, None] = {}
+        for path, entry in module.cases[0].table.entries.items():
+            if path not in match.found:
+                places.setdefault(entry.listed.name, None)
+                continue
+            name, source = match.found[path]
+            if entry.listed.parts and not source.parts:
+                fault = f"has `{name}`, where `keys` names the fused `{entry.listed.name}`"
+                raise file_error(self._path, f"{fault}. Take that out of the `keys` of `{module.name}`.")
+            places[source.name if source.parts else entry.listed.name] = self._stored[name].file, name
+            if source.parts and name.endswith("weight"):
+                orders[f"`{name}` as {', '.join(part for part, _ in source.stored_parts)}"] = None
+        if orders:
+            self.notes.append(
+                f"{module.name} reads {_some(tuple(orders), '; ')}. A checkpoint does not show the order, so this "
+                "check cannot either: compare one result with the torch model's."
+            )
+        return places
 
 
 def _faults(match: Match, stored: Mapping[str, StoredTensor]) -> tuple[str, ...]:
     return (
+        *(f"`{name}` is quantised, as {stored[name].dtype}" for name in quantised(match, stored)),
         *(f"`{name}` is missing" for name in match.missing),
         *(f"`{name}` is {list(stored[name].shape)}, not {list(shape)}" for name, shape in match.misshapen.items()),
     )

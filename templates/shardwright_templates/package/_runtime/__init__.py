@@ -1,5 +1,6 @@
 """What generated layers need beside ttnn and torch."""
 
+from .._checkpoint import Checkpoint, Stored
 from .calls import checked
 from .conv import prepare_conv, prepare_conv3d
 from .errors import LoadingError, OutOfMemory, Unplanned
@@ -9,12 +10,16 @@ from .mesh import Mesh, choose_mesh
 from .module import IncompatibleKeys, Module, ModuleList, Parameter
 from .resident import allocate, real_mask
 from .semaphores import Semaphores
-from .state import fold, move_numbered, pad_to, rename, unwrap
+from .slots import Conversion
+from .state import fold, pad_to
 from .tensors import Spread, upload, width_sharded
+from .torch_settings import Settings
 from .versions import warn_of_unchecked_ttnn
 
 __all__ = [
     "Case",
+    "Checkpoint",
+    "Conversion",
     "IncompatibleKeys",
     "Layer",
     "LoadingError",
@@ -25,19 +30,18 @@ __all__ = [
     "OutOfMemory",
     "Parameter",
     "Semaphores",
+    "Settings",
     "Spread",
+    "Stored",
     "Unplanned",
     "allocate",
     "checked",
     "choose_mesh",
     "fold",
-    "move_numbered",
     "pad_to",
     "prepare_conv",
     "prepare_conv3d",
     "real_mask",
-    "rename",
-    "unwrap",
     "upload",
     "width_sharded",
 ]

@@ -1,6 +1,6 @@
 """What generated layers raise."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -14,6 +14,10 @@ class LoadingError(ValueError):
 
 class OutOfMemory(RuntimeError):
     """A chip had less memory free than the plan counted on."""
+
+
+def some(names: Sequence[str], shown: int = 12) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
 
 
 def explain_memory(error: BaseException, doing: str) -> None:

@@ -1,6 +1,6 @@
 """The part of tt_dit's `Module` and `Parameter` that generated layers use, for pipelines that have neither."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -9,9 +9,10 @@ import torch
 import ttnn
 
 from . import advice, cache, members
-from .errors import LoadingError
-from .state import State, split_among
-from .tensors import upload
+from .errors import LoadingError, some
+from .uploads import upload_like
+
+State = dict[str, torch.Tensor]
 
 
 class IncompatibleKeys(NamedTuple):
@@ -20,12 +21,8 @@ class IncompatibleKeys(NamedTuple):
 
     def raise_if_any(self, owner: str) -> None:
         found = {"lacks": self.missing_keys, "has the unexpected": self.unexpected_keys}
-        if faults := [f"{fault} {_some(keys)}" for fault, keys in found.items() if keys]:
+        if faults := [f"{fault} {some(keys)}" for fault, keys in found.items() if keys]:
             raise LoadingError(f"the state dict for {owner} {' and '.join(faults)}. {advice.for_keys(*self)}")
-
-
-def _some(keys: Sequence[str], shown: int = 12) -> str:
-    return ", ".join(keys[:shown]) + (f" and {len(keys) - shown} more" if len(keys) > shown else "")
 
 
 class Parameter:
@@ -77,19 +74,6 @@ class Parameter:
         self._data = None
 
 
-def upload_like(parameter: Parameter, tensor: torch.Tensor) -> ttnn.Tensor:
-    """`tensor`, laid out as `parameter` keeps it. A pipeline's own parameters serve too."""
-    axes = tuple(parameter.mesh_axes)
-    return upload(
-        tensor,
-        parameter.device,
-        split=[axes.index(axis) if axis in axes else None for axis in (0, 1)],
-        dtype=parameter.dtype,
-        layout=parameter.layout,
-        memory_config=None if parameter.on_host else ttnn.DRAM_MEMORY_CONFIG,
-    )
-
-
 class Module:
     """Its children and parameters are those of its attributes, in the order in which they were set."""
 
@@ -122,11 +106,11 @@ class Module:
             result.raise_if_any(type(self).__name__)
         return result
 
-    def save(self, directory: str | Path, prefix: str = "") -> None:
-        cache.save(self, Path(directory), prefix, partial(self._transfer, "save"))
+    def save(self, directory: str | Path, prefix: str = "", *, tag: str | None = None) -> None:
+        cache.save(self, Path(directory), prefix, partial(self._transfer, "save"), tag)
 
-    def load(self, directory: str | Path, prefix: str = "") -> None:
-        cache.load(self, Path(directory), prefix, partial(self._transfer, "load"))
+    def load(self, directory: str | Path, prefix: str = "", *, tag: str | None = None) -> None:
+        cache.load(self, Path(directory), prefix, partial(self._transfer, "load"), tag)
 
     def register_eviction_hook(self, hook: Callable[[], None]) -> None:
         """`hook` runs whenever the weights are deallocated."""
@@ -154,7 +138,7 @@ class Module:
             self._prepare_torch_state(state)
         except LoadingError as error:
             raise LoadingError(f"in `{prefix[:-1]}`, {error}" if prefix else str(error)) from None
-        by_child = split_among(state, dict(self.named_children()))
+        by_child = _split_among(state, dict(self.named_children()))
         for name, child in self.named_children():
             child._load_state(by_child.pop(name), f"{prefix}{name}.", result)
         for name, parameter in self.named_parameters():
@@ -163,6 +147,16 @@ class Module:
             else:
                 result.missing_keys.append(prefix + name)
         result.unexpected_keys.extend(prefix + key for key in state)
+
+
+def _split_among(state: State, names: Iterable[str]) -> dict[str, State]:
+    """Removes what lies under each name, and gives it without that name."""
+    parts: dict[str, State] = {name: {} for name in names}
+    for key in list(state):
+        name, dot, rest = key.partition(".")
+        if dot and name in parts:
+            parts[name][rest] = state.pop(key)
+    return parts
 
 
 class ModuleList(members.Numbered, Module):

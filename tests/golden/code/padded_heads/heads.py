@@ -5,7 +5,7 @@ import torch
 import ttnn
 
 from . import _runtime as runtime
-from . import head_layout, padding, positions, projections
+from . import head_layout, padding, positions
 from ._runtime import Module, Parameter
 
 __all__ = ["Attention"]
@@ -24,6 +24,25 @@ class Attention(runtime.Layer, Module):
         ),
     )
     LAYOUT_HASH = "e2c82431eff01eef"
+    SETTINGS = runtime.Settings(
+        kind="attention",
+        heads=28,
+        head_dim=128,
+        scale=0.08838834764831845,
+        causal=True,
+        rope_theta=1000000.0,
+        rope_dims=128,
+        rope_type="default",
+    )
+    CHECKPOINT = runtime.Checkpoint(
+        tensors={
+            "q_proj.weight": (3584, 3584),
+            "k_proj.weight": (512, 3584),
+            "v_proj.weight": (512, 3584),
+            "o_proj.weight": (3584, 3584),
+        },
+        fused={"qkv_proj": ("q_proj", "k_proj", "v_proj")},
+    )
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
@@ -70,16 +89,13 @@ class Attention(runtime.Layer, Module):
             compute_with_storage_grid_size=ttnn.CoreCoord(8, 8),
         )
 
-    def _prepare_torch_state(self, state: dict[str, torch.Tensor]) -> None:
-        projections.split_fused(state, "qkv_proj", {"q_proj": 3584, "k_proj": 512, "v_proj": 512})
-        if taken := self.take(
-            state, {"q_proj.weight": (3584, 3584), "k_proj.weight": (512, 3584), "v_proj.weight": (512, 3584)}
-        ):
-            state["qkv_weight"] = padding.fuse_qkv(
-                taken["q_proj.weight"], taken["k_proj.weight"], taken["v_proj.weight"], self.heads
-            ).T
-        if taken := self.take(state, {"o_proj.weight": (3584, 3584)}):
-            state["o_weight"] = padding.pad_output(taken["o_proj.weight"], self.heads).T
+    def _conversions(self) -> dict[str, runtime.Conversion]:
+        return {
+            "qkv_weight": lambda q_proj_weight, k_proj_weight, v_proj_weight: padding.fuse_qkv(
+                q_proj_weight, k_proj_weight, v_proj_weight, self.heads
+            ).T,
+            "o_weight": lambda o_proj_weight: padding.pad_output(o_proj_weight, self.heads).T,
+        }
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from shardwright.manifest.keys import KeyForm
+
 Results = dict[str, torch.Tensor]
 Reference = Callable[[Any, torch.Tensor, "Scope"], torch.Tensor | Results]  # of a kind's spec and its input
 
@@ -28,20 +30,32 @@ class Scope:
     inputs: dict[str, torch.Tensor] = field(default_factory=dict)
     chips: Mapping[str, int] = field(default_factory=dict)  # that each role splits over
     checkpoint_name: Callable[[str], str] = str
+    form: Callable[[str], KeyForm] = lambda key: KeyForm()
 
     def child(self, name: str) -> "Scope":
-        return replace(self, checkpoint_name=lambda key: self.checkpoint_name(f"{name}.{key}" if name else key))
+        start = f"{name}." if name else ""
+        return replace(
+            self,
+            checkpoint_name=lambda key: self.checkpoint_name(start + key),
+            form=lambda key: self.form(start + key),
+        )
 
-    def renamed(self, keys: Mapping[str, str]) -> "Scope":
+    def renamed(self, keys: Mapping[str, str | KeyForm]) -> "Scope":
         """`keys` is a manifest's: the most specific entry that covers a tensor names it."""
+        forms = {ours: KeyForm(name=theirs) if isinstance(theirs, str) else theirs for ours, theirs in keys.items()}
+
+        def entry(key: str) -> str:
+            return max((ours for ours in keys if f"{key}.".startswith(f"{ours}.")), key=len, default="")
 
         def checkpoint_name(key: str) -> str:
-            covering = [ours for ours in keys if f"{key}.".startswith(f"{ours}.")]
-            if ours := max(covering, key=len, default=None):
-                key = (keys[ours] + key.removeprefix(ours)).lstrip(".")
+            if ours := entry(key):
+                key = (forms[ours].name or ours) + key.removeprefix(ours)
             return self.checkpoint_name(key)
 
-        return replace(self, checkpoint_name=checkpoint_name)
+        return replace(self, checkpoint_name=checkpoint_name, form=lambda key: forms.get(entry(key), KeyForm()))
+
+    def has(self, key: str) -> bool:
+        return self.checkpoint_name(key) in self.state
 
     def weight(self, key: str, shape: Sequence[int], gain: float = 1) -> torch.Tensor:
         """Scaled so that the output is `gain` times as large as the input."""
@@ -65,7 +79,24 @@ class Scope:
         return self.inputs[name]
 
     def _tensor(self, key: str, shape: Sequence[int], std: float, mean: float) -> torch.Tensor:
-        name = self.checkpoint_name(key)
-        if name not in self.state:
-            self.state[name] = random_tensor(shape, self.generator, std, mean)
-        return self.state[name].float().reshape(tuple(shape))
+        name, form = self.checkpoint_name(key), self.form(key)
+        dim, span = (1, form.columns) if form.columns and len(shape) > 1 else (0, form.rows)
+        start, stop = span or (0, shape[dim])
+
+        def sizes(length: int) -> list[int]:
+            return [length if index == dim else size for index, size in enumerate(shape)]
+
+        whole, is_turned = torch.empty(sizes(0)), form.transposed and len(shape) > 1
+        if name in self.state:
+            stored, wanted = self.state[name].float(), sizes(-1 if span else stop)
+            whole = (
+                stored.reshape(wanted[1], wanted[0], *wanted[2:]).swapaxes(0, 1)
+                if is_turned
+                else stored.reshape(wanted)
+            )
+        if whole.shape[dim] < stop:  # it is not there, or was made up for an earlier slice
+            more = random_tensor(sizes(stop - whole.shape[dim]), self.generator, std, mean)
+            whole = torch.cat([whole, more], dim) if whole.numel() else more
+            stored = whole.swapaxes(0, 1) if is_turned else whole
+            self.state[name] = stored.squeeze() if form.squeezed else stored
+        return whole.narrow(dim, start, stop - start)

@@ -56,20 +56,34 @@ def _is_biased(spec: MlpSpec | AttentionSpec, name: str) -> bool:
 def _project(
     spec: MlpSpec | AttentionSpec, x: torch.Tensor, scope: Scope, prefix: str, fused: str, widths: Mapping[str, int]
 ) -> list[torch.Tensor]:
-    """By several projections, which `keys` may say are stored as one."""
-    names = [prefix + name for name in widths]
-    renamed = {key.partition(".")[0] for key in spec.keys}
-    if all(name in spec.keys for name in names) and len({spec.keys[name] for name in names}) == 1:
-        stored = names[0]
-    elif prefix + fused in renamed and not renamed & set(names):
-        stored = prefix + fused
-    else:
-        return [
-            scope.linear(prefix + name, x, width, _is_biased(spec, name), QUERY_GAIN if name == "q_proj" else 1)
-            for name, width in widths.items()
-        ]
-    y = scope.linear(stored, x, sum(widths.values()), any(_is_biased(spec, name) for name in names))
-    return list(y.split(list(widths.values()), -1))
+    """By several projections, which the checkpoint may store as one."""
+    rows = {prefix + name: width for name, width in widths.items()}
+
+    def tensor(name: str, leaf: str) -> torch.Tensor:
+        def read(key: str, count: int, gain: float = 1) -> torch.Tensor:
+            return scope.weight(key, (count, x.shape[-1]), gain) if leaf == "weight" else scope.bias(key, count)
+
+        if (key := _fused_key(spec, scope, prefix + fused, list(rows), leaf)) is None:
+            return read(f"{name}.{leaf}", rows[name], QUERY_GAIN if name == "q_proj" else 1)
+        form = scope.form(key)
+        # diffusers' GEGLU computes `hidden, gate = proj(x).chunk(2)`.
+        is_geglu = fused == "gate_up_proj" and f".{scope.checkpoint_name(key)}".endswith(f".net.0.proj.{leaf}")
+        order = form.order or (["up_proj", "gate_proj"] if is_geglu else list(rows))
+        owners = [part for _ in range(form.interleave) for part in order for _ in range(rows[part] // form.interleave)]
+        return read(key, len(owners))[torch.tensor([owner == name for owner in owners])]
+
+    return [
+        F.linear(x, tensor(name, "weight"), tensor(name, "bias") if _is_biased(spec, name) else None) for name in rows
+    ]
+
+
+def _fused_key(spec: MlpSpec | AttentionSpec, scope: Scope, fused: str, names: list[str], leaf: str) -> str | None:
+    keys, named = [f"{name}.{leaf}" for name in names], {key.partition(".")[0] for key in spec.keys}
+    stored_as = {scope.checkpoint_name(key) for key in keys}
+    if len(stored_as) == 1 and len({scope.form(key) for key in keys}) == 1:
+        return keys[0]
+    is_there = scope.has(f"{fused}.{leaf}") and scope.checkpoint_name(f"{fused}.{leaf}") not in stored_as
+    return f"{fused}.{leaf}" if is_there or (fused in named and named.isdisjoint(names)) else None
 
 
 def _heads(spec: AttentionSpec, x: torch.Tensor, scope: Scope, prefix: str, size: int) -> tuple[torch.Tensor, ...]:

@@ -1,0 +1,165 @@
+"""What a module of torch, transformers or diffusers shows of its settings, in a manifest's words.
+
+A setting that a module does not show is left out. What no manifest can say has its class's name as its `kind`.
+"""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+Settings = dict[str, Any]
+
+_ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "silu": F.silu,
+    "relu": F.relu,
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+}
+# diffusers' activations that hold their projection. The gated ones store the gate second.
+_PROJECTING = {"GEGLU": "gelu", "SwiGLU": "silu", "ApproximateGELU": "quick_gelu"}
+_NO_EFFECT = re.compile(r"Identity|\w*Dropout\w*|DropPath|StochasticDepth")  # in inference
+_LIKE_AN_ACTIVATION = re.compile(r"(?i).*(elu\d?|silu|swish|mish|sigmoid|tanh|activation)")
+
+
+def has_no_effect(module: nn.Module) -> bool:
+    return bool(_NO_EFFECT.fullmatch(type(module).__name__))
+
+
+def settings_of(module: nn.Module) -> Settings:
+    """Of a module that is one op. Nothing, if it is not one that we know."""
+    name = type(module).__name__
+    if isinstance(module, nn.Conv2d):
+        return _conv(module)
+    if isinstance(module, nn.Linear) or (name == "Conv1D" and hasattr(module, "nf")):  # the latter: GPT-2's
+        return {"kind": "linear", "transposed": name == "Conv1D"}
+    if isinstance(module, nn.GroupNorm):
+        return {"kind": "group_norm", "groups": module.num_groups, "eps": module.eps}
+    if isinstance(module, nn.Upsample):
+        scale = module.scale_factor
+        mode = module.mode.removesuffix("-exact")
+        return {"kind": "upsample", "mode": mode, **({"scale_factor": _pair(scale)} if scale else {})}
+    if isinstance(module, nn.ZeroPad2d | nn.ReplicationPad2d):
+        left, right, top, bottom = module.padding
+        mode = "zeros" if isinstance(module, nn.ZeroPad2d) else "replicate"
+        return {"kind": name, "padding": (top, bottom, left, right), "padding_mode": mode}
+    if re.search("(?i)(rms|layer)_?norm", name) and not list(module.children()):
+        return _row_norm(module)
+    if not list(module.parameters()) and (function := activation_of(module)):
+        return {"kind": "activation", "function": function}
+    for base in type(module).__mro__:
+        if re.fullmatch(r"torch\.nn\.modules\.(?!container|module|transformer|flatten)\w+", base.__module__):
+            return {} if isinstance(module, nn.MultiheadAttention | nn.GLU) else {"kind": name}
+    return {}
+
+
+def activation_of(function: Any) -> str | None:
+    """Ours that computes the same, or else its own name. None, if it is no activation."""
+    name = getattr(function, "__name__", type(function).__name__)
+    if isinstance(function, nn.Module) and list(function.parameters()):
+        if not hasattr(function, "proj"):
+            return name if isinstance(function, nn.PReLU) else None
+        if name == "GELU":
+            return "gelu" if getattr(function, "approximate", "none") == "none" else "gelu_tanh"
+        return _PROJECTING.get(name)
+    if not _LIKE_AN_ACTIVATION.fullmatch(name) and not re.search("(?i)softplus|softsign|shrink|threshold", name):
+        return None
+    # Libraries have many classes for each function, so it is told by its values.
+    x = torch.linspace(-12, 12, 97, device="cpu")
+    try:
+        y = (function.forward if isinstance(function, nn.Module) else function)(x.clone())
+        if torch.equal(y, x):
+            return None
+        return next((ours for ours, f in _ACTIVATIONS.items() if torch.allclose(y, f(x), atol=2e-5)), name)
+    except Exception:  # it takes something else than one tensor, and so shows nothing
+        return None
+
+
+def stores_gate_second(module: nn.Module) -> bool:
+    return type(module).__name__ in ("GEGLU", "SwiGLU") and type(module).__module__.startswith("diffusers.")
+
+
+def attention_settings(module: nn.Module) -> Settings:
+    config = getattr(module, "config", None)
+    settings = {
+        "heads": _number(module, "num_heads", "heads", "n_heads", "n_head", "num_attention_heads"),
+        "head_dim": _number(module, "head_dim", "attention_head_size", "head_size"),
+        "scale": _number(module, "scaling", "scale"),
+        "sliding_window": _number(module, "sliding_window"),
+        "attn_logit_softcapping": _number(module, "attn_logit_softcapping"),
+        "rescale_output_factor": _number(module, "rescale_output_factor"),
+        "add_zero_attn": getattr(module, "add_zero_attn", None),
+    }
+    if not hasattr(module, "sliding_window"):
+        settings["sliding_window"] = _number(config, "sliding_window")
+    # Where this is false, the caller may still pass a causal mask.
+    if getattr(module, "is_causal", None) is True:
+        settings["causal"] = getattr(config, "is_causal", True)
+    if isinstance(rope := getattr(config, "rope_parameters", None), dict) and getattr(module, "use_rope", True):
+        rope = rope.get(getattr(module, "layer_type", None), rope)
+        settings |= {f"rope_{name.removeprefix('rope_')}": value for name, value in rope.items()}
+        if head_dim := settings["head_dim"]:
+            settings["rope_dims"] = int(head_dim * rope.get("partial_rotary_factor", 1))
+    elif getattr(module, "use_rope", True):
+        settings["rope_theta"] = _number(config, "rope_theta")
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _conv(conv: nn.Conv2d) -> Settings:
+    settings = {name: getattr(conv, name) for name in ("kernel_size", "stride", "dilation", "groups")}
+    if isinstance(conv.padding, str):
+        spans = (step * (size - 1) for step, size in zip(conv.dilation, conv.kernel_size, strict=True))
+        totals = list(spans) if conv.padding == "same" else [0, 0]
+    else:
+        totals = [2 * amount for amount in conv.padding]
+    if any(totals) or type(conv).forward is nn.Conv2d.forward:  # a subclass may pad for itself
+        settings["padding"] = tuple(side for total in totals for side in (total // 2, total - total // 2))
+    if any(totals):
+        settings["padding_mode"] = conv.padding_mode
+    return {"kind": "conv2d", **settings}
+
+
+def _row_norm(norm: nn.Module) -> Settings:
+    """Names mislead: T5's `LayerNorm` is an RMS norm, and Gemma's adds 1 to its weight. Values do not."""
+    settings: Settings = {}
+    if (eps := _number(norm, "eps", "variance_epsilon", "epsilon")) is not None:
+        settings["eps"] = eps
+    elif isinstance(norm, nn.RMSNorm):
+        settings["eps"] = torch.finfo(torch.float32).eps
+    weight = getattr(norm, "weight", None)
+    shape = weight.shape if isinstance(weight, torch.Tensor) else getattr(norm, "normalized_shape", ())
+    if not isinstance(shape, tuple) or not shape:
+        return settings
+    if len(shape) > 1:
+        return {"kind": f"{type(norm).__name__} over {len(shape)} dims"}
+
+    def result(weight: float) -> torch.Tensor:
+        values = {
+            name: torch.full(tensor.shape, weight if name == "weight" else 0.0, device="cpu")
+            for name, tensor in norm.named_parameters()
+        }
+        y: torch.Tensor = torch.func.functional_call(norm, values, torch.ones(1, 1, shape[0], device="cpu"))
+        return y
+
+    try:
+        settings["kind"] = "rms_norm" if result(1.0).abs().max() > 1e-2 else "layer_norm"
+        if settings["kind"] == "rms_norm":
+            settings["unit_offset"] = bool(result(0.0).abs().max() > 1e-2)
+    except Exception:  # it takes something else than tokens, and so shows no more
+        pass
+    return settings
+
+
+def _number(holder: object, *names: str) -> float | None:
+    values = (getattr(holder, name, None) for name in names)
+    return next((value for value in values if isinstance(value, int | float) and not isinstance(value, bool)), None)
+
+
+def _pair(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, tuple | list) else (value, value)
