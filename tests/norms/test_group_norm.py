@@ -3,7 +3,8 @@ import torch
 
 from norm_cases import Case, forms_of, opened, reference, run, tightened
 from shardwright.errors import ShardwrightError
-from support import generated_class, module_plan, relative_error, verified
+from shardwright.render.package import render_package
+from support import generated_class, import_plan, module_plan, relative_error, verified
 
 
 def mesh(shape, **roles):
@@ -24,6 +25,9 @@ LAYOUTS = {
     "height and channels": (norm([1, 8, 32, 128]), mesh([2, 4], height=1, tensor=0), "fused"),
     "an idle axis": (norm([1, 4, 32, 128]), mesh([2, 4], tensor=1), "fused"),
     "batch and channels": (norm([3, 4, 32, 128], activation="silu"), mesh([2, 4], batch=0, tensor=1), "local"),
+    "too many groups for a core": (norm([1, 8, 12, 96], activation="silu"), {}, "composite"),
+    "the same in one tile of channels": (norm([2, 8, 8, 32], weight_dtype="float32"), {}, "composite"),
+    "the same on split channels": (norm([2, 8, 12, 192], 64), mesh([1, 2], tensor=1), "composite"),
     "height by width": (norm([1, 8, 128, 64], activation="silu"), PATCHES, "composite"),
     "uneven both ways": (norm([2, 7, 13, 48], 4, activation="sigmoid"), PATCHES, "composite"),
     "both axes on height": (norm([1, 13, 32, 32], 8, affine=False), mesh([2, 4], height=[0, 1]), "composite"),
@@ -61,6 +65,27 @@ def test_scarce_l1_changes_the_form():
     case = Case(norm([1, 256, 256, 128]), {"l1_reserve": 1_000_000})
     assert forms_of(case.plan()) == ["local"]
     run(tightened(case), values=False)
+
+
+def test_the_local_form_takes_the_newer_kernel():
+    plan = Case(norm([2, 8, 12, 320])).plan()
+    assert (forms_of(plan), plan.warnings) == (["local"], ())
+    assert "use_welford=True" in render_package(plan, formatted=False)["mesh.py"]
+
+
+@pytest.mark.filterwarnings("ignore::shardwright.testing.mock.errors.HazardWarning")
+def test_the_older_kernel_needs_a_pin_and_shares_its_saved_weights(tmp_path):
+    module, source = norm([1, 8, 12, 96]), torch.nn.GroupNorm(32, 96)
+    torch.nn.init.normal_(source.weight)
+    pinned = Case({**module, "form": "local"}).plan()
+    assert "less accurate kernel" in pinned.warnings[0].message
+    with opened(Case(module)) as device:
+        import_plan(pinned).Layer.from_torch(source, device).save(tmp_path)
+        layer, x = generated_class(module)(device), torch.randn(module["input"])
+        assert layer.LAYOUT_HASH == "9efc6704a434b0b2"  # as commit 807a29f, which chose `local`, saved it
+        layer.load(tmp_path)
+        y = layer.gather_output(layer(layer.shard_input(x)))
+    assert relative_error(y, reference(module, x, source.state_dict())) < 0.01
 
 
 def test_channels_from_a_reduce_scatter_stay_where_they_are():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from shardwright.testing.kernels.builds import NotSimulated
 from shardwright.testing.kernels.mesh import simulated_mesh
 from shardwright.testing.kernels.tools import MissingTool
-from shardwright.testing.mock.errors import FreedTensor, Hazard, MockError, UnknownValues, UnwrappedOp
+from shardwright.testing.mock.errors import FreedTensor, Hazard, HazardWarning, MockError, UnknownValues, UnwrappedOp
 from shardwright.testing.mock.mesh import mock_mesh
 from shardwright.testing.mock.runtime_root import find_wheel, quieten_ttnn
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = [
     "FreedTensor",
     "Hazard",
+    "HazardWarning",
     "Measurement",
     "MissingTool",
     "MockError",

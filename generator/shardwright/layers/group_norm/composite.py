@@ -6,6 +6,7 @@ It takes two passes, the mean and then the variance about it, since E[x²] - E[x
 from math import prod
 
 from shardwright.hardware import TILE, round_up
+from shardwright.layers.group_norm import weights
 from shardwright.layers.group_norm.groups import Groups
 from shardwright.layers.norm_parts import (
     SUM_L1_BYTES,
@@ -26,7 +27,7 @@ from shardwright.planning.steps import Value
 FUSED_ACTIVATIONS = ("silu", "relu", "tanh")  # those that a binary op computes as accurately as their own op
 
 
-def normalise(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value) -> Value:
+def normalise(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value, *, folded_weights: bool) -> Value:
     x = ops.to_layout(b, x, "tile")
     average = _Averager(b, groups)
     centred = binary(b, "subtract", x, average(x, "mean"), "centred")
@@ -36,7 +37,8 @@ def normalise(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value) -> Valu
     if spec.activation and spec.activation in FUSED_ACTIVATIONS:
         after = b.constant("activation", list_of(unary(spec.activation)))
     if spec.affine:
-        weight, bias = (_parameter(b, name, groups) for name in ("weight", "bias"))
+        parameter = weights.unfolded if folded_weights else weights.tiled
+        weight, bias = (parameter(b, name, groups) for name in ("weight", "bias"))
         to_scale = b.constant("inverse_deviation", list_of(unary("add_unary_sfpu", spec.eps), unary("rsqrt")))
         scale = binary(b, "multiply", variance, weight, "scale", before=to_scale)
         y = binary(b, "add", binary(b, "multiply", centred, scale, "scaled"), bias, "y", after=after)
@@ -90,10 +92,3 @@ class _Averager:
         return b.emit(
             "sum", expression, total, "shares", programs=programs, l1_bytes=SUM_L1_BYTES, scratch_dram_bytes=scratch
         )
-
-
-def _parameter(b: Builder, name: str, groups: Groups) -> Expression:
-    image = groups.image
-    shape = (1, 1, 1, image.padded[CHANNELS])
-    value = call("runtime.pad_to", b.checkpoint_tensor(name, (image.shape[CHANNELS],)), shape)
-    return b.parameter(name, value, shape, split={CHANNELS: image.axes(CHANNELS)}).data

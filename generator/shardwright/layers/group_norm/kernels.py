@@ -1,19 +1,20 @@
 """The forms that use one of ttnn's two group norm kernels. Both take [N, 1, H*W, C] in whole tiles."""
 
 from shardwright.hardware import TILE, TILE_BYTES, div_up
+from shardwright.layers.group_norm import weights
 from shardwright.layers.group_norm.groups import CoreSplit, Groups, fused_split, local_split
 from shardwright.layers.norm_parts import fused_exchange, l1_objection, statistics_buffers, tuning_objection, unblocked
 from shardwright.manifest.kinds.norms import GroupNormSpec
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
-from shardwright.planning.context import BATCH, CHANNELS, HEIGHT, WIDTH
-from shardwright.planning.expressions import MESH_DEVICE, Attribute, Expression, call, list_of
+from shardwright.planning.context import BATCH, HEIGHT, WIDTH
+from shardwright.planning.expressions import MESH_DEVICE, Expression, call, list_of
 from shardwright.planning.placement import Replicate
 from shardwright.planning.steps import Value
 
 FUSED = "ttnn.experimental.dit_fused_distributed_groupnorm"
 MAX_FUSED_BATCH = 4  # each image costs a slice and a norm, so that a larger batch is better off in another form
-MAX_FUSED_GROUPS_PER_CORE = 16
+MAX_GROUPS_PER_CORE = 16  # of the two-pass kernel, which the fused op uses too
 FUSED_ACTIVATIONS = ("silu", "relu")  # those whose kernels have no variants
 STATISTICS_BYTES = 64  # a mean and a variance for each of a core's groups
 HEADER_BYTES = 512  # of the packets that carry them
@@ -35,8 +36,8 @@ def fused_objection(b: Builder, spec: GroupNormSpec, groups: Groups) -> str | No
         return "needs `fp32_accumulation`"
     exchanges = b.mesh.shape[axis] > 1
     split = fused_split(groups, b.mesh.chip, exchanges=exchanges)
-    if groups.count > MAX_FUSED_GROUPS_PER_CORE * split.channel_parts:
-        return f"takes at most {MAX_FUSED_GROUPS_PER_CORE} groups per core"
+    if groups.count > MAX_GROUPS_PER_CORE * split.channel_parts:
+        return f"takes at most {MAX_GROUPS_PER_CORE} groups per core"
     if exchanges and split.channel_parts >= b.mesh.chip.cores:
         return "needs a spare core to exchange statistics"
     tuning = tuning_objection(b.context) if exchanges else None
@@ -48,7 +49,14 @@ def local_objection(b: Builder, spec: GroupNormSpec, groups: Groups) -> str | No
         return "cannot span chips"
     if objection := _kernel_objection(groups):
         return objection
-    return l1_objection(_local_blocks(b, spec, groups, local_split(groups, b.mesh.chip))[1], b.mesh.l1_budget)
+    return l1_objection(_local_blocks(b, spec, groups, two_pass=False)[1], b.mesh.l1_budget)
+
+
+def two_pass_objection(b: Builder, spec: GroupNormSpec, groups: Groups) -> str | None:
+    """Why `local` would have to take ttnn's older kernel, which has several times the error for most sizes."""
+    if groups.count > MAX_GROUPS_PER_CORE * local_split(groups, b.mesh.chip).channel_parts:
+        return f"takes at most {MAX_GROUPS_PER_CORE} groups per core"
+    return l1_objection(_local_blocks(b, spec, groups, two_pass=True)[1], b.mesh.l1_budget)
 
 
 def fused(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value) -> Value:
@@ -92,7 +100,10 @@ def fused(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value) -> Value:
 
 def local(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value) -> Value:
     split = local_split(groups, b.mesh.chip)
-    blocks, l1_bytes = _local_blocks(b, spec, groups, split)
+    if objection := two_pass_objection(b, spec, groups):
+        cause = f"`form: local` takes ttnn's older and less accurate kernel, since the newer one {objection}."
+        b.warn(f"{cause} Its error grows quickly with the input's mean. Leave `form` out.", "form")
+    blocks, l1_bytes = _local_blocks(b, spec, groups, two_pass=not objection)
     flat = _flattened(b, groups, x)
     expression = call(
         "ttnn.group_norm",
@@ -101,6 +112,7 @@ def local(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value) -> Value:
         core_grid=b.constant("core_grid", call("ttnn.CoreGrid", x=split.grid[0], y=split.grid[1])),
         num_out_blocks=blocks,
         inplace=False,
+        use_welford=not objection,
     )
     y = b.emit("group_norm", expression, flat.spec, "y", dram_traffic=4 * flat.spec.bytes, l1_bytes=l1_bytes)
     y = ops.activate(b, y, spec.activation) if spec.activation else y
@@ -134,12 +146,7 @@ def _shared_arguments(b: Builder, spec: GroupNormSpec, groups: Groups, split: Co
     image = groups.image
     arguments: dict[str, Expression] = {"num_groups": groups.count, "epsilon": spec.eps}
     for name in ("weight", "bias") if spec.affine else ():
-        tensor: Expression = b.checkpoint_tensor(name, (image.shape[CHANNELS],))
-        if CHANNELS in image.filled_dims:
-            tensor = call("runtime.pad_to", tensor, (image.padded[CHANNELS],))
-        shape = (1, 1, image.padded[CHANNELS] // TILE, TILE)
-        rows = call(Attribute(tensor, "reshape"), shape)
-        arguments[name] = b.parameter(name, rows, shape, split={2: image.axes(CHANNELS)}, layout="row_major").data
+        arguments[name] = weights.folded(b, name, groups).data
     make = call("norms.group_mask", MESH_DEVICE, groups.channels, groups.count, split.channel_parts)
     size = image.per_chip((1, groups.count, TILE, TILE * groups.tile_span)).in_layout("tile")
     arguments["input_mask"] = call(b.resident("group_mask", make, dram_bytes=size.dram_bytes(b.mesh.chip.arch)))
@@ -168,12 +175,20 @@ def _fused_l1_bytes(b: Builder, spec: GroupNormSpec, groups: Groups, split: Core
     return tiles * _TILE + packets + _affine_l1_bytes(b, spec, groups, split)
 
 
-def _local_blocks(b: Builder, spec: GroupNormSpec, groups: Groups, split: CoreSplit) -> tuple[int, int]:
-    """ttnn's own count of blocks, or more if L1 is short, and the L1 that they take."""
+def _local_blocks(b: Builder, spec: GroupNormSpec, groups: Groups, *, two_pass: bool) -> tuple[int, int]:
+    """ttnn's own count of blocks, or more if L1 is short, and the L1 that they take.
+
+    The two-pass kernel also keeps a core's whole input in L1, but only if there is room for it.
+    """
+    split = local_split(groups, b.mesh.chip)
 
     def l1_bytes(blocks: int) -> int:
-        partial_sums = div_up((blocks + 1) * split.grid[0] * split.grid[1] // split.channel_parts * 16, _TILE)
-        tiles = 7 * (split.tile_rows // blocks) * groups.tile_span + 2 * groups.tile_span + partial_sums + 8
+        block = split.tile_rows // blocks * groups.tile_span
+        if two_pass:
+            tiles = 4 * block + (groups.tile_span + 3) * groups.count // split.channel_parts + 6
+        else:
+            partial_sums = div_up((blocks + 1) * split.grid[0] * split.grid[1] // split.channel_parts * 16, _TILE)
+            tiles = 7 * block + 2 * groups.tile_span + partial_sums + 8
         return tiles * _TILE + _affine_l1_bytes(b, spec, groups, split)
 
     blocks = min(_aimed_blocks(groups, split), split.tile_rows)

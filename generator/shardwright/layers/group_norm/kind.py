@@ -1,6 +1,8 @@
 """Normalises an image as it lies on the mesh. Only statistics travel."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from shardwright.errors import PlanError
 from shardwright.layers.group_norm import composite, kernels
@@ -14,6 +16,8 @@ from shardwright.planning.context import CHANNELS, Context
 from shardwright.planning.placement import Shape, TensorSpec
 from shardwright.planning.router import route
 from shardwright.planning.steps import Value
+
+_Form = Callable[[Builder, GroupNormSpec, Groups, Value], Value]
 
 _MERITS: dict[GroupForm, str] = {
     "fused": "one program per image, with the exchange of statistics and the activation",
@@ -37,12 +41,16 @@ class GroupNorm(Kind[GroupNormSpec]):
         if x.spec.dtype != (dtype := unblocked(b.context.dtype)):
             x = route(b, x, replace(x.spec, dtype=dtype, layout="tile"))
         groups = Groups(x.spec, channels // spec.groups)
+        obstacle = kernels.local_objection(b, spec, groups)
+        inaccuracy = None if obstacle or spec.form == "local" else kernels.two_pass_objection(b, spec, groups)
         objections: dict[GroupForm, str | None] = {
             "fused": kernels.fused_objection(b, spec, groups),
-            "local": kernels.local_objection(b, spec, groups),
+            "local": obstacle or inaccuracy,
             "composite": None,
         }
-        forms = {"fused": kernels.fused, "local": kernels.local, "composite": composite.normalise}
+        # Where only accuracy rules `local` out, weights keep its layout, so that those saved for it still load.
+        plain_ops = partial(composite.normalise, folded_weights=bool(inaccuracy and not spec.form))
+        forms: dict[GroupForm, _Form] = {"fused": kernels.fused, "local": kernels.local, "composite": plain_ops}
         y = forms[choose_form(b, spec.form, objections, _MERITS)](b, spec, groups, x)
         if b.context.dtype == "bfloat8_b":
             y = ops.typecast(b, ops.to_layout(b, y, "tile"), "bfloat8_b")

@@ -1,4 +1,4 @@
-"""Settings of any op that are risky on one kind of hardware. Working pipelines use them, so the mock only warns."""
+"""Risky settings. Working pipelines use them, so the mock only warns."""
 
 import warnings
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ def warn_of_risks(call: Call, arguments: Sequence[Any]) -> None:
     arch = call.session.device.arch().name.lower()
     for argument in arguments:
         if arch == WORMHOLE.name and _is_hifi4_with_fp32(argument):
-            _warn(
+            warn(
                 f"{call.op} uses HiFi4 with fp32 accumulation. Wormhole has a hardware fault there, which puts rare "
                 "values off by a power of two: use HiFi3"
             )
@@ -37,11 +37,11 @@ def _check_power(call: Call, grid: Any) -> None:
     columns, rows = GALAXY.matmul_grid
     is_too_large = isinstance(grid, ttnn.CoreCoord | ttnn.CoreGrid) and grid.x * grid.y > columns * rows
     if is_too_large and ttnn.GetNumAvailableDevices() >= GALAXY.chips:
-        _warn(
+        warn(
             f"{call.op} uses {grid.x}x{grid.y} cores of a Blackhole Galaxy. Tenstorrent's models keep matmuls to "
             f"{columns}x{rows} there, to limit its power"
         )
 
 
-def _warn(message: str) -> None:
+def warn(message: str) -> None:
     warnings.warn(message, HazardWarning, stacklevel=1)  # from one place, so that Python shows each message once

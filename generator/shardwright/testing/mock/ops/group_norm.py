@@ -1,11 +1,13 @@
 """Group norm over [N, 1, H*W, C], on one chip and across the chips that split H*W."""
 
+import math
 from typing import Any
 
 import torch
 
 from shardwright.hardware import TILE, round_up
 from shardwright.testing.mock.call import Call, Tensor
+from shardwright.testing.mock.cautions import warn
 from shardwright.testing.mock.ops.activations import fused
 from shardwright.testing.mock.ops.exchange import Axis, as_list, communicate, stored_bytes
 from shardwright.testing.mock.rules import rule
@@ -60,12 +62,26 @@ def _check_channels(call: Call, tensor: Tensor, groups: int, mask: Tensor) -> No
         )
 
 
-@rule("group_norm", ignore="inplace negative_mask num_out_blocks use_welford")
+@rule("group_norm", ignore="inplace negative_mask num_out_blocks")
 def group_norm(
-    call: Call, tensor: Tensor, /, num_groups: int, epsilon: float, input_mask: Tensor, weight: Tensor, bias: Tensor
+    call: Call,
+    tensor: Tensor,
+    /,
+    num_groups: int,
+    epsilon: float,
+    input_mask: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    use_welford: bool,
 ) -> Tensor:
     call.run()
     _check_channels(call, tensor, num_groups, input_mask)
+    values = math.prod(tuple(tensor.shape)[1:]) // num_groups
+    if not use_welford and values.bit_count() > 1:
+        warn(
+            f"{call.op} averages {values} values, which is no power of two. Its older kernel then loses several "
+            "times more to a large mean than the newer one: pass use_welford=True"
+        )
     cores = _channel_cores(tensor)
     return call.compute(
         lambda x, gamma, beta: _affine(_normalize(x, num_groups, epsilon), gamma, beta, cores), tensor, weight, bias
