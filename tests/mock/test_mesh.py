@@ -115,6 +115,12 @@ def test_submeshes_have_their_own_values(open_mesh):
         half.check(result, x)
 
 
+def test_a_mesh_that_was_used_beside_its_submeshes_closes():
+    script = Path(__file__).with_name("use_submeshes.py")
+    result = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=300, check=False)
+    assert (result.returncode, result.stdout.count("closed")) == (0, 2), result.stderr[-2000:]
+
+
 def test_every_rule_fits_the_signature_of_its_op():
     """A required argument that a rule does not know would make that overload unusable."""
     for op, rule in RULES.items():

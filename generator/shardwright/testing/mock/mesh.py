@@ -34,7 +34,7 @@ def mock_mesh(
         links: how many links a collective may use, if not the system's usual number.
         values: False checks fit and hazards only, and does no arithmetic.
         rounding: False keeps every value in float32, whatever its tensor's dtype.
-        wrappers: False leaves ttnn untouched, for timing the host. There are then no values and no hazards.
+        wrappers: False leaves ttnn's ops untouched, for timing the host. There are then no values and no hazards.
         compile_kernels: True compiles every kernel with SFPI. None of them runs.
     """
     request = MeshRequest.checked(system, shape, fabric, l1_small_size, l1_reserve, grid, links)
@@ -42,10 +42,13 @@ def mock_mesh(
         point_ttnn_at_mock(system, request.grid, find_sfpi() if compile_kernels else None)
         import ttnn
 
+        from shardwright.testing.mock.submeshes import closable_submeshes
+
         with temporary_files_in_root(), refusal_of_grid(request), without_cluster_warnings():
             # A T3K's usual Ethernet dispatch trips a false grid check on the mock. Harvesting makes up for the row.
             dispatch = ttnn.DispatchCoreConfig(ttnn.DispatchCoreType.WORKER)
             device = stack.enter_context(opened(request.shape, fabric, l1_small_size, dispatch_core_config=dispatch))
+        stack.enter_context(closable_submeshes(device))
         stack.enter_context(occupied_l1(device, l1_reserve))
         if wrappers:
             stack.enter_context(_wrappers(device, request.links, fabric == "ring", values, rounding))
