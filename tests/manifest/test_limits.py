@@ -1,6 +1,8 @@
 """Large manifests are either refused or cheap."""
 
+import re
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +12,21 @@ from shardwright.render import render_package
 from support import manifest_of, module_plan
 
 DECODER = {"kind": "vae_decoder", "input": (1, 8, 8, 4), "block_out_channels": (32, 32, 64)}
+
+
+@pytest.mark.parametrize(
+    ("field", "module"),
+    [
+        ("repeat", {"kind": "sequential", "layers": {"a": {"kind": "activation", "function": "relu"}}}),
+        ("heads", {"kind": "attention"}),
+    ],
+)
+def test_the_manual_states_the_cap_that_is_in_force(field, module):
+    manual = (Path(__file__).parents[2] / "docs" / "manifest.md").read_text()
+    cap = int(re.search(rf"`{field}`.* at most ([0-9,]+[0-9])", manual)[1].replace(",", ""))
+    manifest_of({**module, "input": (1, 32, 32), field: cap})
+    with pytest.raises(ShardwrightError, match=f"at most {cap}"):
+        manifest_of({**module, "input": (1, 32, 32), field: cap + 1})
 
 
 def test_a_decoders_layers_count_towards_the_limit():

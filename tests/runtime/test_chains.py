@@ -140,6 +140,8 @@ def test_labels_do_not_pile_up(device):
         (CONV, {"height": 1}, [(1, 31, 16, 32), (1, 32, 16, 32), (1, 33, 16, 32)]),
         (RELU, {"batch": 0, "width": 1}, [(2, 4, 1, 32), (1, 4, 2, 32), (1, 4, 1, 32)]),
         ({**CONV, "stride": 2, "input_placement": "replicated"}, {"height": 1}, [(1, 4, 8, 32), (1, 2, 8, 32)]),
+        # A halo's shards cannot be padded, so only the batch of two can make way.
+        ({"kind": "halo", "dim": "height", "left": 1}, {"batch": 0, "height": 1}, [(2, 2, 8, 32), (1, 2, 8, 32)]),
     ],
 )
 def test_shapes_plan_alike_in_any_order(module, parallel, shapes):

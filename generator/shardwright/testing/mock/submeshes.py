@@ -6,7 +6,7 @@ own shape, which is never used and is closed at once. That cuts the link that tt
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
@@ -41,9 +41,8 @@ def closable_submeshes(device: Any) -> Iterator[None]:
     def quiesce_devices(mesh: Any) -> None:
         """Nothing runs on the mock, so there is no queue to drain."""
 
-    replacements = (create_submesh, create_submeshes, get_submeshes, quiesce_devices)
-    with patch.multiple(mesh_class, **{function.__name__: function for function in replacements}):
-        try:
-            yield
-        finally:
-            close_submeshes(device)
+    with ExitStack() as stack:
+        for function in (create_submesh, create_submeshes, get_submeshes, quiesce_devices):
+            stack.enter_context(patch.object(mesh_class, function.__name__, function))
+        stack.callback(close_submeshes, device)
+        yield
