@@ -45,7 +45,7 @@ ON_ONE_CHIP = {
     "depthwise matmul": conv([1, 1, 64, 64], 64, groups=64, kernel_size=1, padding=0, bias=False),
     "signal of one channel": conv([1, 1, 640, 1], 1, **SIGNAL),
     "causal depthwise signal": conv([1, 1, 100, 64], 64, groups=64, **SIGNAL | {"padding": [0, 0, 4, 0]}),
-    "depthwise kernel": conv([1, 1, 100, 64], 64, groups=64, config_tensors="l1_small", **SIGNAL),
+    "ragged depthwise in L1_SMALL": conv([1, 1, 100, 64], 64, groups=64, config_tensors="l1_small", **SIGNAL),
     "dilated depthwise in L1_SMALL": conv([1, 1, 64, 32], groups=32, dilation=2, config_tensors="l1_small", **SIGNAL),
     "pixels wider than a burst": conv([1, 32, 32, 1536]),
     "wide pixels in ttnn's own slices": conv([1, 32, 32, 1536], slices="ttnn"),
@@ -61,7 +61,7 @@ DEPTHWISE = {
     "two outputs a channel": conv([1, 6, 32, 256], 512, groups=256, bias=False, dtype="bfloat8_b"),
     "pixels too wide to pad": conv([1, 2, 4, 11200], 11200, groups=11200, dtype="float32"),
     "pointwise": conv([1, 4, 5, 1024], 1024, groups=1024, kernel_size=1, padding=0, dtype="float32"),
-    "too wide for the depthwise kernel": conv([1, 1, 26, 8192], 8192, groups=8192, config_tensors="l1_small", **SIGNAL),
+    "in L1_SMALL": conv([1, 1, 26, 8192], 8192, groups=8192, config_tensors="l1_small", **SIGNAL),
 }
 # conv2d can run none of these.
 FALLBACKS = {

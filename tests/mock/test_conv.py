@@ -154,7 +154,12 @@ def convolve_signal(chip, channels, groups, *, height=1, bias=False, dilation=1,
 
 
 @pytest.mark.parametrize(
-    ("fields", "cause"), [({"config_tensors_in_dram": True}, "index table from DRAM"), ({"dilation": 2}, "dilation")]
+    ("fields", "cause"),
+    [
+        ({"config_tensors_in_dram": True}, "index table from DRAM"),
+        ({"dilation": 2}, "dilation"),
+        ({"output_layout": RM}, "row-major output"),
+    ],
 )
 def test_the_faults_of_the_depthwise_kernel_are_hazards(chip, fields, cause):
     with pytest.raises(Hazard, match=f"1-D depthwise kernel.*{cause}"):

@@ -34,8 +34,8 @@ def prepare_matrix(
     channels: int,
     groups: int,
     dtype: ttnn.DataType,
-) -> dict[str, ttnn.Tensor | None]:
-    """Arguments of `ttnn.linear`, for patches that run over rows, then columns, then `channels` with their padding."""
+) -> dict[str, ttnn.Tensor]:
+    """For a matmul of patches that run over rows, then columns, then `channels` with their padding."""
     outputs, inputs, rows, columns = weight.data.shape
 
     def as_matrix(kernel: torch.Tensor) -> torch.Tensor:
@@ -44,10 +44,10 @@ def prepare_matrix(
             matrix.narrow(2, group * inputs, inputs).chunk(groups, dim=3)[group].copy_(block)
         return matrix.reshape(1, 1, -1, outputs)
 
-    return {
-        "input_tensor_b": _converted(weight, as_matrix, device, dtype),
-        "bias": None if bias is None else _converted(bias, lambda values: values, device, dtype),
-    }
+    tensors = {"weight": _converted(weight, as_matrix, device, dtype)}
+    if bias is not None:
+        tensors["bias"] = _converted(bias, lambda values: values, device, dtype)
+    return tensors
 
 
 def _converted(

@@ -72,8 +72,7 @@ def _fallback(b: Builder, operands: Operands) -> str | None:
 def _better_form(b: Builder, spec: Conv2dSpec, plan: ConvPlan, operands: Operands) -> tuple[str, str] | None:
     """With its reason."""
     problem, chip, ample = operands.problem, b.mesh.chip, MOST_OF_DRAM * b.mesh.dram_budget
-    is_dense = plan.zero_bias or not problem.is_1d_depthwise
-    is_wasteful = problem.groups > 1 and is_dense and plan.weight_dram_bytes > LARGEST_DENSE_WEIGHTS
+    is_wasteful = problem.groups > 1 and plan.weight_dram_bytes > LARGEST_DENSE_WEIGHTS
     if is_wasteful and _fits(b, "elementwise", operands, max(ample, plan.weight_dram_bytes)):
         return "elementwise", f"conv2d would expand the depthwise weights to {size_text(plan.weight_dram_bytes)}"
     if spec.op != "auto" or spec.config_tensors or plan.slice_count == 1:

@@ -5,12 +5,12 @@ from math import prod
 
 from shardwright.hardware import VALUE_BYTES
 from shardwright.layers.conv2d import taps
+from shardwright.layers.matmul import Operands, multiply
 from shardwright.planning import ops
 from shardwright.planning.builder import Builder
 from shardwright.planning.context import CHANNELS, HEIGHT, WIDTH
 from shardwright.planning.conv import ConvProblem, dram
-from shardwright.planning.conv.matmul import plan_matmul
-from shardwright.planning.expressions import MESH_DEVICE, Unpack, call, dtype_name
+from shardwright.planning.expressions import MESH_DEVICE, Index, call, dtype_name
 from shardwright.planning.steps import Parameter, Value
 
 
@@ -26,24 +26,17 @@ def convolve_unfolded(b: Builder, x: Value, problem: ConvProblem, weight: Parame
     x = _unfold_rows(b, _unfold_columns(b, x, problem), problem)
     patches = ops.to_layout(b, taps.view(b, x, (1, 1, pixels, depth), "patches"), "tile")
 
-    product = ConvProblem(1, 1, pixels, depth, problem.out_channels, (1, 1), bias=problem.bias)
-    product = replace(product, dtype=problem.dtype, weight_dtype=problem.weight_dtype)
-    plan = plan_matmul(product, b.mesh.chip, b.mesh.l1_budget)
+    matrix = replace(patches.spec.per_chip((1, 1, depth, problem.out_channels)), dtype=problem.weight_dtype)
+    row = matrix.per_chip((1, 1, 1, problem.out_channels))
+    size = matrix.dram_bytes(b.mesh.chip.arch) + problem.bias * row.dram_bytes(b.mesh.chip.arch)
     layout = {"channels": channels, "groups": problem.groups}
     make = call("convs.prepare_matrix", MESH_DEVICE, weight, bias, **layout, dtype=dtype_name(problem.weight_dtype))
-    weights = b.resident("matrix", make, dram_bytes=plan.weight_dram_bytes)
+    weights = call(b.resident("matrix", make, dram_bytes=size))
     result = replace(patches.spec.per_chip((1, 1, pixels, problem.out_channels)), dtype=problem.dtype)
-    dtype, config = dtype_name(problem.dtype), b.compute_config()
-    y = b.emit(
-        "conv",
-        call("ttnn.linear", patches, Unpack(call(weights)), dtype=dtype, compute_kernel_config=config),
-        result,
-        "y",
-        flops=product.flops,
-        fidelity=b.compute().fidelity or "hifi4",
-        dram_traffic=patches.spec.bytes + plan.weight_dram_bytes + result.bytes,
-        l1_bytes=plan.l1_bytes,
-    )
+    y = multiply(b, patches, Operands(Index(weights, "weight"), problem.weight_dtype), result, "y")
+    if bias:
+        l1_bytes = ops.stream_l1_bytes(result, result, row, row)
+        y = b.emit("add", call("ttnn.add", y, Index(weights, "bias")), result, "y", l1_bytes=l1_bytes)
     return taps.as_image(b, y, problem)
 
 

@@ -6,7 +6,7 @@ from shardwright.planning.expressions import Expression, Name, call, dtype_name,
 
 def fuses(problem: ConvProblem, activation: str) -> bool:
     """Whether the convolution's own program can apply it. ttnn's other kernels and functions are not relied on."""
-    return activation in ("relu", "silu") and not problem.is_matmul and not problem.is_1d_depthwise
+    return activation in ("relu", "silu") and not problem.is_matmul
 
 
 def conv_arguments(

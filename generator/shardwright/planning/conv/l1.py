@@ -58,23 +58,18 @@ class Sharding:
         self.input_layout, self.output_layout = input_layout, output_layout
         self.row_major = sliced or input_layout == "row_major"  # reading a slice untilizes it
         self.columns = split_channels(problem, chip, layout, row_major=self.row_major)
-        self.depthwise_1d = problem.is_1d_depthwise
         self._alignment = chip.arch.dram_alignment  # which the L1 allocator keeps too
         self._core_limit = pixel_core_limit(chip, layout)
         self._halo_tile = TILE_BYTES[stored_dtype(problem.dtype, "row_major")]
         self._value = self._halo_tile // TILE**2
         self._pixel = self.columns.in_channels * self._value
         self.block_width, self._steps = self._blocks()
-        self.weight_tiles = problem.kernel_size[1] if self.depthwise_1d else self.block_width * self._steps
+        self.weight_tiles = self.block_width * self._steps
         self._footprints: dict[tuple[Slice, int], Footprint] = {}
 
     def _blocks(self) -> tuple[int, int]:
         """The tiles across an activation block, and how many such blocks are summed for one output."""
         (kernel_height, kernel_width), channels = self.problem.kernel_size, self.columns.in_channels
-        if self.depthwise_1d:
-            burst = BURST_BYTES[self.chip.arch.name]
-            joined = channels % TILE == 0 and self.problem.dilation[1] == 1 and self._pixel * kernel_width <= burst
-            return (channels * kernel_width // TILE, 1) if joined else (div_up(channels, TILE), kernel_width)
         if self.layout == "width":
             return channels * kernel_height * kernel_width // TILE, self.columns.in_cores
         return div_up(channels * kernel_width, TILE), kernel_height * self.columns.in_cores
@@ -82,8 +77,6 @@ class Sharding:
     @property
     def burst_bytes(self) -> int:
         """What the reader must fetch in one burst: a core's channels, for a row of the kernel if those are adjacent."""
-        if self.depthwise_1d:  # whose reader cuts up a longer read
-            return 0
         is_joined = self.layout != "width" and self.problem.dilation[1] == 1
         return self._pixel * (self.problem.kernel_size[1] if is_joined else 1)
 
@@ -146,7 +139,7 @@ class Sharding:
         block = block_height * self.block_width
         buffered = block * (2 if buffering.act_double else 1)
 
-        weights = block if self.depthwise_1d else self.block_width * columns.out_tiles
+        weights = self.block_width * columns.out_tiles
         several_blocks = rows.out_tiles > block_height
         if self.layout == "height" and several_blocks:
             weights *= self._steps  # all of them stay, for the next block
@@ -164,13 +157,13 @@ class Sharding:
                 activations = shared + (0 if shared and out_tile == self._halo_tile else buffered * self._halo_tile)
 
         partial_tile = out_tile
-        if problem.packer_accumulation and not self.depthwise_1d:
+        if problem.packer_accumulation:
             steps = self._steps * (columns.out_cores if self.layout == "block" else 1)
             if steps > (1 if problem.bias else 2):
                 partial_tile = TILE_BYTES["float32" if problem.fp32_accumulation else "bfloat16"]
         untilizes = self.output_layout == "row_major" and not self.sliced
         # Partial sums that are not kept apart build up in the output.
-        apart = several_blocks and self._steps > 1 if self.depthwise_1d else untilizes or partial_tile != out_tile
+        apart = untilizes or partial_tile != out_tile
         partials = block_height * columns.out_tiles * partial_tile if apart else 0
         return (weights + bias) * weight_tile + activations + block * out_tile + partials + SCRATCHPAD_BYTES
 
@@ -217,8 +210,6 @@ class Sharding:
             return "one slice would read the whole input, which ttnn then lays out differently from the weights"
         if height.reads == 1 < problem.height and replace(problem, height=1).is_1d_depthwise:
             return "ttnn would take a slice of one row for a 1-D depthwise conv, whose weights differ"
-        if self.depthwise_1d and buffering.block_tiles != 1:
-            return "ttnn repeats a 1-D depthwise conv's weights for each row of a block, and slices may differ in it"
         ragged = problem.output_size[1] % TILE if self.sliced else problem.batch * height.writes * width.writes % TILE
         if self.layout == "width" and ragged and buffering.block_tiles != 1:
             return "ttnn miscounts the blocks of width shards that end in part of a tile"

@@ -1,10 +1,8 @@
 """From a convolution and its pins to a plan."""
 
-from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
-from shardwright.errors import PlanError
 from shardwright.hardware import TILE, Chip, Layout
 from shardwright.planning.conv import dram
 from shardwright.planning.conv.buffering import spend_spare_l1
@@ -28,21 +26,10 @@ def plan_conv(problem: ConvProblem, chip: Chip, l1_budget: int, pins: ConvPins =
     check_pins(problem, pins)
     if not problem.is_1d_depthwise:
         return _plan(problem, chip, l1_budget, pins)
-    # A bias keeps ttnn from its 1-D depthwise kernel.
-    if problem.is_matmul or problem.groups == 1:
-        why = "ttnn would prepare the weights for another kernel than it runs"
-    elif problem.config_tensors_in_dram:
-        why = "ttnn would take its 1-D depthwise kernel, which never loads its index table from DRAM"
-    elif problem.window != problem.kernel_size:
-        why = "ttnn would take its 1-D depthwise kernel, which ignores dilation"
-    else:
-        with suppress(PlanError):
-            return _plan(problem, chip, l1_budget, pins)
-        why = "ttnn would take its 1-D depthwise kernel, which cannot run this"
+    # That kernel gives wrong values with its index table in DRAM, with dilation, and with row-major output.
+    why = "without a bias, ttnn would take its 1-D depthwise kernel, which can give wrong values"
     plan = _plan(replace(problem, bias=True), chip, l1_budget, pins)
-    return replace(
-        plan, zero_bias=True, decisions=(*plan.decisions, decide("zero_bias", True, f"without a bias, {why}"))
-    )
+    return replace(plan, zero_bias=True, decisions=(*plan.decisions, decide("zero_bias", True, why)))
 
 
 def _plan(problem: ConvProblem, chip: Chip, l1_budget: int, pins: ConvPins) -> ConvPlan:

@@ -51,7 +51,7 @@ class ConvProblem:
 
     @property
     def is_1d_depthwise(self) -> bool:
-        """Whether ttnn takes a kernel and a weight layout of their own."""
+        """Whether ttnn would take its 1-D depthwise kernel, which is never planned."""
         return self.is_1d and self.groups == self.in_channels == self.out_channels and not self.bias
 
     @property

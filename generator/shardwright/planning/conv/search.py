@@ -69,9 +69,7 @@ class Search:
 
     def layouts(self, route: Route) -> tuple[ShardLayout, ...]:
         layouts = SHARD_LAYOUTS
-        if self.problem.is_1d_depthwise:
-            layouts = ("height",)
-        elif route.output_layout == "row_major":  # width shards would pass through interleaved L1 on the way out
+        if route.output_layout == "row_major":  # width shards would pass through interleaved L1 on the way out
             layouts = ("height", "block")
         unsafe = misprepared_layouts(self.problem) if route.direction and route.input_layout == "tile" else ()
         return tuple(layout for layout in layouts if self.pins.shard_layout in (None, layout) and layout not in unsafe)
@@ -87,7 +85,7 @@ class Search:
         sharding = self._sharding(route, layout)
         candidate = Candidate(route, sharding, count, slices, self._least_buffering)
         first = next(iter(slices))
-        is_tunable = layout == "height" and self.pins.act_block_h is None and not sharding.depthwise_1d
+        is_tunable = layout == "height" and self.pins.act_block_h is None
         if not is_tunable or candidate.in_padding or sharding.floor(first) > self.budget:
             return candidate
         # A core with a single block needs only one row of the kernel's weights at a time.

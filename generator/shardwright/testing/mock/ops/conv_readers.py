@@ -1,4 +1,4 @@
-"""Hazards in the kernels that read a convolution's input."""
+"""Hazards in the kernels that read a convolution's input, and in the 1-D depthwise kernel."""
 
 import re
 from typing import Any
@@ -24,7 +24,7 @@ def check_depthwise_reader(call: Call, config: Any) -> None:
     if not _has_depthwise_reader(call):
         return
     given = call.arguments.values
-    kernel = "takes the 1-D depthwise kernel, whose reader"
+    kernel = "takes the 1-D depthwise kernel, which"
     if config.config_tensors_in_dram:
         raise call.hazard(
             f"{kernel} never loads its index table from DRAM. Silicon would give zeros or read out of bounds: pass a "
@@ -32,6 +32,12 @@ def check_depthwise_reader(call: Call, config: Any) -> None:
         )
     if given["dilation"][1] > 1 and given["kernel_size"][1] > 1:
         raise call.hazard(f"{kernel} ignores dilation. Silicon would give wrong values: pass a bias of zeros")
+    is_sliced = given["slice_config"] is not None and given["slice_config"].num_slices > 1  # and so untilized apart
+    if config.output_layout == ttnn.ROW_MAJOR_LAYOUT and not is_sliced:
+        raise call.hazard(
+            f"{kernel} writes tiles into a row-major output. Silicon would give wrong values: ask for tiled output, "
+            "or pass a bias of zeros"
+        )
 
 
 def run_checking_bursts(call: Call, tensor: Tensor) -> Any:
