@@ -118,12 +118,17 @@ class TestOneChip:
         assert_as_planned(*check(module, {}, device))
 
     @pytest.mark.parametrize("op", ["elementwise", "matmul"])
-    def test_weights_saved_for_conv2d_load_into_another_form(self, op, device, tmp_path):
+    def test_weights_saved_for_conv2d_load_into_another_form_and_can_be_updated(self, op, device, tmp_path):
         source, x = torch.nn.Conv2d(32, 32, 3, padding=1, groups=32), torch.randn(1, 32, 8, 8)
         module = conv([1, 8, 8, 32], groups=32)
         generated_class(module | {"op": "conv2d"}).from_torch(source, device).save(tmp_path)
         layer = generated_class(module | {"op": op})(device)
         layer.load(tmp_path)
+        y = layer.gather_output(layer(layer.shard_input(x.permute(0, 2, 3, 1))))
+        assert relative_error(y, source(x).permute(0, 2, 3, 1)) < 0.01
+
+        source.reset_parameters()
+        layer.update_weights(source.state_dict())
         y = layer.gather_output(layer(layer.shard_input(x.permute(0, 2, 3, 1))))
         assert relative_error(y, source(x).permute(0, 2, 3, 1)) < 0.01
 

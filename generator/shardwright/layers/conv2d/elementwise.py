@@ -13,6 +13,7 @@ from shardwright.planning.builder import Builder
 from shardwright.planning.context import BATCH, HEIGHT, WIDTH
 from shardwright.planning.conv import ConvProblem
 from shardwright.planning.expressions import MESH_DEVICE, Expression, Index, call, dtype_name, list_of
+from shardwright.planning.placement import TensorSpec
 from shardwright.planning.steps import Parameter, Value
 
 
@@ -38,17 +39,24 @@ def convolve_elementwise(
     def add_row(row: int, earlier: Expression) -> Value:
         under = taps.view(b, taps.under_tap(b, shifted, problem, HEIGHT, row), (columns, 1, pixels, channels))
         tiles = ops.to_layout(b, under, "tile")
-        operands = (tiles, tap(f"row_{row}")) if earlier is None else (earlier, tiles, tap(f"row_{row}"))
-        function = "multiply" if earlier is None else "addcmul"
-        # Each operand may have a second buffer, to broadcast its row into.
-        l1_bytes = ops.stream_l1_bytes(*[tiles.spec] * (2 * len(operands) + 1))
-        return b.emit(function, call(f"ttnn.{function}", *operands), tiles.spec, "sums", l1_bytes=l1_bytes)
+        factors = tap(f"row_{row}")
+        if earlier is not None and tiles.spec.dtype != "float32":  # ttsim cannot check a float32 addcmul
+            return _broadcasting(b, "addcmul", tiles.spec, earlier, tiles, factors)
+        products = _broadcasting(b, "multiply", tiles.spec, tiles, factors)
+        return products if earlier is None else _broadcasting(b, "add", tiles.spec, products, earlier)
 
     sums = add_row(0, tap("bias") if bias else None)
     for row in range(1, rows):
         sums = add_row(row, sums)
     y = taps.as_image(b, _sum_columns(b, sums), problem)
     return ops.typecast(b, y, problem.dtype) if y.spec.layout == "tile" else y
+
+
+def _broadcasting(b: Builder, function: str, spec: TensorSpec, *operands: Expression) -> Value:
+    """Each operand may have a second buffer in L1, to broadcast its row into."""
+    l1_bytes = ops.stream_l1_bytes(*[spec] * (2 * len(operands) + 1))
+    name = "products" if function == "multiply" else "sums"
+    return b.emit(function, call(f"ttnn.{function}", *operands), spec, name, l1_bytes=l1_bytes)
 
 
 def _repeat_channels(b: Builder, x: Value, times: int) -> Value:
