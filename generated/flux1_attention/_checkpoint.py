@@ -5,7 +5,7 @@ The planner reads this same file, so it imports neither torch nor ttnn.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -207,9 +207,11 @@ def join(*parts: str) -> str:
     return ".".join(part for part in parts if part)
 
 
-def covering(name: str, prefixes: Iterable[str]) -> str | None:
+def covering(name: str, prefixes: Container[str]) -> str | None:
     """The longest of `prefixes` that `name` is at or under."""
-    return max((prefix for prefix in prefixes if f"{name}.".startswith(f"{prefix}.")), key=len, default=None)
+    while name and name not in prefixes:
+        name = name.rpartition(".")[0]
+    return name or None
 
 
 def common_parent(names: Iterable[str]) -> str:

@@ -101,6 +101,17 @@ def weights_of(plan):
     return state
 
 
+def parent_of(device, **conv_fields):
+    """A module written by hand, with two generated layers of one package, and their weights."""
+    modules = {"Conv": OF_IMAGES["conv_in"] | conv_fields, "Block": OF_TOKENS["block"]}
+    package = import_plan(plan_of(None, MESHES["channels"], modules=modules))
+    parent, state = package.runtime.Module(), {}
+    for name, module in modules.items():
+        parent.add_module(name.lower(), getattr(package, name)(device))
+        state |= {f"{name.lower()}.{key}": tensor for key, tensor in weights_of(plan_of(module)).items()}
+    return parent, state
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         for mesh, modules in MODULES.items():
@@ -108,4 +119,8 @@ if __name__ == "__main__":
                 for name, module in modules.items():
                     plan = plan_of(module, MESHES[mesh])
                     import_plan(plan).Layer.from_state_dict(weights_of(plan), device).save(Path(folder, mesh, name))
+        with mock_mesh("t3k", (1, 2)) as device:
+            parent, state = parent_of(device)
+            parent.load_torch_state_dict(state)
+            parent.save(Path(folder, "parent"), prefix="model.")
         shutil.make_archive(str(ARCHIVE).removesuffix(".tar.xz"), "xztar", folder)

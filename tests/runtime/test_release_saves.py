@@ -6,7 +6,7 @@ import pytest
 import torch
 import ttnn
 
-from runtime.release_saves import ARCHIVE, MESHES, MODULES, weights_of
+from runtime.release_saves import ARCHIVE, MESHES, MODULES, parent_of, weights_of
 from shardwright.testing import mock_mesh
 from shardwright_templates.package._runtime import members
 from support import generated_class, import_plan, plan_of
@@ -87,3 +87,11 @@ def test_a_save_of_another_layer_is_refused(saves, name, change, message):
 def test_keys_that_the_save_cannot_vouch_for_give_a_warning(saves):
     with mock_mesh("t3k", (1, 2)) as device, pytest.warns(UserWarning, match="does not record `keys`"):
         generated_class(MODULES["channels"]["mlp"], MESHES["channels"])(device).load(saves / "channels" / "mlp")
+
+
+def test_a_parent_converts_the_children_that_have_changed(saves):
+    with mock_mesh("t3k", (1, 2)) as device:
+        (loaded, _), (expected, state) = (parent_of(device, split="out") for _ in range(2))
+        loaded.load(saves / "parent", prefix="model.")
+        expected.load_torch_state_dict(state)
+        torch.testing.assert_close(weights_in(loaded), weights_in(expected))

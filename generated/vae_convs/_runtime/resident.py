@@ -43,7 +43,7 @@ class Resident:
                 ttnn.copy(source, target)
             for tensor in (*first, *new):
                 ttnn.deallocate(tensor)
-        self._made_from = [parameter.data for parameter in self.parameters]
+            self._made_from = [parameter.data for parameter in self.parameters]
 
     def release(self) -> None:
         for tensor in _tensors(self._made):

@@ -4,6 +4,7 @@ import itertools
 import os
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
@@ -15,6 +16,7 @@ from shardwright.planning.memory import size_text
 from shardwright.planning.plan import MeshPlan
 from shardwright.testing.mock import session as sessions
 from shardwright.testing.mock.measure import allocated_bytes, measure, warm
+from shardwright.testing.mock.patching import META_WEIGHTS
 from shardwright.testing.verify.budget import CALLS
 from shardwright.testing.verify.comparison import compare
 from shardwright.testing.verify.devices import occupied
@@ -100,7 +102,9 @@ class ModuleCheck:
         dram_before = allocated_bytes(self._device)
         with self._stage(None, "loading the weights"):
             self._cases = [_find_case(layer_class, trial.shape, trial.mode) for trial in self._subject.trials]
-            self._layer = layer_class.from_state_dict(self._weights(layer_class), self._device)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", META_WEIGHTS)
+                self._layer = layer_class.from_state_dict(self._weights(layer_class), self._device)
             self._tracer.name_layers(self._layer)
         for calls in (range(1), range(1, CALLS)):
             for trial, call in itertools.product(range(len(self._results)), calls):

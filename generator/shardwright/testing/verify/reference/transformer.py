@@ -80,7 +80,7 @@ def _project(
 def _fused_key(spec: MlpSpec | AttentionSpec, scope: Scope, fused: str, names: list[str], leaf: str) -> str | None:
     keys, named = [f"{name}.{leaf}" for name in names], {key.partition(".")[0] for key in spec.keys}
     stored_as = {scope.checkpoint_name(key) for key in keys}
-    if len(stored_as) == 1 and len({scope.form(key) for key in keys}) == 1:
+    if len(stored_as) == 1 and not scope.form(keys[0]).rows:
         return keys[0]
     is_there = scope.has(f"{fused}.{leaf}") and scope.checkpoint_name(f"{fused}.{leaf}") not in stored_as
     return f"{fused}.{leaf}" if is_there or (fused in named and named.isdisjoint(names)) else None
