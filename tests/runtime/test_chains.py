@@ -124,6 +124,27 @@ def test_repadding_warns_and_frees_what_it_should(device, dtype):
     assert not y.is_allocated()
 
 
+def test_a_tt_transformers_norm_checks_labels_and_passes_them_on(device):
+    norm_class = generated_class(
+        {"kind": "rms_norm", "eps": 1e-5, "input": (1, 32, 32)},
+        {"shape": [2, 2], "parallel": {}},
+        host="tt_transformers",
+    )
+    norm = norm_class.from_state_dict({"weight": torch.ones(32)}, device)
+
+    def split(shape, role):
+        layer = generated_class({**RELU, "input": shape}, {"shape": [2, 2], "parallel": {role: 1}})(device)
+        return layer, layer.shard_input(example(shape))
+
+    with pytest.raises(ValueError, match=r"a shard of \[1, 1, 32, 64\] split on dim 3"):
+        norm(split((1, 32, 64), "tensor")[1])
+    layer, x = split((1, 64, 32), "sequence")  # it takes any rows, however they are split
+    y = norm(x)
+    assert relative_error(layer.gather_output(y), torch.rms_norm(example((1, 64, 32)), (32,), eps=1e-5)) < 0.01
+    with pytest.raises(ValueError, match=r"a shard of \[1, 1, 64, 32\] split on dim 2"):
+        norm.gather_output(y)
+
+
 def test_labels_do_not_pile_up(device):
     layer = generated_class({**RELU, "input": (1, 32, 16, 32)}, HEIGHT)(device)
     sizes = []
