@@ -11,7 +11,7 @@ READY := ready-$(firstword $(shell pwd | cksum))
 # Without cached bytecode, every process takes ten seconds to import torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: generate verify test lint clean
+.PHONY: generate verify test kernels lint clean
 
 generate: $(PLAIN)/$(READY)
 	$(PLAIN)/bin/shardwright generate $(SHAPES) $(ARGS)
@@ -22,7 +22,11 @@ verify: $(FULL)/$(READY)
 test: $(FULL)/$(READY)
 	OMP_NUM_THREADS=1 $(FULL)/bin/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
-lint: $(FULL)/$(READY)
+# Needs SFPI and ttsim: see docs/kernels.md.
+kernels: $(FULL)/$(READY)
+	OMP_NUM_THREADS=1 $(FULL)/bin/python -m pytest --kernels -rs tests/real_kernels $(ARGS)
+
+lint: $(FULL)/$(READY)/$(READY)
 	$(FULL)/bin/ruff check .
 	$(FULL)/bin/mypy
 

@@ -7,10 +7,18 @@ import pytest
 from click.testing import CliRunner, Result
 
 from shardwright.cli import main
+from shardwright.testing.kernels.cache import kernel_cache
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--accept", action="store_true", help="Rewrite the golden files with what is produced now.")
+    parser.addoption("--kernels", action="store_true", help="Also run the long tests on real kernels.")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if not config.getoption("--kernels"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow_kernels")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow_kernels")]
 
 
 @pytest.fixture
@@ -20,8 +28,9 @@ def accept(request: pytest.FixtureRequest) -> bool:
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
-    """Tests neither read nor fill the user's cache."""
+    """Tests neither read nor fill the user's cache, but for compiled kernels, which take too long to make anew."""
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SHARDWRIGHT_KERNEL_CACHE", str(kernel_cache()))
         patch.setenv("SHARDWRIGHT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
 

@@ -31,6 +31,7 @@ def upload(
     dtype: ttnn.DataType,
     layout: ttnn.Layout,
     memory_config: ttnn.MemoryConfig | None = ttnn.DRAM_MEMORY_CONFIG,
+    tile_padding: float = 0,
 ) -> ttnn.Tensor:
     """`split` gives the dim that each mesh axis splits. With no `memory_config`, the result stays on the host."""
     if tensor.is_meta and memory_config is not None:
@@ -45,7 +46,8 @@ def upload(
     placements = [ttnn.PlacementReplicate() if dim is None else ttnn.PlacementShard(dim) for dim in (first, second)]
     mapper = ttnn.create_mesh_mapper(device, ttnn.MeshMapperConfig(placements, device.shape))
     # Converting on the host keeps the device free of programs and temporaries that no plan counts.
-    host = ttnn.from_torch(tensor.detach().cpu().contiguous(), dtype=dtype, layout=layout, mesh_mapper=mapper)
+    tensor = tensor.detach().cpu().contiguous()
+    host = ttnn.from_torch(tensor, dtype=dtype, layout=layout, mesh_mapper=mapper, pad_value=tile_padding)
     return host if memory_config is None else ttnn.to_device(host, device, memory_config=memory_config)
 
 
@@ -89,9 +91,8 @@ class Spread:
         split = [dim if isinstance(dim, int) else None for dim in self.split]
         padded = [size * _chips(device.shape, split, dim) for dim, size in enumerate(self.local)]
         tensor = pad_to(whole.reshape(self._device_shape), padded, filler)
-        return self.mark(
-            upload(tensor, device, split=split, dtype=self.dtype, layout=self.layout, memory_config=self.memory_config)
-        )
+        form = {"dtype": self.dtype, "layout": self.layout, "memory_config": self.memory_config}
+        return self.mark(upload(tensor, device, split=split, tile_padding=filler, **form))
 
     def allocate(self, device: ttnn.MeshDevice) -> ttnn.Tensor:
         """A tensor of this form, whose values are whatever its memory held."""

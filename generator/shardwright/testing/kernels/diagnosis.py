@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 _BUILD_FAILED = re.compile(r"\w+ build failed|Failed to generate binaries for (?P<kernel>\S+)")
 _COMPILER_ERROR = re.compile(r"^\W*(?:\S*/)?(?P<file>[\w.]+):(?P<line>\d+):\d+: (?:fatal )?error: (?P<text>.*)", re.M)
+_SOURCE_LINE = re.compile(r"\n *\d+ \| +(.*)")
 _REDUCED = re.compile(r"note: the comparison reduces to '(.*)'")
 _LINKER_ERROR = re.compile(r"ld: (?!warning)(.*)")
 _STOP = re.compile(r"^\[\d+\] ERROR: (\w+): (.*)", re.M)
@@ -21,9 +22,12 @@ def compile_error(message: str) -> str | None:
         return None
     kernel = f"the kernel {failed['kernel']}" if failed["kernel"] else "a kernel"
     if error := _COMPILER_ERROR.search(message):
-        reduced = _REDUCED.search(message, error.end())
-        values = f", with {reduced[1]}" if reduced else ""
-        return f"{kernel} does not compile: {error['text']}{values} ({error['file']}:{error['line']})"
+        text, source = error["text"], _SOURCE_LINE.match(message, error.end())
+        if source and text == "static assertion failed":  # one without a message
+            text += f" in `{source[1]}`"
+        if reduced := _REDUCED.search(message, error.end()):
+            text += f", with {reduced[1]}"
+        return f"{kernel} does not compile: {text} ({error['file']}:{error['line']})"
     linker = _LINKER_ERROR.search(message)
     return f"{kernel} does not compile: {(linker[1] if linker else ' '.join(message.split()))[-400:]}"
 

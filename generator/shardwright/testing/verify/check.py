@@ -207,8 +207,6 @@ class ModuleCheck:
                 # Values of bfloat8_b share an exponent, so a large neighbour would wipe them out.
                 garbage = 2.0 if spread.dtype == ttnn.bfloat8_b else 30.0
                 tensors.append(spread.upload(example.inputs[name], self._device, filler=garbage))
-                if not self._is_watched and _has_tile_padding(tensors[-1]):  # which the mock does not hold
-                    ttnn.fill_implicit_tile_padding(tensors[-1], garbage)
             else:
                 tensors.append(self._layer.shard_input(example.inputs[name], name, mode=case.mode))
         return tensors
@@ -287,12 +285,6 @@ def _find_case(layer_class: Any, shape: tuple[int, ...], mode: str | None) -> An
         if (case.input.shape, case.mode) == (shape, mode):
             return case
     raise CheckFailed(f"the class has no case for {list(shape)}. Run `shardwright generate`.")
-
-
-def _has_tile_padding(tensor: ttnn.Tensor) -> bool:
-    """ttnn cannot fill the padding of a block float where it lies."""
-    is_padded = tensor.layout == ttnn.TILE_LAYOUT and tuple(tensor.shape) != tuple(tensor.padded_shape)
-    return is_padded and tensor.dtype != ttnn.bfloat8_b
 
 
 def _is_alive(tensor: ttnn.Tensor) -> bool:

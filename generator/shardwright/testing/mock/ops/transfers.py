@@ -34,11 +34,18 @@ def _uploaded_traits(tensor: Tensor, pad_value: float | None = None) -> Traits:
     return Traits(padding=pad_value or 0.0, row_chips=row_chips)
 
 
+def _tile_padding(call: Call, host: Tensor) -> float:
+    """What fills up the last tile of a host tensor's first row."""
+    if not call.session.values or not len(host.shape) or host.shape[-1] == host.padded_shape[-1]:
+        return 0.0
+    return float(ttnn.get_device_tensors(host)[0].to_torch_with_padded_shape().flatten()[host.padded_shape[-1] - 1])
+
+
 def _upload(call: Call, source: Tensor, destination: Tensor) -> Tensor:
     shards = call.values(source)
     if shards is not None and len(shards) > 1:
         _require_every_chip(call, len(shards), destination.device())
-    return call.store(destination, shards, _uploaded_traits(source), rounded=True)
+    return call.store(destination, shards, _uploaded_traits(source, _tile_padding(call, source)), rounded=True)
 
 
 @rule("from_torch", ignore="spec preserve_nan_values enable_bfloat_opt", transfer=True)

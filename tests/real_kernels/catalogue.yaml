@@ -1,0 +1,96 @@
+# Small modules that between them call every ttnn op, in every form, that the generator can emit.
+# Each is run with the mock's wrappers on the simulator. Equal sizes share compiled kernels.
+meshes:
+  one: {system: n150, shape: [1, 1]}
+  tensor: {system: n300, shape: [1, 2], parallel: {tensor: 1}}
+  height: {system: n300, shape: [1, 2], parallel: {height: 1}}
+  time: {system: n300, shape: [1, 2], parallel: {time: 1}}
+  sequence: {system: n300, shape: [1, 2], parallel: {sequence: 1}}
+  ring: {system: t3k, shape: [1, 8], fabric: ring, parallel: {tensor: 1}}
+  ring_of_rows: {system: t3k, shape: [1, 8], fabric: ring, parallel: {height: 1}}
+
+x-conv: &conv {kind: conv2d, input: [1, 8, 64, 32], out_channels: 32, kernel_size: 3, padding: 1}
+x-depthwise: &depthwise {kind: conv2d, input: [1, 1, 50, 32], out_channels: 32, groups: 32, kernel_size: [1, 2]}
+x-linear: &linear {kind: linear, input: [1, 32, 64], out_features: 64}
+x-rms: &rms {kind: rms_norm, input: [1, 32, 256], eps: 1e-6}
+x-layer: &layer {kind: layer_norm, input: [1, 32, 256]}
+x-group: &group {kind: group_norm, input: [1, 8, 32, 64], groups: 8}
+x-attention: &attention {kind: attention, input: [1, 64, 64], heads: 2}
+x-halo: &halo {kind: halo, input: [1, 8, 8, 32], dim: height, left: 1, right: 2}
+
+modules:
+  one:
+    conv: {<<: *conv, activation: relu}
+    conv_of_tiles: {<<: *conv, input_layout: tile, activation: silu, slices: {count: 2, direction: width}}
+    conv_in_blocks: {<<: *conv, shard_layout: block, slices: {count: 2, direction: height}}
+    conv_by_width: {<<: *conv, input: [1, 4, 8, 64], shard_layout: width}
+    conv_as_conv3d: {<<: *conv, op: conv3d}
+    conv_as_matmul: {<<: *conv, input: [1, 4, 4, 32], kernel_size: 2, stride: 2, padding: 0, op: matmul}
+    depthwise: {<<: *depthwise, bias: false}
+    depthwise_elementwise: {<<: *depthwise, op: elementwise}
+    upsample: {kind: upsample, input: [1, 4, 32, 32]}
+    upsample_of_rows: {kind: upsample, input: [1, 4, 5, 32], input_layout: row_major}
+    edges: {<<: *halo, mode: replicate}
+    zeros: *halo
+    activations: &activations
+      kind: sequential
+      input: [1, 32, 64]
+      layers:
+        a: {kind: activation, function: silu}
+        b: {kind: activation, function: gelu}
+        c: {kind: activation, function: gelu_tanh}
+        d: {kind: activation, function: tanh}
+        e: {kind: activation, function: relu}
+        f: {kind: activation, function: sigmoid}
+    activations_of_rows: {<<: *activations, input_layout: row_major, residual: true}
+    linears:
+      kind: sequential
+      input: [1, 32, 64]
+      residual: true
+      layers:
+        a: {kind: linear, out_features: 64, activation: silu}
+        b: {kind: linear, out_features: 64, activation: gelu}
+        c: {kind: linear, out_features: 64, activation: gelu_tanh}
+        d: {kind: linear, out_features: 64, activation: relu, dtype: bfloat8_b}
+    gated_mlp: {kind: mlp, input: [1, 32, 64], hidden_features: 64, gated: true}
+    rms_norm: *rms
+    rms_norm_in_decode: {<<: *rms, mode: decode, output_memory: interleaved}
+    rms_norm_composite: {<<: *rms, form: composite, dtype: bfloat8_b}
+    layer_norm: *layer
+    layer_norm_composite: {<<: *layer, input: [1, 32, 100], form: composite}
+    group_norm_local: {<<: *group, form: local}
+    group_norm_fused: {<<: *group, form: fused, activation: relu}
+    group_norm_composite: {<<: *group, input: [1, 3, 5, 12], groups: 3, form: composite, activation: silu}
+    attention_causal: {<<: *attention, head_dim: 64, kv_heads: 1, causal: true, qk_norm: true, rope: {theta: 100}}
+    attention_joint: {<<: *attention, joint: 32, rope: {tables: true, pairs: adjacent}, dtype: float32}
+    attention_joint_ragged: {<<: *attention, input: [1, 50, 64], joint: 7}
+  tensor:
+    row_parallel: {<<: *linear, split: in, output_placement: replicated}
+    row_parallel_with_buffers: {<<: *linear, split: in, output_placement: replicated, sync: buffer}
+    cut: {<<: *linear, split: in, input_placement: replicated, sync: host}
+    rms_norm_fused: *rms
+    rms_norm_gathered: {<<: *rms, form: gathered}
+    rms_norm_gathered_in_decode: {<<: *rms, mode: decode}
+    rms_norm_ragged: {<<: *rms, input: [1, 32, 96]}
+    ragged_sum: {<<: *linear, out_features: 3, split: in, output_placement: replicated}
+    layer_norm_fused: *layer
+    layer_norm_gathered: {<<: *layer, form: gathered}
+  height:
+    halo: *halo
+    halo_of_edges: {<<: *halo, mode: replicate, sync: buffer}
+    rows_cut_and_gathered: {<<: *halo, input_placement: replicated, output_placement: replicated}
+    group_norm_over_chips: {<<: *group, activation: silu}
+    group_norm_with_filler: {<<: *group, input: [1, 3, 5, 12], groups: 3, activation: relu}
+    group_norm_without_weights: {<<: *group, input: [1, 3, 5, 12], groups: 3, activation: relu, affine: false}
+    filler_zeroed: {<<: *halo, input: [1, 7, 8, 32]}
+    filler_replaced_by_edges: {<<: *conv, input: [1, 7, 32, 32], padding_mode: replicate}
+  time:
+    reshard: {kind: reshard, input: [16, 4, 4, 32], offset: 1, length: 16}
+  sequence:
+    attention_over_chips: {<<: *attention, input: [1, 50, 64], causal: true}
+  ring:
+    ring_collectives: {<<: *linear, input: [1, 32, 256], out_features: 256, split: in, output_placement: replicated}
+    ring_rms_norm: *rms
+    ring_layer_norm: *layer
+  ring_of_rows:
+    ring_group_norm: *group

@@ -1,0 +1,105 @@
+"""Each op, in each form, gives the same values on the mock and on the simulator, from the same inputs."""
+
+import json
+import subprocess
+import sys
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from real_kernels.catalogue import CASES
+from real_kernels.forms import forms_in
+from shardwright.testing.kernels.diagnosis import simulator_stop
+from shardwright.testing.verify.subject import build_of
+
+SECONDS_PER_CASE = 300
+
+# The relative difference that one op may show. Those that only move values may show none.
+ARITHMETIC = 0.015
+MOVES = """
+    all_gather all_gather_async clone concat copy fill_implicit_tile_padding mesh_partition neighbor_pad_async
+    nlp_create_qkv_heads pad permute repeat reshape slice slice_reshard_async to_layout to_memory_config
+    untilize_with_unpadding upsample where
+"""
+
+
+def allowed(op):
+    return 0 if op.rpartition(".")[2] in MOVES.split() else ARITHMETIC
+
+
+def machine_of(name):
+    mesh = CASES[name].plan().meshes[0].mesh
+    return build_of(mesh).name, mesh.fabric
+
+
+def pytest_generate_tests(metafunc):
+    if "form" in metafunc.fixturenames:
+        cases = defaultdict(list)
+        for name in CASES if metafunc.config.getoption("--kernels") else ():
+            for form in forms_in(CASES[name].plan()):
+                cases[form].append(name)
+        metafunc.parametrize(("form", "names"), sorted(cases.items()), ids=[" ".join(form) for form in sorted(cases)])
+
+
+def shadow(names, folder):
+    """Each case's differences by op, or the reason for which the simulator cannot run it."""
+    found, file = {}, folder / "differences.json"
+    while waiting := [name for name in names if name not in found]:
+        file.write_text("{}")
+        command = [sys.executable, Path(__file__).with_name("shadow.py"), file, *waiting]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=SECONDS_PER_CASE * len(waiting))
+        found |= json.loads(file.read_text())
+        if done.returncode:
+            failed = next(name for name in waiting if name not in found)
+            found[failed] = simulator_stop(done.stdout) or RuntimeError(done.stderr[-2000:])
+    return found
+
+
+def require_agreement(op, name, differences):
+    if getattr(differences, "is_simulators", False):
+        pytest.skip(f"{name}: {differences}")
+    assert isinstance(differences, dict), f"{name}: {differences}"
+    assert differences[op] <= allowed(op), name
+
+
+@pytest.fixture(scope="module")
+def differences_of(simulator, tmp_path_factory):
+    @cache
+    def on(machine):
+        simulator(machine[0])
+        return shadow([name for name in CASES if machine_of(name) == machine], tmp_path_factory.mktemp("shadow"))
+
+    return lambda name: on(machine_of(name))[name]
+
+
+@pytest.mark.slow_kernels
+def test_form(form, names, differences_of):
+    for name in names:
+        require_agreement(form[0], name, differences_of(name))
+
+
+@pytest.mark.slow_kernels
+def test_the_copy_that_updates_weights(differences_of):
+    require_agreement("ttnn.copy", "rms_norm", differences_of("rms_norm"))
+
+
+WRONG_BELIEF = """
+import sys, torch
+sys.path[:0] = [{folder!r}]
+import shadow
+from shardwright.testing.mock.ops import norms
+
+right = shadow.differences_in(shadow.CASES["rms_norm"])["ttnn.rms_norm"]
+norms._is_centered = lambda call: True
+print(right, shadow.differences_in(shadow.CASES["rms_norm"])["ttnn.rms_norm"], file=open("found", "w"))
+"""
+
+
+def test_a_wrong_belief_of_the_mock_shows(simulator, tmp_path):
+    simulator("wh")
+    code = WRONG_BELIEF.format(folder=str(Path(__file__).parent))
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, timeout=SECONDS_PER_CASE)
+    right, wrong = map(float, (tmp_path / "found").read_text().split())
+    assert 0 < right < ARITHMETIC < wrong
