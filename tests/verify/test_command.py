@@ -1,6 +1,7 @@
 """`shardwright verify`. Each child process takes seconds to start, so a run checks many things."""
 
 import json
+import re
 import subprocess
 import sys
 from importlib import metadata
@@ -134,6 +135,38 @@ def test_device_fails_where_the_device_returns_zeros(manifest):
     assert run.returncode == 1, run.stderr
     assert "in the cold call, the result is all zeros: its relative error is 100.00%" in run.stdout
     assert "this was a mock" in run.stdout
+
+
+PART_OF_A_BOX = """
+version: 1
+name: part
+meshes:
+  two: {system: p150x4, shape: [1, 2], grid: [8, 8], parallel: {tensor: 1}}
+modules:
+  Sum: {kind: linear, input: [1, 32, 64], out_features: 64, split: in}
+"""
+
+WITH_FOUR_CHIPS = """
+from shardwright.cli import main
+from shardwright.testing.mock.runtime_root import point_ttnn_at_mock
+
+point_ttnn_at_mock("p150x4", (11, 10))
+import ttnn
+from shardwright.testing.opening import part_of_system
+
+opened, real = [], ttnn.open_mesh_device
+ttnn.open_mesh_device = lambda shape, **options: opened.append(shape.mesh_size()) or real(shape, **options)
+with part_of_system((1, 2), "line", 0) as part:
+    assert (opened, tuple(part.shape)) == ([4], (1, 2))
+main(["verify", "part.yaml", "--device", "--fit-only"])
+"""
+
+
+def test_device_takes_a_submesh_with_the_planned_grid_and_times_it(cli):
+    Path("part.yaml").write_text(PART_OF_A_BOX)
+    run = subprocess.run([sys.executable, "-c", WITH_FOUR_CHIPS], capture_output=True, text=True, timeout=300)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert re.search(r"measured +estimated\n.* [\d.]+ ms +[\d.]+ ms\n", run.stdout)
 
 
 @pytest.mark.parametrize(
