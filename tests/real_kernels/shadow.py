@@ -13,7 +13,7 @@ from pathlib import Path
 from shardwright.testing.mock.runtime_root import quieten_ttnn
 
 quieten_ttnn()
-sys.path.append(str(Path(__file__).parents[1]))
+sys.path += [str(Path(__file__).parents[2] / folder) for folder in ("tests", "benchmarks")]
 
 import torch  # noqa: E402
 import ttnn  # noqa: E402
