@@ -94,6 +94,19 @@ def test_the_sharded_norm_after_a_gather(open_mesh, batch, cores, hazard):
         ttnn.rms_norm_post_all_gather(sharded(cores), sharded(1), program_config=config)
 
 
+def test_sharded_statistics_are_means_and_interleaved_ones_sums(chip):
+    x = torch.randn(1, 1, 32, 64)
+    memory = ttnn.create_sharded_memory_config(
+        (32, 32), ttnn.CoreGrid(y=1, x=2), ttnn.ShardStrategy.WIDTH, use_height_and_width_as_shard_shape=True
+    )
+    config = ttnn.LayerNormShardedMultiCoreProgramConfig(
+        compute_with_storage_grid_size=(2, 1), subblock_w=1, block_h=1, block_w=1, inplace=False
+    )
+    (means,) = chip.chips(ttnn.rms_norm_pre_all_gather(chip.up(x, memory_config=memory), program_config=config))
+    (sums,) = chip.chips(ttnn.rms_norm_pre_all_gather(chip.up(x)))
+    torch.testing.assert_close((means[..., 0], sums[..., 0]), (x.square().mean(-1), x.square().sum(-1)))
+
+
 def test_statistics_for_the_wrong_number_of_chips_are_a_hazard(open_mesh):
     mesh = open_mesh((2, 4), values=False)
     x = ttnn.silu(mesh.up(torch.ones(1, 1, 32, 256), (None, 3)))

@@ -1,14 +1,16 @@
 import json
+from typing import get_args
 
 import pytest
 import torch
 
 from runtime.samples import CONV, KERNEL, TENSOR
+from shardwright.manifest.kinds import AnyLayer
 from shardwright.testing.verify.comparison import compare
 from shardwright.testing.verify.report import Report
 from shardwright.testing.verify.results import CaseResult
 from shardwright.testing.verify.subject import subject_of
-from shardwright.testing.verify.tolerance import tolerance_of
+from shardwright.testing.verify.tolerance import BY_KIND, tolerance_of
 from support import manifest_of, plan_of
 
 EXPECTED = torch.randn(4, 256, 256, generator=torch.Generator().manual_seed(0))
@@ -53,6 +55,22 @@ def test_one_wrong_entry_fails_and_is_named():
 )
 def test_tolerances(module, tolerance):
     assert tolerance_of(manifest_of(module).modules["mesh"]["Layer"]) == pytest.approx(tolerance)
+
+
+@pytest.mark.parametrize(
+    ("compute", "tolerance"), [({}, 0.015), ({"fidelity": "lofi"}, 0.045), ({"fp32_accumulation": False}, 0.045)]
+)
+def test_only_real_kernels_lose_bits_to_their_settings(compute, tolerance):
+    spec = manifest_of({**CONV, "compute": compute}).modules["mesh"]["Layer"]
+    assert (tolerance_of(spec), tolerance_of(spec, on_card=True)) == pytest.approx((0.01, tolerance))
+
+
+def test_every_kind_has_a_tolerance_and_any_other_is_an_error():
+    kinds = {get_args(spec.model_fields["kind"].annotation)[0] for spec in get_args(get_args(AnyLayer)[0])}
+    assert set(BY_KIND) == kinds - {"sequential"}
+    spec = manifest_of(CONV).modules["mesh"]["Layer"]
+    with pytest.raises(LookupError, match="`pool` has no tolerance"):
+        tolerance_of(spec.model_copy(update={"kind": "pool"}))
 
 
 def test_values_are_left_out_only_where_they_cost_too_much():

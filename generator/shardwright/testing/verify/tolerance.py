@@ -1,35 +1,48 @@
-"""How far from torch a layer may be, as a relative error."""
+"""How far from torch a layer may be, as a relative error. docs/figures.md has the errors that these come from."""
 
 import math
+from typing import NamedTuple
 
 from shardwright.manifest.kinds import SequentialSpec
 from shardwright.manifest.layer import LayerSpec
 
+
+class Tolerance(NamedTuple):
+    on_mock: float  # where only each op's result is rounded
+    on_kernels: float  # at least twice the simulator's largest error, which a card should match bit for bit
+
+
 ONE_OP = 0.01  # bfloat16 alone gives a third of this
 BY_KIND = {
-    **dict.fromkeys(("conv2d", "linear", "rms_norm", "layer_norm", "group_norm", "activation"), ONE_OP),
-    **dict.fromkeys(("halo", "reshard", "upsample"), 0.0),
-    "mlp": 0.02,
-    "attention": 0.03,
-    "vae_decoder": 0.05,
+    **dict.fromkeys(("halo", "reshard", "upsample"), Tolerance(0.0, 0.0)),
+    **dict.fromkeys(("activation", "rms_norm", "layer_norm"), Tolerance(ONE_OP, ONE_OP)),
+    **dict.fromkeys(("conv2d", "linear"), Tolerance(ONE_OP, 0.015)),
+    "group_norm": Tolerance(ONE_OP, 0.03),  # its kernels truncate their statistics to bfloat16
+    "mlp": Tolerance(0.02, 0.03),
+    "attention": Tolerance(0.03, 0.04),
+    "vae_decoder": Tolerance(0.05, 0.05),
 }
-OTHER_KINDS = 0.03
-COARSE_FACTOR = 3  # for bfloat8_b, and on a card for LoFi, which both keep fewer bits
+COARSE_FACTOR = 3  # for bfloat8_b, and on real kernels for settings that keep fewer bits
 LARGEST = 0.15
 
 
 def tolerance_of(spec: LayerSpec, on_card: bool = False) -> float:
+    """`on_card`: the kernels are real, on a card or on the simulator."""
     return min(max(_tolerance(spec, on_card, False), ONE_OP), LARGEST)
 
 
-def _tolerance(spec: LayerSpec, on_card: bool, inherits_coarse: bool) -> float:
-    is_coarse = inherits_coarse or _is_coarse(spec, on_card)
+def _tolerance(spec: LayerSpec, on_kernels: bool, inherits_coarse: bool) -> float:
+    is_coarse = inherits_coarse or _is_coarse(spec, on_kernels)
     if isinstance(spec, SequentialSpec):  # rounding errors are independent, so their squares add
-        parts = (_tolerance(layer, on_card, is_coarse) for layer in spec.layers.values())
+        parts = (_tolerance(layer, on_kernels, is_coarse) for layer in spec.layers.values())
         return math.hypot(*parts) * math.sqrt(spec.repeat)
-    own = BY_KIND.get(spec.kind, OTHER_KINDS)
+    if spec.kind not in BY_KIND:
+        raise LookupError(f"the kind `{spec.kind}` has no tolerance. Measure its error, and add it to {__name__}.")
+    own = BY_KIND[spec.kind].on_kernels if on_kernels else BY_KIND[spec.kind].on_mock
     return max(own, ONE_OP) * COARSE_FACTOR if is_coarse else own
 
 
-def _is_coarse(spec: LayerSpec, on_card: bool) -> bool:
-    return "bfloat8_b" in (spec.dtype, spec.weight_dtype) or (on_card and spec.compute.fidelity == "lofi")
+def _is_coarse(spec: LayerSpec, on_kernels: bool) -> bool:
+    compute = spec.compute
+    keeps_fewer_bits = compute.fidelity == "lofi" or compute.fp32_accumulation is False or bool(compute.approximate)
+    return "bfloat8_b" in (spec.dtype, spec.weight_dtype) or (on_kernels and keeps_fewer_bits)

@@ -25,6 +25,11 @@ def _tiles_per_chip(call: Call) -> int:
     return 2 if _is_centered(call) else 1
 
 
+def _values_per_statistic(tensor: Tensor) -> int:
+    """The sharded kernels exchange means, and the interleaved ones sums. One's statistics do not suit the other."""
+    return 1 if tensor.is_sharded() else int(tensor.shape[-1])
+
+
 def _normalize(x: torch.Tensor, epsilon: float, centered: bool) -> torch.Tensor:
     if centered:
         x = x - x.mean(-1, keepdim=True)
@@ -55,7 +60,7 @@ def norm(
 
 @rule("rms_norm_pre_all_gather", "layer_norm_pre_all_gather", ignore="recip_tensor use_2d_core_grid")
 def statistics(call: Call, tensor: Tensor, /, residual_input_tensor: Tensor) -> Tensor:
-    width = tensor.shape[-1]
+    width, counted = tensor.shape[-1], _values_per_statistic(tensor)
     if width % TILE and (call.traits(tensor).padding or call.traits(residual_input_tensor).padding):
         raise call.hazard(
             f"sums whole tiles, and the padding after column {width} is not zero. Silicon would give wrong values: "
@@ -68,7 +73,7 @@ def statistics(call: Call, tensor: Tensor, /, residual_input_tensor: Tensor) -> 
         tiles[..., 0] = x.square().sum(-1)
         if _is_centered(call):
             tiles[..., TILE] = x.sum(-1)
-        return tiles
+        return tiles * (counted / width)
 
     return call.compute(sums, tensor, residual_input_tensor)
 
@@ -106,11 +111,12 @@ def apply_statistics(call: Call, tensor: Tensor, stats: Tensor, /, epsilon: floa
     chips = stats.shape[-1] / stride
     _check_chips(call, tensor, chips)
     _check_shards(call, tensor)
+    counted = _values_per_statistic(tensor)
 
     def normalize(x: torch.Tensor, gathered: torch.Tensor, gamma: Affine, beta: Affine) -> torch.Tensor:
         def mean_of(column: int) -> torch.Tensor:
             sums = gathered[..., : x.shape[-2], column::stride].sum(-1)
-            return torch.div(sums.reshape(*x.shape[:-1], 1), x.shape[-1] * chips)
+            return torch.div(sums.reshape(*x.shape[:-1], 1), counted * chips)
 
         variance = mean_of(0)
         if _is_centered(call):
