@@ -26,7 +26,7 @@ def device():
         ({"shape": [1, 2]}, "1x2 wormhole_b0 with 8x8 cores", "`shape`"),
         ({"system": "p150x4", "grid": [8, 8]}, "1x4 blackhole with 8x8 cores", "`system`"),
         ({"grid": [8, 7]}, "1x4 wormhole_b0 with 8x7 cores", "`grid`"),
-        ({"system": "galaxy", "grid": [8, 8], "fabric": "ring"}, "on a ring fabric", "`fabric`"),
+        ({"shape": [1, 8], "fabric": "ring"}, "on a ring fabric", "`shape` and `fabric`"),
     ],
 )
 def test_another_mesh(device, mesh, planned, field):
