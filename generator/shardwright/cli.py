@@ -1,6 +1,5 @@
 """The command line. Each command imports its own code when it runs, so that all of them start quickly."""
 
-import errno
 import io
 import sys
 from importlib.util import find_spec
@@ -9,7 +8,7 @@ from typing import Any
 
 import click
 
-from shardwright.errors import ShardwrightError
+from shardwright.errors import DISK_FULL, ShardwrightError
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -37,7 +36,7 @@ class _Commands(click.Group):
                 click.echo(f"{place}{click.style('error:', fg='red', bold=True)} {problem.message}", err=True)
             ctx.exit(BAD_INPUT)
         except OSError as error:
-            if error.errno != errno.ENOSPC:
+            if error.errno not in DISK_FULL:
                 raise
             click.echo("error: the disk is full. Free some space, and run again.", err=True)
             ctx.exit(BAD_INPUT)

@@ -1,9 +1,12 @@
 """The errors that a user can cause. Anything else that is raised is a bug in Shardwright."""
 
+import errno
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 FieldPath = tuple[str | int, ...]
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass(frozen=True, order=True)

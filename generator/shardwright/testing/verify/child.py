@@ -4,13 +4,14 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
+
+from shardwright.testing.verify.scratch import scratch_folder
 
 EXIT_SECONDS = 30
 
@@ -44,12 +45,12 @@ class Child:
 def started(module: str) -> Iterator[Child]:
     """All that it writes is in one temporary folder, and the compilers that it starts are in its process group."""
     ours, theirs = Pipe()
-    with ours, tempfile.TemporaryDirectory(prefix="shardwright-", ignore_cleanup_errors=True) as folder:
-        log = Path(folder, "log")
+    with ours, scratch_folder("shardwright-") as folder:
+        log = folder / "log"
         with theirs, log.open("wb") as output:
             process = subprocess.Popen(
                 [sys.executable, "-m", module, str(theirs.fileno())],
-                env={"TT_METAL_LOGS_PATH": folder, **os.environ, "TMPDIR": folder},
+                env={"TT_METAL_LOGS_PATH": str(folder), **os.environ, "TMPDIR": str(folder)},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=output,

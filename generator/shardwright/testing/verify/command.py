@@ -1,7 +1,6 @@
 """`shardwright verify`. This process plans and reports, and imports neither ttnn nor torch."""
 
 import os
-import tempfile
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from importlib import metadata
@@ -24,6 +23,7 @@ from shardwright.testing.verify.packages import write_package
 from shardwright.testing.verify.progress import progress_display
 from shardwright.testing.verify.report import Report, Source
 from shardwright.testing.verify.results import CaseResult
+from shardwright.testing.verify.scratch import scratch_folder
 from shardwright.testing.verify.simulation import divide
 from shardwright.testing.verify.subject import Job, Values, subject_of
 from shardwright.testing.verify.supervisor import Supervisor
@@ -84,11 +84,11 @@ def verify(
     values: Values = "none" if fit_only else "all" if all_values else "auto"
     if (version := metadata.version("ttnn")) != CHECKED_TTNN:
         click.echo(f"warning: Shardwright was checked with ttnn {CHECKED_TTNN}, and this is {version}.", err=True)
-    with tempfile.TemporaryDirectory(prefix="shardwright-verify-") as scratch:
+    with scratch_folder("shardwright-verify-") as scratch:
         whole_jobs = [
             job
             for index, plan in enumerate(plans)
-            for job in _jobs(plan, _package(plan, generated, Path(scratch, str(index))), values, weights, level)
+            for job in _jobs(plan, _package(plan, generated, scratch / str(index)), values, weights, level)
         ]
         jobs, notes = _for_simulator(whole_jobs, all_values) if level.name == "simulator" else (whole_jobs, [])
         for note in notes:

@@ -11,6 +11,7 @@ from shardwright.testing.verify.budget import hang_seconds
 from shardwright.testing.verify.child import Child, started
 from shardwright.testing.verify.events import OPENING, Began, Finished, Note
 from shardwright.testing.verify.results import CaseResult, unchecked
+from shardwright.testing.verify.scratch import blame_full_disk
 from shardwright.testing.verify.subject import Job
 
 DEFAULT_PATIENCE = 1800  # seconds for one stage, such as a call
@@ -66,6 +67,8 @@ class Supervisor:
                 while waiting:
                     event = self._next_event(child, waiting[0].job, began)
                     if isinstance(event, Finished):
+                        for failure in filter(None, (result.failure for result in event.results)):
+                            blame_full_disk(child.log.parent, failure)
                         self._note_warnings(child.new_output())
                         self._finish(waiting, event.results)
                         began = Began(None, OPENING)
@@ -84,6 +87,7 @@ class Supervisor:
                 self._note_warnings(output)
                 stop = simulator_stop(output)
                 fate, is_simulators = (str(stop), stop.is_simulators) if stop else (_crash(status, output), False)
+            blame_full_disk(child.log.parent, fate)
         self._blame(waiting, began, f"in {began}, {fate}", is_simulators)
 
     def _next_event(self, child: Child, job: Job, began: Began) -> Began | Finished | Note:
