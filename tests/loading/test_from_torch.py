@@ -4,9 +4,11 @@ import random
 from collections import OrderedDict
 
 import pytest
+import transformers
 from diffusers import AutoencoderKL
 from diffusers.models.attention import FeedForward
 from diffusers.models.attention_processor import Attention
+from diffusers.models.resnet import ResnetBlock2D
 from torch import nn
 from transformers import GPT2Config, LlamaConfig, LlamaModel
 from transformers.models.gemma.modeling_gemma import GemmaRMSNorm
@@ -74,6 +76,11 @@ def llama(heads, theta, factor, **settings):
     return model.layers[0], lambda x: model(inputs_embeds=x).last_hidden_state
 
 
+def resnet(**settings):
+    module = ResnetBlock2D(in_channels=32, groups=4, eps=1e-5, temb_channels=None, **settings)
+    return module, on_images(lambda x: module(x, None))[1]
+
+
 def vae(**settings):
     module = AutoencoderKL(block_out_channels=[32], use_post_quant_conv=False, **settings)
     return module, on_images(module.decoder)[1]
@@ -84,6 +91,7 @@ def activation(function):
 
 
 INNER_CONV = {name: value for name, value in CONV.items() if name != "input"}
+SILU_NORM = {"kind": "group_norm", "groups": 4, "activation": "silu"}
 RMS = {"kind": "rms_norm", "eps": 1e-6}
 # The manifest's module, what makes torch's, and the values of each setting. The first values are the manifest's.
 FAMILIES = {
@@ -156,7 +164,34 @@ FAMILIES = {
     "diffusers_attention": (
         {"kind": "attention", "input": TOKENS, "heads": 2, "bias": True, "keys": DIFFUSERS},
         itself(lambda heads, **settings: Attention(64, heads=heads, dim_head=64 // heads, **settings)),
-        {"heads": [2, 4], "scale_qk": [True, False], "bias": [True, False], "rescale_output_factor": [1.0, 2.0]},
+        {
+            "heads": [2, 4],
+            "scale_qk": [True, False],
+            "bias": [True, False],
+            "rescale_output_factor": [1.0, 2.0],
+            "residual_connection": [False, True],
+            "qk_norm": [None, "l2"],
+        },
+    ),
+    "pointwise_conv": (
+        CONV | {"kernel_size": 1, "padding": 0},
+        lambda **settings: on_images(nn.Conv2d(32, 32, 1, **settings)),
+        {"dilation": [1, 2], "stride": [1, 2]},
+    ),
+    "instance_norm": (
+        {"kind": "group_norm", "input": CONV["input"], "groups": 32},
+        lambda **settings: on_images(nn.InstanceNorm2d(32, affine=True, **settings)),
+        {"eps": [1e-5, 0.1]},
+    ),
+    "resnet": (
+        {
+            "kind": "sequential",
+            "input": CONV["input"],
+            "layers": {"norm1": SILU_NORM, "conv1": INNER_CONV, "norm2": SILU_NORM, "conv2": INNER_CONV},
+            "residual": True,
+        },
+        resnet,
+        {"output_scale_factor": [1.0, 2.0], "non_linearity": ["silu", "relu"]},
     ),
     "feed_forward": (
         MLP | {"activation": "gelu", "keys": {"gate_up_proj": "net.0.proj", "down_proj": "net.2"}},
@@ -234,6 +269,26 @@ def test_the_error_names_the_place_the_setting_and_the_way_out(device):
     with pytest.raises(
         ValueError, match=r"`0\.conv` has `dilation` \[2, 2\], and the manifest \[1, 1\].*from_state_dict"
     ):
+        built(module).from_torch(theirs, device)
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "message"),
+    [
+        ("Granite", {"residual_multiplier": 0.22, "attention_multiplier": 32**-0.5}, "`residual_multiplier` 0.22"),
+        ("SmolLM3", {"no_rope_layers": [0], "bos_token_id": 1, "eos_token_id": 1}, "`rope_theta` none"),
+        ("Olmo", {"clip_qkv": 8.0}, "`clip_qkv` 8.0"),
+    ],
+)
+def test_a_model_that_has_only_llamas_tensors(device, model, settings, message):
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "vocab_size": 8, "pad_token_id": 0}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2}
+    rope = {"rope_type": "default", "rope_theta": 100.0}
+    config = getattr(transformers, f"{model}Config")(rope_parameters=rope, **sizes, **settings)
+    theirs, module = getattr(transformers, f"{model}Model")(config).layers[0], FAMILIES["llama"][0]
+    if model == "Olmo":  # whose norms have no weights
+        theirs, module = theirs.self_attn, module["layers"]["self_attn"] | {"input": TOKENS}
+    with pytest.raises(ValueError, match=message):
         built(module).from_torch(theirs, device)
 
 
