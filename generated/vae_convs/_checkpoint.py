@@ -30,6 +30,7 @@ class Stored:
     columns: tuple[int, int] | None = None
     order: tuple[str, ...] | None = None
     interleave: int = 1
+    unknown_order: bool = False  # the manifest has yet to give `order`, so the tensor cannot be read
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,12 @@ class Source:
     @property
     def is_reordered(self) -> bool:
         return self.form.transposed or self.form.interleave > 1 or self.stored_parts != self.parts
+
+    @property
+    def question(self) -> str | None:
+        """What the manifest must answer before this tensor can be read."""
+        parts = [part for part, _ in self.parts]
+        return ask_for_order(self.name, parts) if self.form.unknown_order else None
 
     def fits(self, shape: Sequence[int]) -> bool:
         sizes = [size for size in shape if size != 1 or not self.form.squeezed]
@@ -115,9 +122,22 @@ class Entry:
             key = keys[ours]
             form = source.form if key == Stored(key.name) else replace(key, name="")
             moved.append(replace(source, name=join(key.name, source.name[len(ours) + 1 :]), form=form))
-            if source.standing != "fallback" and form == source.form:
+            if source.standing != "fallback" and source.form in (form, replace(form, unknown_order=False)):
                 kept.append(replace(source, standing="fallback"))
         return replace(self, sources=(*moved, *kept))
+
+
+def ask_for_order(name: str, parts: Sequence[str]) -> str:
+    usual, backwards = (f"`order: [{', '.join(order)}]`" for order in (parts, parts[::-1]))
+    if len(parts) == 2:
+        fused, options = "gate_up_proj", f"{usual} if the first half is activated, or else {backwards}"
+    else:
+        fused, options = parts[0].replace("q_proj", "qkv_proj"), f"{usual} if they are stacked whole"
+        options += ", or `interleave: <kv_heads>` if they are stored head by head"
+    return (
+        f"`{name}` holds {', '.join(parts)}, and nothing shows in which order. Look at the model's code. "
+        f"In the layer's `keys`, give `{fused}` its `name`, and {options}."
+    )
 
 
 def choose(present: Sequence[Source]) -> Source:

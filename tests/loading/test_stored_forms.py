@@ -121,8 +121,7 @@ def test_verify_says_that_it_cannot_check_an_order(tmp_path):
 @pytest.mark.parametrize(
     ("module", "keys", "message"),
     [
-        (MLP, {"gate_proj": "fc1", "up_proj": "fc1"}, r"nothing shows in which order.*order: \[up_proj, gate_proj\]"),
-        (ATTENTION, {"qkv_proj": "query_key_value"}, "nothing shows in which order.*interleave"),
+        (ATTENTION, {"qkv_proj": {"name": "query_key_value", "transposed": True}}, "in which order.*interleave"),
         (MLP, {"gate_up_proj": {"order": ["up_proj", "up_proj"]}}, "each of gate_proj, up_proj once"),
         (MLP, {"down_proj": {"order": ["up_proj", "gate_proj"]}}, "for a fused projection"),
         (ATTENTION, {"qkv_proj": {"interleave": 3}}, "3 runs do not divide the 20 rows of k_proj"),
@@ -130,12 +129,29 @@ def test_verify_says_that_it_cannot_check_an_order(tmp_path):
         (MLP, {"up_proj": {"rows": [0, 64], "columns": [0, 64]}}, "not both"),
         (MLP, {"up_proj": "w", "down_proj": "w"}, "two tensors the name `w.weight`"),
         (ATTENTION, {"k_proj": "kv", "v_proj": "kv"}, "two tensors the name `kv.weight`.*`rows`"),
+        ({"kind": "sequential", "layers": {"a": MLP}}, {"a.gate_up_proj": "net.0.proj"}, "has no `a.gate_up_proj`"),
         ({"kind": "sequential", "layers": {"a": MLP}}, {"a": {"transposed": True}}, "`keys` of its own layer"),
     ],
 )
 def test_what_keys_cannot_mean_is_refused(module, keys, message):
     with pytest.raises(ShardwrightError, match=message):
         module_plan(module | {"keys": keys})
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        ATTENTION | {"bias": False, "keys": dict.fromkeys(["q_proj.bias", "k_proj.bias", "v_proj.bias"], "unused")},
+        ATTENTION | {"bias": False, "keys": {"qkv_proj.weight": "in_proj_weight", "qkv_proj.bias": "in_proj_bias"}},
+        {
+            "kind": "sequential",
+            "layers": {"a": ATTENTION | {"keys": {"qkv_proj": "to_qkv", "q_proj": "to_q"}}},
+            "keys": {"a.to_qkv": "fused"},
+        },
+    ],
+)
+def test_keys_may_name_a_fused_tensor_that_the_layer_does_not_need(device, module):
+    assert built(module).from_state_dict(random_state(module), device).is_loaded()
 
 
 def test_our_own_names_load_too_unless_keys_gives_them_to_another_tensor(device):

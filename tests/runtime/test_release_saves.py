@@ -84,9 +84,11 @@ def test_a_save_of_another_layer_is_refused(saves, name, change, message):
         assert not layer.is_loaded()
 
 
-def test_keys_that_the_save_cannot_vouch_for_give_a_warning(saves):
+@pytest.mark.parametrize("change", [{}, {"keys": {"gate_proj": "unknown_order", "up_proj": "unknown_order"}}])
+def test_keys_that_the_save_cannot_vouch_for_give_a_warning(saves, change):
+    layer_class = generated_class(MODULES["channels"]["mlp"] | change, MESHES["channels"])
     with mock_mesh("t3k", (1, 2)) as device, pytest.warns(UserWarning, match="does not record `keys`"):
-        generated_class(MODULES["channels"]["mlp"], MESHES["channels"])(device).load(saves / "channels" / "mlp")
+        layer_class(device).load(saves / "channels" / "mlp")
 
 
 def test_a_parent_converts_the_children_that_have_changed(saves):

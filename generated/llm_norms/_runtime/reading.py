@@ -42,7 +42,7 @@ def locate(table: Table, state: Mapping[str, torch.Tensor]) -> tuple[dict[str, S
 
 
 def read_state(table: Table, state: Mapping[str, torch.Tensor], owner: str) -> tuple[dict[str, Found], list[str]]:
-    """As `locate`, and refuses a tensor that is quantised or misshapen."""
+    """As `locate`, and refuses a tensor that is quantised, misshapen or of unknown order."""
     sources, unused = locate(table, state)
     found = {}
     for path, source in sources.items():
@@ -55,9 +55,15 @@ def read_state(table: Table, state: Mapping[str, torch.Tensor], owner: str) -> t
             raise quantised(source.name, type(tensor).__name__ if is_wrapped else str(tensor.dtype), owner)
         if not source.fits(tensor.shape):
             raise misshapen(source.name, source, tuple(tensor.shape), owner)
+        check_order(source, owner)
         found[path] = Found(source.name, partial(source.cut, tensor), tensor.is_meta)
     check_unscaled([source.name for source in sources.values()], unused, owner)
     return found, unused
+
+
+def check_order(source: Source, owner: str) -> None:
+    if source.question:
+        raise LoadingError(f"for {owner}, {source.question} Then generate again.")
 
 
 def check_unscaled(used: Iterable[str], unused: Iterable[str], owner: str) -> None:

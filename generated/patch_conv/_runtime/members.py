@@ -18,12 +18,27 @@ def walk(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         yield from walk(child, f"{prefix}{name}.")
 
 
-def generated_layers(module: object) -> Iterator[tuple[str, Any]]:
-    """Those at or under `module`, each before its children, with a path that is empty or ends in a dot."""
-    return ((prefix, part) for prefix, part in walk(module) if hasattr(part, "LAYOUT_HASH"))
+def generated_layers(layer: object, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """`layer` and those under it, each before its children, with a path that is empty or ends in a dot."""
+    yield prefix, layer
+    for name, child in generated_children(layer).items():
+        yield from generated_layers(child, f"{prefix}{name}.")
 
 
 def generated_children(layer: object) -> dict[str, Any]:
+    return {name: child for name, child in _flat_children(layer).items() if hasattr(child, "LAYOUT_HASH")}
+
+
+def hand_written(root: object) -> set[str]:
+    """The paths of the children and parameters that a subclass or a pipeline has added to generated layers."""
+    paths = set()
+    for prefix, layer in generated_layers(root):
+        ours = {*generated_children(layer), *layer._conversions()}
+        paths |= {prefix + name for name in (*_flat_children(layer), *parameters(layer)) if name not in ours}
+    return paths
+
+
+def _flat_children(layer: object) -> dict[str, Any]:
     """The items of a list count as children, under names such as `resnets.0`."""
     found: dict[str, Any] = {}
     for name, child in children(layer).items():

@@ -3,7 +3,7 @@
 
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import torch
 import ttnn
 
-from .._checkpoint import Checkpoint, Table
+from .._checkpoint import Checkpoint, Table, covering
 from . import cache, members
 from .checkpoint_files import read_checkpoint
 from .comparing import compare
@@ -93,7 +93,8 @@ class Weights(_HostModule):
         """A state dict that is refused leaves the layer as it was. Whatever is not loaded is reported as unexpected."""
         require_mapping(state_dict)
         with self._loading(strict) as report, explaining_memory(f"{self._title}, loading its weights,"):
-            super().load_torch_state_dict(state_dict, **({} if strict else {"strict": False}))
+            of_host = super().load_torch_state_dict(state_dict, **({} if strict else {"strict": False}))
+        self._report_hand_written(of_host, "", report)
         return report
 
     def update_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
@@ -194,11 +195,12 @@ class Weights(_HostModule):
 
     def _hand_out(self, state: State) -> None:
         strict, report = self._request or (_pipeline_is_strict(), None)
+        hand_written = members.hand_written(self)  # the host loads these as it would under any parent
+        left_over = {name: state.pop(name) for name in list(state) if covering(name, hand_written)}
         found, (missing, unexpected) = self._read(state, strict)
-        left_over = {}
         if report is None:  # the pipeline's parent reports what stays in `state`, unless it takes it for a parameter
             taken = {prefix + name for prefix, part in members.walk(self) for name in members.parameters(part)}
-            left_over = {name: state[name] for name in unexpected if name not in taken}
+            left_over |= {name: state[name] for name in unexpected if name not in taken}
         else:
             report.missing_keys.extend(missing)
             report.unexpected_keys.extend(unexpected)
@@ -216,13 +218,21 @@ class Weights(_HostModule):
 
     def _load_state(self, state: State, prefix: str, result: IncompatibleKeys) -> None:
         """Under the runtime's own `Module`, which then reports the checkpoint's names."""
-        if _FOUND in state or self._request:
-            super()._load_state(state, prefix, IncompatibleKeys([], []))
+        if _FOUND in state:
+            super()._load_state(state, prefix, result)
             return
-        with self._loading(strict=False) as report:
-            super()._load_state(state, prefix, IncompatibleKeys([], []))
+        of_host = IncompatibleKeys([], [])
+        with nullcontext(IncompatibleKeys([], [])) if self._request else self._loading(strict=False) as report:
+            super()._load_state(state, prefix, of_host)
+        self._report_hand_written(of_host, prefix, result)
         result.missing_keys.extend(prefix + name for name in report.missing_keys)
         result.unexpected_keys.extend(prefix + name for name in report.unexpected_keys if not self._table.ignores(name))
+
+    def _report_hand_written(self, of_host: IncompatibleKeys | None, prefix: str, report: IncompatibleKeys) -> None:
+        """The rest of the host's report names our parameters, and not the checkpoint's tensors."""
+        hand_written = members.hand_written(self)
+        for keys, reported in zip(of_host or (), report, strict=False):
+            reported.extend(key for key in keys if covering(key.removeprefix(prefix), hand_written))
 
 
 def _names(tensors: Iterable[Found]) -> list[str]:

@@ -11,7 +11,7 @@ from .._checkpoint import Shape, Source, Table
 from .._prefixes import FLOATS, Match, match_under, matches
 from .errors import LoadingError, some
 from .module import IncompatibleKeys
-from .reading import Found, check_unscaled, misshapen, quantised
+from .reading import Found, check_order, check_unscaled, misshapen, quantised
 
 
 def read_checkpoint(table: Table, path: Path, prefix: str | None, allow_extra: bool, owner: str) -> dict[str, Found]:
@@ -42,6 +42,7 @@ def read_checkpoint(table: Table, path: Path, prefix: str | None, allow_extra: b
             raise quantised(name, dtypes[name], owner)
         if not source.fits(shapes[name]):
             raise misshapen(name, source, shapes[name], owner)
+        check_order(source, owner)
     check_unscaled(match.names, match.extra, owner)
     try:
         IncompatibleKeys(list(match.missing), [] if allow_extra else list(match.extra)).raise_if_any(owner)

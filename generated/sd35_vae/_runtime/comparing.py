@@ -17,11 +17,20 @@ from .._checkpoint import common_parent, join
 from . import members
 from .errors import LoadingError
 from .reading import locate
-from .torch_settings import Settings, activation_of, attention_settings, has_no_effect, settings_of, stores_gate_second
+from .torch_settings import (
+    Settings,
+    activation_of,
+    attention_settings,
+    has_no_effect,
+    output_factors,
+    settings_of,
+    stores_gate_second,
+    weightless_head_norms,
+)
 
 _SHOWN = 6
 _POINTWISE = {"kernel_size": (1, 1), "stride": (1, 1), "padding": (0, 0, 0, 0), "groups": 1}
-_NEVER = {"attn_logit_softcapping": None, "add_zero_attn": False, "rescale_output_factor": 1}
+_NEVER = {"attn_logit_softcapping": None, "clip_qkv": None, "add_zero_attn": False}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +79,10 @@ class _Comparison:
         for place, function in self._activations(""):
             if function not in ours:
                 yield _fault(place, "activation", function, " and ".join(sorted(ours)) or None)
+        for place, module in self._modules.items():
+            for name, factor in output_factors(module).items():
+                if factor != 1 and not self._ignores(f"{place}.weight"):
+                    yield _fault(place, name, factor, 1)
 
     def _ops(self) -> Iterator[_Op]:
         """What the layer computes, in order, with each activation as an op of its own."""
@@ -117,6 +130,11 @@ class _Comparison:
         whole, inner = self._place(prefix + key for key in layer.CHECKPOINT.tensors), self._place(iter([first]))
         for place in {whole, max(whole, inner.rpartition(".")[0], key=len)} & self._modules.keys():
             theirs = attention_settings(self._modules[place])
+            for name in weightless_head_norms(self._modules[place]):
+                yield f"`{join(place, name)}` is a norm without weights, which `attention` does not have"
+            # Further in, a `sequential` may add the residual.
+            if not prefix and getattr(self._modules[place], "residual_connection", False):
+                yield _fault(place, "residual_connection", True, "has no `sequential` with `residual`")
             if (window := theirs.pop("sliding_window", 0)) and window < max(
                 case.input.shape[1] for case in layer.CASES
             ):

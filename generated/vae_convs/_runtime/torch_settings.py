@@ -26,6 +26,7 @@ _ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 # diffusers' activations that hold their projection. The gated ones store the gate second.
 _PROJECTING = {"GEGLU": "gelu", "SwiGLU": "silu", "ApproximateGELU": "quick_gelu"}
 _NO_EFFECT = re.compile(r"Identity|\w*Dropout\w*|DropPath|StochasticDepth")  # in inference
+_HEAD_NORM = re.compile(r"(q|k|v|qk)_(layer)?norm|norm_(added_)?[qk]")
 _LIKE_AN_ACTIVATION = re.compile(r"(?i).*(elu\d?|silu|swish|mish|sigmoid|tanh|activation)")
 
 
@@ -42,6 +43,8 @@ def settings_of(module: nn.Module) -> Settings:
         return {"kind": "linear", "transposed": name == "Conv1D"}
     if isinstance(module, nn.GroupNorm):
         return {"kind": "group_norm", "groups": module.num_groups, "eps": module.eps}
+    if isinstance(module, nn.InstanceNorm2d) and not module.track_running_stats:
+        return {"kind": "group_norm", "groups": module.num_features, "eps": module.eps}
     if isinstance(module, nn.Upsample):
         scale = module.scale_factor
         mode = module.mode.removesuffix("-exact")
@@ -94,7 +97,7 @@ def attention_settings(module: nn.Module) -> Settings:
         "scale": _number(module, "scaling", "scale"),
         "sliding_window": _number(module, "sliding_window"),
         "attn_logit_softcapping": _number(module, "attn_logit_softcapping"),
-        "rescale_output_factor": _number(module, "rescale_output_factor"),
+        "clip_qkv": _number(module, "clip_qkv") or _number(config, "clip_qkv"),
         "add_zero_attn": getattr(module, "add_zero_attn", None),
     }
     if not hasattr(module, "sliding_window"):
@@ -109,11 +112,26 @@ def attention_settings(module: nn.Module) -> Settings:
             settings["rope_dims"] = int(head_dim * rope.get("partial_rotary_factor", 1))
     elif getattr(module, "use_rope", True):
         settings["rope_theta"] = _number(config, "rope_theta")
-    return {name: value for name, value in settings.items() if value is not None}
+    shown = {name: value for name, value in settings.items() if value is not None}
+    return shown if getattr(module, "use_rope", True) else shown | {"rope_theta": None}
+
+
+def weightless_head_norms(attention: nn.Module) -> list[str]:
+    """No state dict shows these."""
+    norms = ((name, child) for name, child in attention.named_children() if _HEAD_NORM.fullmatch(name))
+    return [name for name, norm in norms if not list(norm.parameters()) and not has_no_effect(norm)]
+
+
+def output_factors(module: nn.Module) -> Settings:
+    """By which a block scales its result or a residual branch."""
+    names = ("rescale_output_factor", "output_scale_factor", "residual_multiplier")
+    return {name: value for name in names if (value := _number(module, name)) is not None}
 
 
 def _conv(conv: nn.Conv2d) -> Settings:
     settings = {name: getattr(conv, name) for name in ("kernel_size", "stride", "dilation", "groups")}
+    if conv.kernel_size == (1, 1):
+        del settings["dilation"]  # which changes nothing there
     if isinstance(conv.padding, str):
         spans = (step * (size - 1) for step, size in zip(conv.dilation, conv.kernel_size, strict=True))
         totals = list(spans) if conv.padding == "same" else [0, 0]

@@ -32,7 +32,8 @@ def run_check_weights(
         faults = list(_faults(match, stored, taken))
         failed |= bool(faults)
         place = f" under `{match.prefix}`" if match.prefix else ""
-        fitting = len(match.names.keys() - {*match.misshapen, *quantised(match, stored)})
+        unordered = (name for name, source in match.names.items() if source.question)
+        fitting = len(match.names.keys() - {*match.misshapen, *quantised(match, stored), *unordered})
         lines += [f"{name}: {fitting} of {len(match.names) + len(match.missing)} tensors match{place}", *faults]
         if rivals:
             lines.append(f"  It fits as well under {_some(rivals)}. Choose with --prefix.")
@@ -56,6 +57,9 @@ def _faults(match: Match, stored: Mapping[str, StoredTensor], taken: Collection[
         yield f"  misshapen  {name}: the manifest needs {list(shape)}, and it is {list(stored[name].shape)}"
     for name in quantised(match, stored):
         yield f"  quantised  {name}: it is {stored[name].dtype}, so use the model's unquantised checkpoint"
+    for name, source in match.names.items():
+        if source.question and name.endswith("weight"):
+            yield f"  unordered  {source.question}"
     for name in (name for name in match.extra if name not in taken):
         yield f"  extra      {name}: {list(stored[name].shape)}, which the manifest does not use"
 

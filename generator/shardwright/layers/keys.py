@@ -9,19 +9,20 @@ from shardwright.layers.kind import near_miss
 from shardwright.manifest.keys import KeyForm
 from shardwright.manifest.layer import LayerSpec
 from shardwright.planning.builder import Builder
-from shardwright_templates.package._checkpoint import Source, Stored, Table, covering
+from shardwright_templates.package._checkpoint import Source, Stored, Table, ask_for_order, covering
 
 # What a fused tensor's name says of its order. Its shape says nothing, and a wrong order gives no error.
 _GATE_SECOND = r"net\.0\.proj"  # diffusers' GEGLU and SwiGLU
 _GATE_FIRST = r"gate_up(_proj)?|w1[23]|weights_in"  # transformers, xformers and DINOv2
 _EITHER_WAY = r"query_key_value"  # by head in GPT-NeoX, BLOOM and Falcon, and stacked in ChatGLM
 
+_OUR_FUSED = r"(qkv|gate_up)_proj\.(weight|bias)$"
+
 
 def declare_keys(b: Builder, spec: LayerSpec) -> None:
     keys = {ours: _stored(ours, theirs) for ours, theirs in spec.keys.items() if ours not in b.handled_keys}
     if not keys:
         return
-    _check_names(b, spec, keys)
     written_as: dict[str, str] = {}
     for fused, parts in b.checkpoint.fused.items():
         for suffix in ("", ".weight", ".bias"):
@@ -30,7 +31,8 @@ def declare_keys(b: Builder, spec: LayerSpec) -> None:
                 keys = {name: its for name, its in keys.items() if name not in [part + suffix for part in parts]}
                 keys[ours], written_as[ours] = key, parts[0] + suffix
             if ours in keys:
-                keys[ours] = _ordered(keys[ours], fused, parts, written_as.get(ours, ours))
+                keys[ours] = _ordered(b, keys[ours], fused, parts, written_as.get(ours, ours))
+    _check_names(b, spec, keys)
     plain = {ours: key.name if key == Stored(key.name) else key for ours, key in keys.items()}
     b.checkpoint = replace(b.checkpoint, keys=plain)
     unrenamed = replace(b.checkpoint, keys={ours: ours for ours in keys}).table(b.child_tables())
@@ -48,9 +50,10 @@ def _stored(ours: str, theirs: str | KeyForm) -> Stored:
 
 
 def _check_names(b: Builder, spec: LayerSpec, keys: Mapping[str, Stored]) -> None:
-    sources = [source for entry in b.table().entries.values() for source in entry.sources]
-    own_fused = (source for source in sources if source.name.partition(".")[0] in b.checkpoint.fused)
-    paths = [source.name.split(".") for source in (*(one for one in sources if one.standing == "listed"), *own_fused)]
+    sources = (source for entry in b.table().entries.values() for source in entry.sources)
+    names = [source.name for source in sources if source.standing == "listed" or _is_named_fused(source)]
+    names += (f"{fused}.{leaf}" for fused in b.checkpoint.fused for leaf in ("weight", "bias"))
+    paths = [name.split(".") for name in names]
     ours = {".".join(path[:length]) for path in paths for length in range(1, len(path) + 1)}
     for name, key in keys.items():
         if name not in ours:
@@ -63,28 +66,34 @@ def _check_names(b: Builder, spec: LayerSpec, keys: Mapping[str, Stored]) -> Non
             raise PlanError(message, "keys", name)
 
 
-def _ordered(key: Stored, fused: str, parts: tuple[str, ...], written: str) -> Stored:
+def _is_named_fused(source: Source) -> bool:
+    """By the `keys` of its own layer, which settle its order. A `sequential` may then rename it."""
+    return bool(source.parts) and source.standing == "known" and not re.search(_OUR_FUSED, source.name)
+
+
+def _ordered(b: Builder, key: Stored, fused: str, parts: tuple[str, ...], written: str) -> Stored:
     """With an `order` only where it is not the usual one."""
 
     def is_named(pattern: str) -> bool:
         return bool(re.fullmatch(rf"(.*\.)?({pattern})(\.weight|\.bias)?", key.name))
 
-    def entry(order: tuple[str, ...], more: str = "") -> str:
-        return f"`{fused}: {{name: {key.name}, order: [{', '.join(order)}]{more}}}`"
-
-    order, is_gated = key.order, fused == "gate_up_proj"
-    unknown = f"`{key.name}` holds {', '.join(parts)}, and nothing shows in which order. Look at the model's code, and"
-    if order and sorted(order) != sorted(parts):
-        raise PlanError(f"`order` must list each of {', '.join(parts)} once.", "keys", written, "order")
-    if not order and is_gated and is_named(_GATE_SECOND):
-        order = parts[::-1]
-    elif not order and is_gated and not written.startswith(fused) and not is_named(_GATE_FIRST):
-        advice = f"write {entry(parts)} if the first half is activated, or else {entry(parts[::-1])}."
-        raise PlanError(f"{unknown} {advice}", "keys", written)
-    elif not order and key.interleave == 1 and is_named(_EITHER_WAY):
-        advice = f"write {entry(parts)} if they are stacked whole, or {entry(parts, ', interleave: <kv_heads>')}."
-        raise PlanError(f"{unknown} {advice}", "keys", written)
-    return replace(key, order=None if order == parts else order)
+    if key.order:
+        if sorted(key.order) != sorted(parts):
+            raise PlanError(f"`order` must list each of {', '.join(parts)} once.", "keys", written, "order")
+        return replace(key, order=None if key.order == parts else key.order)
+    if fused != "gate_up_proj":
+        is_known = key.interleave > 1 or not is_named(_EITHER_WAY)
+    elif is_named(_GATE_SECOND):
+        return replace(key, order=parts[::-1])
+    else:
+        is_known = written.startswith(fused) or is_named(_GATE_FIRST)
+    if is_known:
+        return key
+    if key != Stored(key.name):
+        raise PlanError(ask_for_order(key.name, parts), "keys", written)
+    # Manifests from before `order` have plain names. They still generate, and their saved weights load.
+    b.warn(f"{ask_for_order(key.name, parts)} Until then, loading it is refused.", "keys", written)
+    return replace(key, unknown_order=True)
 
 
 def _check_form(key: Stored, source: Source, written: str) -> None:

@@ -102,9 +102,10 @@ class ModuleCheck:
         dram_before = allocated_bytes(self._device)
         with self._stage(None, "loading the weights"):
             self._cases = [_find_case(layer_class, trial.shape, trial.mode) for trial in self._subject.trials]
+            state = {self._subject.load_as.get(key, key): its for key, its in self._weights(layer_class).items()}
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", META_WEIGHTS)
-                self._layer = layer_class.from_state_dict(self._weights(layer_class), self._device)
+                self._layer = layer_class.from_state_dict(state, self._device)
             self._tracer.name_layers(self._layer)
         for calls in (range(1), range(1, CALLS)):
             for trial, call in itertools.product(range(len(self._results)), calls):

@@ -44,6 +44,8 @@ class Subject:
     trials: tuple[Trial, ...]
     # From a checkpoint: each weight's file and its name there, or None if it is left out and therefore zero.
     stored: Mapping[str, tuple[Path, str] | None] = field(default_factory=dict)
+    # A fused tensor of unknown order loads only under our own name, and then holds the usual order.
+    load_as: Mapping[str, str] = field(default_factory=dict)
     level: Level = MOCK
     planned_bytes: int = 0  # of DRAM that one copy keeps between calls
     others_bytes: int = 0  # likewise, of its other copies and the mesh's other modules
@@ -86,10 +88,21 @@ def subject_of(mesh: MeshPlan, module: ModulePlan, values: Values, level: Level 
         module.spec,
         shapes,
         tuple(trials),
+        load_as=_our_names(module),
         level=level,
         planned_bytes=own,
         others_bytes=mesh.resident_bytes - own,
     )
+
+
+def _our_names(module: ModulePlan) -> dict[str, str]:
+    return {
+        entry.listed.name: source.name
+        for entry in module.cases[0].table.entries.values()
+        if entry.listed.question
+        for source in entry.sources
+        if source.parts and not source.question
+    }
 
 
 def build_of(mesh: Mesh) -> Build:

@@ -43,6 +43,8 @@ class Checkpoint:
                 places.setdefault(entry.listed.name, None)
                 continue
             name, source = match.found[path]
+            if source.question:
+                raise file_error(self._path, f"for `{module.name}`, {source.question}")
             if entry.listed.parts and not source.parts:
                 fault = f"has `{name}`, where `keys` names the fused `{entry.listed.name}`"
                 raise file_error(self._path, f"{fault}. Take that out of the `keys` of `{module.name}`.")
