@@ -1,5 +1,4 @@
 import ast
-from pathlib import Path
 
 import black
 import pytest
@@ -11,22 +10,11 @@ from shardwright.render import render_package
 from shardwright.render.literal import LINE_LENGTH, docstring, literal
 from support import plan_of
 
-GENERATED = Path(__file__).parents[2] / "generated"
 CONV = {"kind": "conv2d", "input": [1, 8, 32, 8], "out_channels": 8, "kernel_size": 3}
 
 
 def is_as_black_leaves_it(text):
     return black.format_str(text, mode=black.Mode({black.TargetVersion.PY310}, LINE_LENGTH)) == text
-
-
-@pytest.mark.parametrize("package", sorted(path.name for path in GENERATED.glob("*") if path.is_dir()))
-def test_formatting_line_by_line_equals_black_on_whole_files(package):
-    smallest_mesh = min(
-        (path for path in (GENERATED / package).glob("*.py") if "MESH =" in path.read_text()),
-        key=lambda path: path.stat().st_size,
-    )
-    assert is_as_black_leaves_it(smallest_mesh.read_text())
-    assert is_as_black_leaves_it((GENERATED / package / "__init__.py").read_text())
 
 
 def test_long_names_several_shapes_and_the_runtime_are_formatted_too():

@@ -34,7 +34,7 @@ def test_it_loads_torchs_own_sequential_with_numbered_layers_and_copies():
         y = layer.gather_output(layer(layer.shard_input(x.permute(0, 2, 3, 1))))
     assert relative_error(y, expected.permute(0, 2, 3, 1)) < 0.01
     code = render_package(plan)["mesh.py"]
-    assert code.count("(runtime.Layer, Module)") == 3 and "for block in self.layers[1:]:" in code
+    assert code.count(", Module):") == 3 and "for block in self.layers[1:]:" in code
 
 
 @pytest.mark.parametrize("parallel", [{"height": 0, "width": 1}, {"tensor": 0, "height": 1}, {"tensor": [0, 1]}])

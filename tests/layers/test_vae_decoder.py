@@ -114,7 +114,7 @@ def test_random_decoders_run_within_their_predicted_dram(index):
 def test_repeated_blocks_share_a_class_and_keep_the_checkpoints_names():
     code = render_package(plan_of({**SD35, "input": [1, 128, 128, 16]}, {"shape": [1, 4]}), formatted=False)["mesh.py"]
     classes = [node.name for node in ast.parse(code).body if isinstance(node, ast.ClassDef)]
-    assert sum(name.startswith("Resnet") for name in classes) == 6  # of 14 blocks
+    assert sum("Resnet" in name for name in classes) == 4  # of 14 blocks
     assert all(f"self.{name} = " in code for name in ("conv_in", "mid_block", "up_blocks", "upsamplers", "conv_out"))
 
 

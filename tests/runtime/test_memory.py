@@ -39,7 +39,7 @@ def test_out_of_memory_names_the_layer_the_shape_the_mesh_and_the_field(mesh_dev
     layer = generated_class(STACK, TENSOR).from_state_dict(stack_state(), mesh_device)
     x = layer.shard_input(torch.zeros(SHAPE))
     hog = fill(mesh_device, memory, leave=4096)
-    where = r"Layer on mesh `mesh`, with input \[1, 9, 32, 128\], .*Conv128To128"
+    where = r"Layer on mesh `mesh`, with input \[1, 9, 32, 128\], .*Conv, with \[.*\] on each chip,"
     with pytest.raises(RuntimeError, match=f"{where}.* ran out of {advice}") as caught:
         layer(x)
     assert type(caught.value.__cause__) is RuntimeError

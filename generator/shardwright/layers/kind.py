@@ -22,6 +22,7 @@ OUTER_DIMS = (BATCH, HEIGHT, WIDTH)
 class Kind(ABC, Generic[Spec]):
     """Shapes are those of the device, of rank 4. A context already holds the layer's own dtype and settings."""
 
+    purpose: ClassVar[str]  # the docstring of a class that serves layers of several sizes
     boundary_layout: ClassVar[Layout] = "tile"  # of a module's input and output, unless the manifest says otherwise
 
     @abstractmethod

@@ -11,9 +11,11 @@ from shardwright.planning.steps import Value
 
 
 class LayerNorm(Kind[LayerNormSpec]):
+    purpose = "Layer norm over the features."
+
     def lower(self, b: Builder, spec: LayerNormSpec, x: Value) -> Value:
         features = x.spec.shape[FEATURES]
-        b.class_name = f"LayerNorm{features}"
+        b.class_name = "LayerNorm"
         b.summary = f"Layer norm of {features} features{'' if spec.affine else ', without weights'}."
         x = tiled(b, x)
         if not x.spec.axes(FEATURES):  # the local kernel would count filler in the mean

@@ -48,6 +48,8 @@ class ProjectingKind(Kind[Spec]):
 
 
 class Linear(ProjectingKind[LinearSpec]):
+    purpose = "A linear map, and any activation that follows it."
+
     def wanted_input(self, spec: LinearSpec, shape: Shape, context: Context) -> TensorSpec:
         if spec.split == "in":
             return split_features(context.whole(shape), context)
@@ -55,7 +57,7 @@ class Linear(ProjectingKind[LinearSpec]):
 
     def lower(self, b: Builder, spec: LinearSpec, x: Value) -> Value:
         inputs, outputs = x.spec.shape[FEATURES], spec.out_features
-        b.class_name = f"Linear{inputs}To{outputs}{(spec.activation or '').title().replace('_', '')}"
+        b.class_name = "Linear"
         b.summary = f"Linear map from {inputs} to {outputs} features"
         b.summary += f", then {spec.activation}." if spec.activation else "."
         weight = b.checkpoint_tensor("weight", (outputs, inputs))

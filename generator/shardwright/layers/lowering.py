@@ -62,6 +62,7 @@ class Lowering:
             kind=spec.kind,
             class_name=b.class_name,
             summary=b.summary,
+            purpose=kind_named(spec.kind).purpose,
             mode=b.mode,
             inputs=tuple(b.inputs),
             outputs=outputs,

@@ -15,6 +15,8 @@ from shardwright.planning.steps import Value
 
 
 class Mlp(ProjectingKind[MlpSpec]):
+    purpose = "An MLP with one hidden layer."
+
     def lower(self, b: Builder, spec: MlpSpec, x: Value) -> Value:
         features, hidden_features = x.spec.shape[FEATURES], spec.hidden_features
         b.class_name = "GatedMlp" if spec.gated else "Mlp"

@@ -36,6 +36,8 @@ class _RowMajorKind(Kind[Spec]):
 class Halo(_RowMajorKind[HaloSpec]):
     """The result is the chips' windows side by side, so its length depends on the mesh."""
 
+    purpose = "Extends each chip's shard with the edges of its neighbours."
+
     def wanted_input(self, spec: HaloSpec, shape: Shape, context: Context) -> TensorSpec:
         return _in_halo_shares(spec, context.whole(shape), context)
 
@@ -65,6 +67,8 @@ def _in_halo_shares(spec: HaloSpec, given: TensorSpec, context: Context) -> Tens
 
 
 class Reshard(_RowMajorKind[ReshardSpec]):
+    purpose = "Takes a range of one dim, and shards it evenly again."
+
     def lower(self, b: Builder, spec: ReshardSpec, x: Value) -> Value:
         require_images(spec, b.context)
         b.class_name = "Reshard"

@@ -15,6 +15,8 @@ from shardwright.planning.steps import Value
 
 
 class Activation(Kind[ActivationSpec]):
+    purpose = "An activation."
+
     def wanted_layout(self, spec: ActivationSpec, context: Context) -> Layout | None:
         return None
 
@@ -24,6 +26,8 @@ class Activation(Kind[ActivationSpec]):
 
 
 class Upsample(Kind[UpsampleSpec]):
+    purpose = "Repeats each pixel down and across."
+
     def wanted_layout(self, spec: UpsampleSpec, context: Context) -> Layout | None:
         return "row_major"
 

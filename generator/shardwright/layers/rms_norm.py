@@ -22,6 +22,8 @@ TT_TRANSFORMERS_AXIS = 1  # that it splits features over
 
 
 class RmsNorm(Kind[RmsNormSpec]):
+    purpose = "RMS norm over the features."
+
     def cases(self, spec: RmsNormSpec, shapes: Sequence[Shape]) -> list[tuple[RmsNormSpec, Shape]]:
         if "decode" in spec.mode and not any("decode" in _modes(spec, shape) for shape in shapes):
             message = f"no input has at most {TILE} tokens, so none would be decoded. Add one, as [1, {TILE}, "
@@ -35,7 +37,7 @@ class RmsNorm(Kind[RmsNormSpec]):
 
     def lower(self, b: Builder, spec: RmsNormSpec, x: Value) -> Value:
         features = x.spec.shape[FEATURES]
-        b.mode, b.class_name = _modes(spec, x.spec.shape)[0], f"RmsNorm{features}"
+        b.mode, b.class_name = _modes(spec, x.spec.shape)[0], "RmsNorm"
         b.summary = f"RMS norm of {features} features, which scales by {'1 + ' * spec.unit_offset}its weight."
         b.mixins.append("norms.Updatable")
         x = tiled(b, x)

@@ -33,6 +33,8 @@ MAX_ALIGNMENT_GROWTH = 2  # beyond this much filler, it is cheaper to re-cut the
 
 
 class Sequential(Kind[SequentialSpec]):
+    purpose = "Runs its layers in a row."
+
     def wanted_input(self, spec: SequentialSpec, shape: Shape, context: Context) -> TensorSpec:
         """As the first layer would like it, but in shares that serve the later layers too."""
         name, first = next(iter(spec.layers.items()))

@@ -136,8 +136,9 @@ class LayerPlan:
     """One layer for one input. Equal layers share one plan, so plans compare by identity."""
 
     kind: str
-    class_name: str  # if the manifest gives it none
+    class_name: str  # if the manifest gives it none. It says what the layer is, and has no sizes
     summary: str  # one sentence, true of every input shape
+    purpose: str  # one sentence, true of every layer of its kind
     mode: str | None  # tells apart the cases of one shape
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]

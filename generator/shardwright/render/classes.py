@@ -1,168 +1,101 @@
-"""Turns specialised layers into classes. Layers whose code would be equal share one."""
+"""The classes of a mesh's file, and the table of what each use of them is given."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import chain, count
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import groupby
+from typing import TypeVar
 
-from shardwright.planning.context import CHANNELS, Mesh
-from shardwright.planning.expressions import Expression, Name, call, dict_of, dtype_name, layout_name
-from shardwright.planning.placement import Partial, Shard, TensorSpec, shape_text, user_shape
-from shardwright.planning.plan import ModulePlan, Specialisation
-from shardwright.planning.steps import Facade, LayerPlan, Value
-from shardwright.render.environment import template
-from shardwright.render.forward import Statement, statements
-from shardwright.render.literal import literal
-from shardwright.render.members import Assignment, Conversion, Members
-from shardwright.render.weights import declaration, layout_hash
+from shardwright.planning.expressions import Call, Name
+from shardwright.planning.plan import MeshPlan, ModulePlan
+from shardwright.planning.steps import Facade
+from shardwright.render.drafts import Code, Draft, Drafter
+from shardwright.render.families import Family, families, family_of
+from shardwright.render.merging import Field
+from shardwright.render.naming import Names, class_names, row_names, variant_summary
+from shardwright.render.trees import nodes, rewritten
+from shardwright.render.views import Assignment, ClassView, FileView, Maker, Row
 
+Tree = TypeVar("Tree")
 
-@dataclass(frozen=True)
-class Body:
-    name: Name
-    statements: tuple[Statement, ...]
+_CONFIG = Name("config")
 
 
-@dataclass(frozen=True)
-class LayerView:
-    """All that the class template needs."""
+def file_view(mesh: MeshPlan, names: Names) -> FileView:
+    drafter = Drafter(mesh.mesh.shape)
+    exported = tuple(tuple(_exported(module, drafter.module(module))) for module in mesh.modules)
+    drafts = {draft.maker: draft for draft in drafter.inner}
+    found = families({maker: draft.code for maker, draft in drafts.items()})
+    # A reader meets each class before those that it uses.
+    heights = {draft.code.name: draft.height for draft in sorted(drafter.inner, key=lambda draft: draft.height)}
+    places = {name: (-height, name) for name, height in heights.items()}
+    found.sort(key=lambda family: places[drafts[family.runs[0].users[0]].code.name])
 
-    summary: str
-    cases: Expression
-    layout_hash: str
-    attributes: tuple[Assignment, ...]
-    checkpoint: Expression
-    settings: Expression
-    conversions: tuple[Conversion, ...]
-    arguments: tuple[Name, ...]
-    results: int
-    bodies: tuple[Body, ...]
-    dispatch: Expression  # the body of each case
+    runs = [run for family in found for run in family.runs]
+    run_names = class_names([drafts[run.users[0]] for run in runs], names, {module.name for module in mesh.modules})
+    classes = {maker: name for run, name in zip(runs, run_names, strict=True) for maker in run.users}
 
-
-@dataclass(frozen=True)
-class _Class:
-    name: str
-    layout_hash: str
-
-
-class ClassWriter:
-    """`sources` holds each class after those that it uses."""
-
-    def __init__(self, mesh: Mesh, taken_names: Iterable[str]) -> None:
-        self.sources: list[str] = []
-        self._mesh = mesh
-        self._names = set(taken_names)
-        self._first_traits: dict[str, tuple[str, ...]] = {}
-        self._by_layer: dict[Specialisation, _Class] = {}
-        self._by_body: dict[tuple[str, str], _Class] = {}
-
-    def add_module(self, module: ModulePlan) -> None:
-        bases, body, _ = self._parts(module.layer, module.tokens)
-        facade = next((fact for fact in module.cases[0].facts if isinstance(fact, Facade)), None)
-        name = f"_Planned{module.name}" if facade else module.name
-        self.sources.append(f"class {name}({bases}):\n{body}")
-        if facade:
-            names = {"name": Name(module.name), "planned": Name(name)}
-            settings = [(Name(setting), value) for setting, value in facade.settings.items()]
-            self.sources.append(template("facade.py.j2").render(**names, base=facade.base, settings=settings).rstrip())
-
-    def _inner_class(self, layer: Specialisation, tokens: bool) -> _Class:
-        if layer not in self._by_layer:
-            bases, body, its_hash = self._parts(layer, tokens)
-            if (bases, body) not in self._by_body:
-                name = self._new_name(layer.cases[0], tokens)
-                self.sources.append(f"class {name}({bases}):\n{body}")
-                self._by_body[bases, body] = _Class(name, its_hash)
-            self._by_layer[layer] = self._by_body[bases, body]
-        return self._by_layer[layer]
-
-    def _new_name(self, case: LayerPlan, tokens: bool) -> str:
-        size = "" if tokens else f"At{shape_text(case.inputs[0].spec.shape[1:3])}"
-        plain, traits = case.class_name + size, _traits(case)
-        usual = self._first_traits.setdefault(plain, traits)
-        telling = plain + "".join(trait for trait in traits if trait not in usual)
-        name = next(
-            name for name in chain([plain, telling], (f"{telling}V{n}" for n in count(2))) if name not in self._names
-        )
-        self._names.add(name)
-        return name
-
-    def _parts(self, layer: Specialisation, tokens: bool) -> tuple[str, str, str]:
-        children = {name: self._inner_class(child, tokens) for name, child in layer.children.items()}
-        first, labels = layer.cases[0], _labels(layer.cases, tokens)
-        members = Members(layer, labels)
-        bodies: dict[tuple[Statement, ...], Name] = {}
-        dispatch = tuple(
-            Name("self." + bodies.setdefault(statements(case, members.meaning), Name(f"_forward_{label}")).path)
-            for case, label in zip(layer.cases, labels, strict=True)
-        )
-        view = LayerView(
-            summary=first.summary,
-            cases=tuple(_case(case, tokens) for case in layer.cases),
-            layout_hash=layout_hash(
-                layer, members, self._mesh.shape, {name: its.layout_hash for name, its in children.items()}
-            ),
-            attributes=tuple(members.assignments({name: child.name for name, child in children.items()})),
-            checkpoint=declaration(first.declared),
-            settings=call("runtime.Settings", **first.settings) if first.settings else None,
-            conversions=tuple(members.conversions()),
-            arguments=tuple(Name(value.name) for value in first.inputs),
-            results=len(first.outputs),
-            bodies=tuple(Body(name, body) for body, name in bodies.items()),
-            dispatch=dispatch,
-        )
-        bases = ", ".join(literal(Name(base)) for base in (*first.mixins, "runtime.Layer", "Module"))
-        return bases, template("layer.py.j2").render(layer=view).rstrip(), view.layout_hash
+    # A row comes after those of its children, and otherwise with the rest of its kind, in the model's order.
+    listed = {at: family for family in found if family.takes_config for run in family.runs for at in run.users}
+    order = sorted(listed, key=lambda at: (drafts[at].height, drafts[at].code.name, at.draft))
+    rows = row_names([(drafts[at], classes[at]) for at in order], names)
+    view = FileView(
+        exported,
+        inner=tuple(tuple(_inner(family, drafts, classes)) for family in found),
+        rows=tuple(
+            tuple(_row(at, rows[at], classes[at], listed[at]) for at in group)
+            for _, group in groupby(order, lambda at: drafts[at].code.name)
+        ),
+    )
+    makers = classes | rows
+    return rewritten(view, lambda node: makers[node] if isinstance(node, Maker) else None)
 
 
-def _traits(case: LayerPlan) -> tuple[str, ...]:
-    """Words for how a layer's input and output lie, to name it by where another has its plain name."""
-    return tuple(
-        side + word
-        for side, spec in (("From", case.inputs[0].spec), ("To", case.outputs[0].spec))
-        for word in ("Split" if spec.axes(CHANNELS) else "Whole", "Tiles" if spec.layout == "tile" else "Rows")
+def _exported(module: ModulePlan, code: Code) -> Iterator[ClassView]:
+    facade = next((fact for fact in module.cases[0].facts if isinstance(fact, Facade)), None)
+    name = Name(f"_Planned{module.name}" if facade else module.name)
+    yield replace(_base(family_of({Maker(-1): code}), code, name, "runtime.Layer"), is_checked=True)
+    if facade:
+        summary = "The layer above, with the constructor and the `forward` that its host expects."
+        settings = tuple(Assignment(Name(setting), value) for setting, value in facade.settings.items())
+        yield ClassView(Name(module.name), (facade.base, name), summary, settings)
+
+
+def _inner(family: Family, drafts: Mapping[Maker, Draft], classes: Mapping[Maker, Name]) -> Iterator[ClassView]:
+    first = drafts[family.runs[0].users[0]]
+    base = _base(family, first.code, classes[first.maker], "runtime.Part")
+    if len({drafts[at].code.summary for run in family.runs for at in run.users}) > 1:
+        base = replace(base, summary=first.plan.purpose)
+    # The manifest may give a child the name `config`.
+    kept = Name("self._config" if "config" in dict(first.code.children) else "self.config")
+    attributes = _reading(base.attributes, _CONFIG)
+    if any(isinstance(node, Field) for node in nodes((family.conversions, family.runs))):
+        attributes = (Assignment(kept, _CONFIG), *attributes)
+    yield _reading(replace(base, attributes=attributes), kept)
+    for run in family.runs[1:]:
+        summary = variant_summary(drafts[run.users[0]], first, base.name)
+        variant = ClassView(classes[run.users[0]], (base.name,), summary, bodies=_reading(run.bodies, kept))
+        yield replace(variant, arguments=base.arguments, results=base.results)
+
+
+def _base(family: Family, code: Code, name: Name, runtime_base: str) -> ClassView:
+    return ClassView(
+        name,
+        bases=tuple(map(Name, (*code.mixins, runtime_base, "Module"))),
+        summary=code.summary,
+        declarations=family.declarations,
+        attributes=family.attributes,
+        conversions=family.conversions,
+        bodies=family.runs[0].bodies,
+        arguments=code.arguments,
+        results=code.results,
+        takes_config=family.takes_config,
     )
 
 
-def _labels(cases: Sequence[LayerPlan], tokens: bool) -> list[str]:
-    """The shortest of an image's size, the whole shape, and that with a number, that tells the cases apart."""
-    shapes = [_user_shape(case.inputs[0].spec, tokens) for case in cases]
-    for first in (1, 0):
-        sizes = (shape_text(shape[first:-1]) for shape in shapes)
-        labels = [f"{case.mode}_{size}" if case.mode else size for case, size in zip(cases, sizes, strict=True)]
-        if len(set(labels)) == len(labels):
-            return labels
-    return [f"{label}_{number}" for number, label in enumerate(labels, 1)]
+def _reading(tree: Tree, config: Name) -> Tree:
+    return rewritten(tree, lambda node: Name(f"{config.path}.{node.name}") if isinstance(node, Field) else None)
 
 
-def _user_shape(spec: TensorSpec, tokens: bool) -> tuple[int, ...]:
-    return user_shape(spec.shape, tokens and spec.shape[1] == 1)
-
-
-def _case(case: LayerPlan, tokens: bool) -> Expression:
-    def named(values: Sequence[Value]) -> Expression:
-        return dict_of({value.name: _spread(value.spec, tokens) for value in values})
-
-    fields = {"input": _spread(case.inputs[0].spec, tokens), "output": _spread(case.outputs[0].spec, tokens)}
-    if len(case.inputs) > 1:
-        fields["more_inputs"] = named(case.inputs[1:])
-    if len(case.outputs) > 1:
-        fields["more_outputs"] = named(case.outputs[1:])
-    if case.mode:
-        fields["mode"] = case.mode
-    return call("runtime.Case", **fields)
-
-
-def _spread(spec: TensorSpec, tokens: bool) -> Expression:
-    """Settings at the runtime's default are left out."""
-    fields: dict[str, Expression] = {"local": spec.local}
-    split = tuple(on.dim if isinstance(on, Shard) else "sum" if on == Partial() else None for on in spec.placement)
-    if split != (None, None):
-        fields["split"] = split
-    if spec.dtype != "bfloat16":
-        fields["dtype"] = dtype_name(spec.dtype)
-    if spec.layout != "tile":
-        fields["layout"] = layout_name(spec.layout)
-    if spec.l1:
-        fields["memory_config"] = call("runtime.width_sharded", grid=spec.l1.grid, shard=spec.l1.shard)
-    return call("runtime.Spread", _user_shape(spec, tokens), **fields)
+def _row(maker: Maker, name: Name, its_class: Name, family: Family) -> Row:
+    fields = tuple((field, column[maker]) for field, column in family.fields.items() if maker in column)
+    return Row(name, Call(Name("runtime.Config"), (its_class,), fields), tuple(family.comments.get(maker, ())))

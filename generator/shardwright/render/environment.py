@@ -5,6 +5,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from shardwright.render.literal import comment_lines, docstring, literal
+from shardwright.render.tables import table_row
 
 
 @cache
@@ -17,7 +18,7 @@ def _environment() -> Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.filters.update(literal=literal, comment_lines=comment_lines, docstring=docstring)
+    environment.filters.update(literal=literal, comment_lines=comment_lines, docstring=docstring, table_row=table_row)
     return environment
 
 

@@ -1,28 +1,19 @@
 """Lays out a plan's steps as the statements of a `forward`, and names its variables."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 
-from shardwright.planning.expressions import Call, Expression, Index, Name, Slice, Symbol
+from shardwright.planning.expressions import Call, Expression, Index, Name, Slice, Symbol, symbols
 from shardwright.planning.liveness import step_inputs
 from shardwright.planning.steps import LayerPlan, Step, Value
 from shardwright.render.literal import resolved
 from shardwright.render.variables import Variables
+from shardwright.render.views import Operand, Statement
 
 FREE_INPUT = Name("free_input")
 ITEM = Name("block")  # the template's loop variable
 MIN_LOOP = 4  # fewer calls read better written out
-
-
-@dataclass(frozen=True)
-class Statement:
-    expression: Expression
-    targets: tuple[Name, ...] = ()
-    comment: str | None = None
-    condition: Expression = None
-    loop: Expression = None  # what `ITEM` runs over
-    returns: bool = False
 
 
 def statements(plan: LayerPlan, member: Callable[[Symbol], Expression]) -> tuple[Statement, ...]:
@@ -37,17 +28,33 @@ def statements(plan: LayerPlan, member: Callable[[Symbol], Expression]) -> tuple
 
     body = []
     for index, step in enumerate(plan.steps):
-        expression = resolved(step.expression, meaning)
+        is_op = not step.child and step.frees is None
+        statement = _op(step, meaning) if is_op else Statement(resolved(step.expression, meaning))
         for value in step.results:
             names[value.id] = variables.take(value.name, index, last_use.get(value.id, 0))
         targets = tuple(Name(names[value.id]) for value in step.results)
-        body.append(_with_free(Statement(expression, targets, step.comment), step, plan))
+        body.append(_with_free(replace(statement, targets=targets, comment=step.comment), step, plan))
 
     results = tuple(meaning(value) for value in plan.outputs)
     body = _with_loops(body, plan.children)
     if body[-1].targets == results and not body[-1].loop:
         return (*body[:-1], replace(body[-1], targets=(), returns=True))
     return (*body, Statement(results[0] if len(results) == 1 else results, returns=True))
+
+
+def _op(step: Step, meaning: Callable[[Symbol], Expression]) -> Statement:
+    tensors = list(dict.fromkeys(meaning(part) for part in symbols(step.expression) if isinstance(part, Value)))
+
+    def abstract(symbol: Symbol) -> Expression:
+        return Operand(tensors.index(meaning(symbol))) if isinstance(symbol, Value) else meaning(symbol)
+
+    return Statement(
+        resolved(step.expression, abstract),
+        op=step.kind,
+        result=step.results[0].name if step.results else "",
+        results=len(step.results),
+        operands=tuple(tensor for tensor in tensors if isinstance(tensor, Name)),
+    )
 
 
 def _with_free(statement: Statement, step: Step, plan: LayerPlan) -> Statement:

@@ -20,6 +20,8 @@ from shardwright.planning.steps import Value
 
 
 class Attention(ProjectingKind[AttentionSpec]):
+    purpose = "Multi-head attention, with its projections."
+
     def lower(self, b: Builder, spec: AttentionSpec, x: Value) -> Value | tuple[Value, ...]:
         context = b.context
         require_tokens(spec, context)

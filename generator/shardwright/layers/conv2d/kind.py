@@ -19,6 +19,8 @@ from shardwright.planning.windows import Window, pad, take_windows
 
 
 class Conv2d(Kind[Conv2dSpec]):
+    purpose = "A convolution, and any activation that follows it."
+
     def wanted_input(self, spec: Conv2dSpec, shape: Shape, context: Context) -> TensorSpec:
         require_images(spec, context)
         whole = context.whole(shape)
@@ -68,9 +70,7 @@ class Conv2d(Kind[Conv2dSpec]):
 
 def _describe(b: Builder, spec: Conv2dSpec, in_channels: int) -> None:
     height, width = spec.kernel_size
-    b.class_name = (
-        f"Conv{'' if spec.kernel_size == (3, 3) else f'{height}x{width}From'}{in_channels}To{spec.out_channels}"
-    )
+    b.class_name = "PointwiseConv" if spec.kernel_size == (1, 1) else "Conv"
     details = [
         f"{name} {value}" for name, value in (("stride", spec.stride), ("dilation", spec.dilation)) if value != (1, 1)
     ]

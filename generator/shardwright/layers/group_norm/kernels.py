@@ -147,7 +147,9 @@ def _shared_arguments(b: Builder, spec: GroupNormSpec, groups: Groups, split: Co
     arguments: dict[str, Expression] = {"num_groups": groups.count, "epsilon": spec.eps}
     for name in ("weight", "bias") if spec.affine else ():
         arguments[name] = weights.folded(b, name, groups).data
-    make = call("norms.group_mask", MESH_DEVICE, groups.channels, groups.count, split.channel_parts)
+    make = call(
+        "norms.group_mask", MESH_DEVICE, channels=groups.channels, groups=groups.count, cores=split.channel_parts
+    )
     size = image.per_chip((1, groups.count, TILE, TILE * groups.tile_span)).in_layout("tile")
     arguments["input_mask"] = call(b.resident("group_mask", make, dram_bytes=size.dram_bytes(b.mesh.chip.arch)))
     arguments["compute_kernel_config"] = b.compute_config()

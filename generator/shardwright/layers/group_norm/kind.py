@@ -27,13 +27,15 @@ _MERITS: dict[GroupForm, str] = {
 
 
 class GroupNorm(Kind[GroupNormSpec]):
+    purpose = "Group norm, and any activation that follows it."
+
     def wanted_input(self, spec: GroupNormSpec, shape: Shape, context: Context) -> TensorSpec:
         return _arranged(spec, context.whole(shape), context)
 
     def lower(self, b: Builder, spec: GroupNormSpec, x: Value) -> Value:
         x = summed(b, x, _arranged(spec, x.spec, b.context))
         channels = x.spec.shape[CHANNELS]
-        b.class_name = f"GroupNorm{(spec.activation or '').title().replace('_', '')}{channels}"
+        b.class_name = "GroupNorm"
         then = f", then {spec.activation}" if spec.activation else ""
         b.summary = f"Normalises {channels} channels in {spec.groups} groups{then}."
 

@@ -19,9 +19,11 @@ _OLD_NAMES = {"to_q": "query", "to_k": "key", "to_v": "value", "to_out.0": "proj
 
 
 class MidAttention(Kind[BlockSpec]):
+    purpose = "Attention over all pixels, with one head and a skip."
+
     def lower(self, b: Builder, spec: BlockSpec, x: Value) -> Value:
         context, channels = b.context, x.spec.shape[CHANNELS]
-        b.class_name = f"Attention{channels}"
+        b.class_name = "Attention"
         b.summary = (
             f"Attention over all pixels, with one head of {channels} and a skip.\n\n"
             "The four projections are folded into two, so the normed pixels are both keys and values: see vae.py."

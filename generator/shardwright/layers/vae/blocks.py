@@ -18,14 +18,16 @@ def layout_for(b: Builder, spec: Conv2dSpec) -> Layout | None:
 
 
 class Resnet(Kind[BlockSpec]):
+    purpose = "Twice a norm, SiLU and a convolution, and a skip."
+
     def lower(self, b: Builder, spec: BlockSpec, x: Value) -> Value:
         channels = x.spec.shape[CHANNELS]
-        b.class_name = f"Resnet{channels}" + (f"To{spec.out_channels}" if channels != spec.out_channels else "")
+        has_shortcut = channels != spec.out_channels
+        b.class_name = "ShortcutResnet" if has_shortcut else "Resnet"
         b.summary = (
             f"Twice a norm, SiLU and a convolution, from {channels} to {spec.out_channels} channels, and a skip."
         )
         conv1, conv2 = (conv(spec.convs, name, spec.out_channels) for name in ("conv1", "conv2"))
-        has_shortcut = channels != spec.out_channels
         if has_shortcut and x.spec.local[WIDTH] % TILE == 0:
             x = ops.to_layout(b, x, "tile", comment="Both the norm and the shortcut take tiles.")
         hidden = b.child("norm1", spec.norm, x, result="hidden", then=layout_for(b, conv1))
@@ -38,14 +40,18 @@ class Resnet(Kind[BlockSpec]):
 
 
 class Upsampler(Kind[BlockSpec]):
+    purpose = "Doubles the height and the width, and convolves."
+
     def lower(self, b: Builder, spec: BlockSpec, x: Value) -> Value:
-        b.class_name, b.summary = f"Upsampler{spec.out_channels}", "Doubles the height and the width, and convolves."
+        b.class_name, b.summary = "Upsampler", self.purpose
         why = "The convolution needs zero filler, and there is a quarter as much to clear now."
         x = upsample(b, ops.zero_filler(b, x, (HEIGHT, WIDTH), why), (2, 2))
         return b.child("conv", conv(spec.convs, "conv", spec.out_channels), x, then="tile")
 
 
 class MidBlock(Kind[BlockSpec]):
+    purpose = "Two residual blocks, with any attention between them."
+
     def lower(self, b: Builder, spec: BlockSpec, x: Value) -> Value:
         b.class_name = "MidBlock"
         b.summary = "Two residual blocks" + (", with attention between them." if spec.has_attention else ".")
@@ -56,8 +62,10 @@ class MidBlock(Kind[BlockSpec]):
 
 
 class UpBlock(Kind[BlockSpec]):
+    purpose = "Residual blocks, and then any upsampler."
+
     def lower(self, b: Builder, spec: BlockSpec, x: Value) -> Value:
-        b.class_name = f"UpBlock{spec.out_channels}"
+        b.class_name = "UpBlock"
         b.summary = f"{spec.resnets} residual blocks" + (", and an upsampler." if spec.has_upsampler else ".")
         for name in (f"resnets.{index}" for index in range(spec.resnets)):
             x = b.child(name, spec.part("vae_resnet", name), x)

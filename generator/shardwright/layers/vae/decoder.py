@@ -19,6 +19,8 @@ EPS = 1e-6  # diffusers fixes it for every norm of the decoder
 
 
 class Decoder(Kind[VaeDecoderSpec]):
+    purpose = "Decodes a latent to an image."
+
     def wanted_input(self, spec: VaeDecoderSpec, shape: Shape, context: Context) -> TensorSpec:
         require_images(spec, context)
         return kind_named("conv2d").wanted_input(conv({}, "conv_in", spec.block_out_channels[-1]), shape, context)

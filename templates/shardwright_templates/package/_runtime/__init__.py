@@ -8,6 +8,7 @@ from .layer import Case, Layer
 from .members import Numbered
 from .mesh import Mesh, choose_mesh
 from .module import IncompatibleKeys, Module, ModuleList, Parameter
+from .part import Config, Part, shard_forms
 from .resident import allocate, real_mask
 from .semaphores import Semaphores
 from .slots import Conversion
@@ -19,6 +20,7 @@ from .versions import warn_of_unchecked_ttnn
 __all__ = [
     "Case",
     "Checkpoint",
+    "Config",
     "Conversion",
     "IncompatibleKeys",
     "Layer",
@@ -29,6 +31,7 @@ __all__ = [
     "Numbered",
     "OutOfMemory",
     "Parameter",
+    "Part",
     "Semaphores",
     "Settings",
     "Spread",
@@ -42,6 +45,7 @@ __all__ = [
     "prepare_conv",
     "prepare_conv3d",
     "real_mask",
+    "shard_forms",
     "upload",
     "width_sharded",
 ]

@@ -2,23 +2,20 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import ttnn
 
+from . import token_shapes
 from .errors import explain_memory
 from .repadding import can_repad, repad
-from .tensors import Spread
+from .tensors import Shape, Spread
 
 if TYPE_CHECKING:
     from .layer import Case, Layer
 
 Forward = TypeVar("Forward", bound=Callable[..., Any])
-
-# What a layer hands to its children was planned with them, and carries no label of its own.
-_in_forward = ContextVar("in_forward", default=False)
 
 
 def checked(forward: Forward) -> Forward:
@@ -29,36 +26,32 @@ def checked(forward: Forward) -> Forward:
         by_name = list(self.CASES[0].more_inputs)[len(more) :]
         tensors = (x, *more, *(keywords.pop(name) for name in by_name if name in keywords))
         case = self.CASES[self.case_index(*tensors)]
+        shapes = {name: tuple(tensor.shape) for name, tensor in zip(case.inputs, tensors, strict=True)}
         try:
-            if _in_forward.get():
-                return forward(self, *tensors, **keywords)
-            return _outermost_call(self, forward, case, tensors, keywords)
+            results = _planned_call(self, forward, case, case.views(tensors), keywords)
         except RuntimeError as error:
             explain_memory(error, f"{self._title}, with input {list(case.input.shape)},")
             raise
+        return _in_callers_shapes(case, results, shapes)
 
     return cast(Forward, checked_forward)
 
 
 def find_case(cases: Sequence["Case"], tensors: Sequence[ttnn.Tensor]) -> int | None:
     """The index of the case that takes these tensors as they are, or else of one that only pads them otherwise."""
-    for takes in (Spread.holds,) if _in_forward.get() else (_takes, _takes_if_repadded):
+    for takes in (_takes, _takes_if_repadded):
         for index, case in enumerate(cases):
             spreads = (case.input, *case.more_inputs.values())
-            if len(tensors) == len(spreads) and all(map(takes, spreads, tensors)):
+            if len(tensors) == len(spreads) and all(map(takes, spreads, case.views(tensors))):
                 return index
     return None
 
 
-def _outermost_call(
+def _planned_call(
     layer: "Layer", forward: Callable[..., Any], case: "Case", given: Sequence[ttnn.Tensor], keywords: Mapping[str, Any]
 ) -> Any:
     tensors = [_as_planned(layer, spread, tensor) for spread, tensor in zip(case.inputs.values(), given, strict=True)]
-    token = _in_forward.set(True)
-    try:
-        results = forward(layer, *tensors, **keywords)
-    finally:
-        _in_forward.reset(token)
+    results = forward(layer, *tensors, **keywords)
     for index, (tensor, original) in enumerate(zip(tensors, given, strict=True)):
         if tensor is not original:  # with `free_input`, `forward` has freed the copy in place of the caller's
             ttnn.deallocate(original if index == 0 and keywords.get("free_input") else tensor)
@@ -68,6 +61,19 @@ def _outermost_call(
         if result.buffer_unique_id() is not None and tuple(result.shape) == spread.local:
             spread.mark(result)
     return results
+
+
+def _in_callers_shapes(case: "Case", results: Any, shapes: Mapping[str, Shape]) -> Any:
+    """A result of tokens is shaped like the input of its name, or else like the first."""
+
+    def shaped(name: str, result: ttnn.Tensor) -> ttnn.Tensor:
+        model = name if name in shapes else "x"
+        is_tokens = case.outputs[name].is_tokens and case.inputs[model].is_tokens
+        return token_shapes.shaped_like(result, shapes[model]) if is_tokens else result
+
+    if isinstance(results, tuple):
+        return tuple(map(shaped, case.outputs, results))
+    return shaped("x", results)
 
 
 def _takes(spread: Spread, tensor: ttnn.Tensor) -> bool:

@@ -73,7 +73,7 @@ def _one(read: Callable[[], Tensors], key: str) -> torch.Tensor:
 def _readers(
     layer: Any, files: Mapping[str, Path], saved_hash: str | None, children: list[tuple[str, str | None]]
 ) -> list[Callable[[], Tensors]]:
-    mesh, saved = tuple(layer.MESH.shape), {name: ttnn.load_tensor(file) for name, file in files.items()}
+    mesh, saved = tuple(layer.mesh_device.shape), {name: ttnn.load_tensor(file) for name, file in files.items()}
     _check_precision(layer, saved)
     splits = [axes for axes in ((), (0,), (1,), (0, 1)) if all(mesh[axis] > 1 for axis in axes)]
 

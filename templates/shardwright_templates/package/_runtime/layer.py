@@ -1,6 +1,6 @@
-"""What every generated class adds to its host's `Module`."""
+"""What the class of a manifest's module adds: the inputs that it was planned for, and the way on and off the mesh."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -11,9 +11,8 @@ from . import labels
 from .calls import find_case
 from .errors import Unplanned, explaining_memory
 from .mesh import Mesh
-from .resident import Resident, Residents
+from .part import Part
 from .tensors import Shape, Spread, describe
-from .weights import Weights
 
 
 @dataclass(frozen=True)
@@ -34,25 +33,22 @@ class Case:
     def outputs(self) -> dict[str, Spread]:
         return {"x": self.output, **self.more_outputs}
 
+    def views(self, tensors: Sequence[ttnn.Tensor]) -> list[ttnn.Tensor]:
+        """The arguments of `forward`, with tokens in the planned shape."""
+        return [spread.view(tensor) for spread, tensor in zip(self.inputs.values(), tensors, strict=True)]
+
     def allocate_inputs(self, device: ttnn.MeshDevice) -> list[ttnn.Tensor]:
         return [spread.allocate(device) for spread in self.inputs.values()]
 
 
-class Layer(Weights):
+class Layer(Part):
     MESH: ClassVar[Mesh]
     CASES: ClassVar[tuple[Case, ...]]
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None) -> None:
-        super().__init__()
         self.MESH.check(mesh_device, type(self).__name__)
-        self.mesh_device = mesh_device
-        self.ccl_manager = ccl_manager
+        super().__init__(mesh_device, ccl_manager)
         self._mesh_id = mesh_device.id()
-        self._residents = Residents()
-        if hasattr(self, "register_eviction_hook"):
-            self.register_eviction_hook(self._residents.release)
-        else:  # an older tt_dit. A newer one refuses to shard a class that overrides this method.
-            vars(self)["deallocate_weights"] = self._deallocate_weights_and_residents
 
     def warm_up(self) -> None:
         """Calls every case once. Until the weights change, `forward` then uploads, creates and compiles nothing."""
@@ -94,8 +90,8 @@ class Layer(Weights):
         planned = [
             spread for case in self.CASES for its_name, spread in case.outputs.items() if name in (None, its_name)
         ]
-        alike = [spread for spread in planned if spread.local == tuple(tensor.shape) and spread.agrees_with(tensor)]
-        matches = [spread for spread in alike if spread.holds(tensor)] or alike
+        alike = [its for its in planned if its.local == tuple(its.view(tensor).shape) and its.agrees_with(tensor)]
+        matches = [spread for spread in alike if spread.holds(spread.view(tensor))] or alike
         if not matches:
             raise Unplanned(f"{self._title} yields {'; or '.join(map(str, planned))}. This is {_describe(tensor)}.")
         if len({(spread.shape, spread.split) for spread in matches}) > 1:
@@ -116,19 +112,12 @@ class Layer(Weights):
             "Layers of one `sequential` always fit each other."
         )
 
-    def resident(self, make: Callable[..., Any], *args: Any, **kwargs: Any) -> Resident:
-        """Device tensors that `make` builds at first use. They go when the weights do."""
-        self._residents.append(Resident(make, args, kwargs, copies=1))
-        return self._residents[-1]
-
-    def in_turn(self, make: Callable[..., Any], *args: Any, **kwargs: Any) -> Resident:
-        """Two such, used in turn, so that a fast chip never writes to one that a slow chip still reads."""
-        self._residents.append(Resident(make, args, kwargs, copies=2))
-        return self._residents[-1]
-
     @property
     def _title(self) -> str:
         return f"{type(self).__name__} on mesh `{self.MESH.name}`"
+
+    def _explain_memory(self, error: RuntimeError, arguments: list[Any]) -> None:
+        """`checked` has done so, and knows the whole shape."""
 
     def _require_on_mesh(self, tensor: ttnn.Tensor) -> None:
         if not isinstance(tensor, ttnn.Tensor) or not ttnn.is_tensor_storage_on_device(tensor):
@@ -137,10 +126,6 @@ class Layer(Weights):
             raise Unplanned(f"{self._title} was given a tensor that has been deallocated.")
         if tensor.device().id() != self._mesh_id:
             raise Unplanned(f"{self._title} was given a tensor that is on another mesh device than the layer.")
-
-    def _deallocate_weights_and_residents(self) -> None:
-        super().deallocate_weights()
-        self._residents.release()
 
 
 def _advice_on_shape(shape: Shape, planned: list[Shape]) -> str:

@@ -50,7 +50,7 @@ class Slot:
         )
         if self.shapes.keys() <= found.keys():
             return value
-        present = whole_of(self.parameter.data, split_of(self.parameter), self.layer.MESH.shape)
+        present = whole_of(self.parameter.data, split_of(self.parameter), tuple(self.layer.mesh_device.shape))
         return torch.where(self._reach(lambda path: path in found), value, present)
 
     def overwrite(self, found: Mapping[str, Found]) -> None:

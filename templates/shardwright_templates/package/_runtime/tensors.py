@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 import ttnn
 
-from . import labels
+from . import labels, token_shapes
 from .errors import Unplanned
 from .state import fold, pad_to
 
@@ -69,16 +69,24 @@ class Spread:
     def label(self) -> labels.Label:
         return labels.Label(self._device_shape, self.local, self.split)
 
+    @property
+    def is_tokens(self) -> bool:
+        return len(self.shape) < len(self.local)
+
+    def view(self, tensor: ttnn.Tensor) -> ttnn.Tensor:
+        """Tokens in one of tt_dit's shapes become [B, 1, S, D], without a copy. Any other tensor is left as it is."""
+        return token_shapes.as_planned(tensor) if self.is_tokens else tensor
+
     def mark(self, tensor: ttnn.Tensor) -> ttnn.Tensor:
         """Says that `tensor` is this whole tensor, split in this way, so that no layer takes it for another."""
-        if tuple(tensor.shape) != self.local:
+        if tuple(self.view(tensor).shape) != self.local:
             raise Unplanned(f"a tensor of {list(tensor.shape)} on each chip cannot be marked as {self}.")
         labels.attach(tensor, self.label)
         return tensor
 
     def agrees_with(self, tensor: ttnn.Tensor) -> bool:
         """False if `tensor` is known to be of another whole shape, split or padding."""
-        return labels.of(tensor) in (None, self.label)
+        return labels.of(self.view(tensor)) in (None, self.label)
 
     def holds(self, tensor: ttnn.Tensor) -> bool:
         """Whether a device tensor has this form on each chip."""
@@ -100,7 +108,7 @@ class Spread:
 
     def download(self, tensor: ttnn.Tensor, mesh_shape: Sequence[int], replica: Sequence[int] = (0, 0)) -> torch.Tensor:
         """Along an axis that splits nothing, only the chip at `replica` is read."""
-        shares = ttnn.get_device_tensors(tensor)
+        shares = ttnn.get_device_tensors(self.view(tensor))
 
         def join(axis: int, part: Callable[[int], torch.Tensor]) -> torch.Tensor:
             if (dim := self.split[axis]) is None:
@@ -113,7 +121,7 @@ class Spread:
 
     @property
     def _device_shape(self) -> Shape:
-        return self.shape if len(self.shape) == len(self.local) else (self.shape[0], 1, *self.shape[1:])
+        return (self.shape[0], 1, *self.shape[1:]) if self.is_tokens else self.shape
 
 
 def describe(shape: Sequence[int], dtype: ttnn.DataType, layout: ttnn.Layout, memory_config: ttnn.MemoryConfig) -> str:

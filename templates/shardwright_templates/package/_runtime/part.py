@@ -1,0 +1,74 @@
+"""What every generated class adds to its host's `Module`."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import ttnn
+
+from .errors import explain_memory
+from .resident import Resident, Residents
+from .tensors import Shape
+from .weights import Weights
+
+
+class Config:
+    """A row of a generated file's table: a class, and the literals of one use of it. Calling it builds that layer."""
+
+    def __init__(self, part: Callable[..., "Part"], /, **literals: Any) -> None:
+        self._part = part
+        vars(self).update(literals)
+
+    def __call__(self, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None) -> "Part":
+        return self._part(mesh_device, ccl_manager, self)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class Part(Weights):
+    """A layer inside a module. It was planned together with its caller, and so does not check its inputs."""
+
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None) -> None:
+        super().__init__()
+        self.mesh_device = mesh_device
+        self.ccl_manager = ccl_manager
+        self._residents = Residents()
+        if hasattr(self, "register_eviction_hook"):
+            self.register_eviction_hook(self._residents.release)
+        else:  # an older tt_dit. A newer one refuses to shard a class that overrides this method.
+            vars(self)["deallocate_weights"] = self._deallocate_weights_and_residents
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().__call__(*args, **kwargs)
+        except RuntimeError as error:
+            self._explain_memory(error, [*args, *kwargs.values()])
+            raise
+
+    def resident(self, make: Callable[..., Any], *args: Any, **kwargs: Any) -> Resident:
+        """Device tensors that `make` builds at first use. They go when the weights do."""
+        self._residents.append(Resident(make, args, kwargs, copies=1))
+        return self._residents[-1]
+
+    def in_turn(self, make: Callable[..., Any], *args: Any, **kwargs: Any) -> Resident:
+        """Two such, used in turn, so that a fast chip never writes to one that a slow chip still reads."""
+        self._residents.append(Resident(make, args, kwargs, copies=2))
+        return self._residents[-1]
+
+    @property
+    def _title(self) -> str:
+        return type(self).__name__
+
+    def _explain_memory(self, error: RuntimeError, arguments: list[Any]) -> None:
+        shards = [list(tensor.shape) for tensor in arguments if isinstance(tensor, ttnn.Tensor)]
+        explain_memory(error, f"{self._title}, with {' and '.join(map(str, shards))} on each chip,")
+
+    def _deallocate_weights_and_residents(self) -> None:
+        super().deallocate_weights()
+        self._residents.release()
+
+
+def shard_forms(*tensors: ttnn.Tensor) -> tuple[tuple[Shape, ttnn.DataType, ttnn.Layout, bool], ...]:
+    """What tells a part's planned inputs apart, where their shapes do not."""
+    return tuple((tuple(tensor.shape), tensor.dtype, tensor.layout, tensor.is_sharded()) for tensor in tensors)
