@@ -1,6 +1,7 @@
 # The attention of a FLUX.1 double-stream block at 1024x1024, loaded from a diffusers block's `attn`.
 version: 1
 name: flux1_attention
+runtime: shared
 meshes:
   t3k: {system: t3k, shape: [2, 4], parallel: {sequence: 0, tensor: 1}}
   galaxy: {system: galaxy, shape: [4, 8], parallel: {sequence: 0, tensor: 1}}

@@ -1,6 +1,7 @@
 # One decoder layer of Llama-3.1-8B for prefill, loaded from transformers' `model.layers[i]`.
 version: 1
 name: llama31_8b_block
+runtime: shared
 meshes:
   n150: {system: n150}
   n300: {system: n300, parallel: {tensor: 1}}

@@ -2,6 +2,7 @@
 # with one set of weights.
 version: 1
 name: llm_norms
+runtime: shared
 meshes:
   n150: {system: n150}
   n300: {system: n300, parallel: {tensor: 1}}

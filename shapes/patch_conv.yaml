@@ -1,6 +1,7 @@
 # Patch parallelism: each chip convolves its own rows or columns, and takes only a halo from its neighbours.
 version: 1
 name: patch_conv
+runtime: shared
 meshes:
   t3k: {system: t3k, parallel: {height: 0, width: 1}}
   p150x4: {system: p150x4, parallel: {height: 1}}

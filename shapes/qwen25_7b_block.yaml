@@ -1,6 +1,7 @@
 # One decoder layer of Qwen2.5-7B for prefill, loaded from transformers' `model.layers[i]`.
 version: 1
 name: qwen25_7b_block
+runtime: shared
 meshes:
   n300: {system: n300, parallel: {tensor: 1}}
   # 28 query and 4 KV heads do not divide by 8: each KV head goes to two chips, with 4 and 3 of its queries.

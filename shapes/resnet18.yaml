@@ -2,6 +2,7 @@
 #   shardwright verify shapes/resnet18.yaml --checkpoint model.safetensors
 version: 1
 name: resnet18
+runtime: shared
 meshes:
   n300: {system: n300, parallel: {tensor: 1}}
 modules:

@@ -1,6 +1,7 @@
 # The joint attention of Stable Diffusion 3.5 Large at 1024x1024, loaded from a diffusers block's `attn`.
 version: 1
 name: sd35_attention
+runtime: shared
 meshes:
   t3k: {system: t3k, shape: [2, 4], parallel: {batch: 0, tensor: 1}}
   galaxy: {system: galaxy, shape: [4, 8], parallel: {sequence: 0, tensor: 1}}

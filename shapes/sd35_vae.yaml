@@ -2,6 +2,7 @@
 # It loads diffusers' `AutoencoderKL.decoder`, or the whole autoencoder's state dict.
 version: 1
 name: sd35_vae
+runtime: shared
 meshes:
   t3k_1x4: {system: t3k, shape: [1, 4]}
 modules:

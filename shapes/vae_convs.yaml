@@ -2,6 +2,7 @@
 # hand-written model that splits channels over four chips.
 version: 1
 name: vae_convs
+runtime: shared
 x-conv: &conv {kind: conv2d, kernel_size: 3, padding: 1}
 x-split: &split {<<: *conv, split: out, input_placement: sharded}
 meshes:

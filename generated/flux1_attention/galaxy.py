@@ -38,6 +38,7 @@ class JointAttention(runtime.Layer, Module):
         scale=0.08838834764831845,
         causal=False,
         qk_norm={"eps": 1e-06, "unit_offset": False},
+        longest_input=4096,
     )
     CHECKPOINT = runtime.Checkpoint(
         tensors={
@@ -246,30 +247,12 @@ class JointAttention(runtime.Layer, Module):
             normed_prompt_k, prompt_cos, prompt_sin, self.quarter_turn()
         )
         ttnn.deallocate(normed_prompt_k)
-        all_k = ttnn.experimental.all_gather_async(
-            rotated_k,
-            persistent_output_buffer=None,
-            dim=2,
-            cluster_axis=0,
-            topology=ttnn.Topology.Linear,
-            num_links=4,
-            multi_device_global_semaphore=self.semaphores.gather(0),
-            barrier_semaphore=self.semaphores.barrier(0),
-        )
+        all_k = self._run_all_gather(rotated_k)
         ttnn.deallocate(rotated_k)
         joint_k = ttnn.concat([all_k, rotated_prompt_k], dim=2)
         ttnn.deallocate(rotated_prompt_k)
         ttnn.deallocate(all_k)
-        all_v = ttnn.experimental.all_gather_async(
-            v,
-            persistent_output_buffer=None,
-            dim=2,
-            cluster_axis=0,
-            topology=ttnn.Topology.Linear,
-            num_links=4,
-            multi_device_global_semaphore=self.semaphores.gather(0),
-            barrier_semaphore=self.semaphores.barrier(0),
-        )
+        all_v = self._run_all_gather(v)
         ttnn.deallocate(v)
         joint_v = ttnn.concat([all_v, prompt_v], dim=2)
         ttnn.deallocate(prompt_v)
@@ -293,16 +276,7 @@ class JointAttention(runtime.Layer, Module):
             compute_kernel_config=self.compute_config,
         )
         ttnn.deallocate(attended)
-        summed = ttnn.experimental.reduce_scatter_minimal_async(
-            addend,
-            persistent_output_buffers=None,
-            dim=3,
-            cluster_axis=1,
-            topology=ttnn.Topology.Linear,
-            num_links=4,
-            multi_device_global_semaphore=self.semaphores.reduce_scatter(1),
-            barrier_semaphore=self.semaphores.barrier(1),
-        )
+        summed = self._run_reduce_scatter(addend)
         ttnn.deallocate(addend)
         prompt_attended = ttnn.transformer.scaled_dot_product_attention(
             rotated_prompt_q,
@@ -325,8 +299,25 @@ class JointAttention(runtime.Layer, Module):
             compute_kernel_config=self.compute_config,
         )
         ttnn.deallocate(prompt_attended)
-        prompt = ttnn.experimental.reduce_scatter_minimal_async(
-            addend,
+        prompt = self._run_reduce_scatter(addend)
+        ttnn.deallocate(addend)
+        return (summed, prompt)
+
+    def _run_all_gather(self, x: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.experimental.all_gather_async(
+            x,
+            persistent_output_buffer=None,
+            dim=2,
+            cluster_axis=0,
+            topology=ttnn.Topology.Linear,
+            num_links=4,
+            multi_device_global_semaphore=self.semaphores.gather(0),
+            barrier_semaphore=self.semaphores.barrier(0),
+        )
+
+    def _run_reduce_scatter(self, x: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.experimental.reduce_scatter_minimal_async(
+            x,
             persistent_output_buffers=None,
             dim=3,
             cluster_axis=1,
@@ -335,5 +326,3 @@ class JointAttention(runtime.Layer, Module):
             multi_device_global_semaphore=self.semaphores.reduce_scatter(1),
             barrier_semaphore=self.semaphores.barrier(1),
         )
-        ttnn.deallocate(addend)
-        return (summed, prompt)

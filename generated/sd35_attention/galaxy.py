@@ -33,6 +33,7 @@ class JointAttention(runtime.Layer, Module):
         causal=False,
         qk_norm={"eps": 1e-06, "unit_offset": False},
         rope_theta=None,
+        longest_input=4096,
     )
     CHECKPOINT = runtime.Checkpoint(
         tensors={
@@ -222,16 +223,7 @@ class JointAttention(runtime.Layer, Module):
             prompt_k, epsilon=1e-06, weight=self.prompt_k_norm_weight.data, compute_kernel_config=self.compute_config
         )
         ttnn.deallocate(prompt_k)
-        all_k = ttnn.experimental.all_gather_async(
-            normed_k,
-            persistent_output_buffer=None,
-            dim=2,
-            cluster_axis=0,
-            topology=ttnn.Topology.Linear,
-            num_links=4,
-            multi_device_global_semaphore=self.semaphores.gather(0),
-            barrier_semaphore=self.semaphores.barrier(0),
-        )
+        all_k = self._run_all_gather(normed_k)
         ttnn.deallocate(normed_k)
         k_rows = ttnn.to_layout(all_k, ttnn.ROW_MAJOR_LAYOUT)
         ttnn.deallocate(all_k)
@@ -243,16 +235,7 @@ class JointAttention(runtime.Layer, Module):
         ttnn.deallocate(prompt_k_rows)
         joint_k = ttnn.to_layout(joint_rows, ttnn.TILE_LAYOUT)
         ttnn.deallocate(joint_rows)
-        all_v = ttnn.experimental.all_gather_async(
-            v,
-            persistent_output_buffer=None,
-            dim=2,
-            cluster_axis=0,
-            topology=ttnn.Topology.Linear,
-            num_links=4,
-            multi_device_global_semaphore=self.semaphores.gather(0),
-            barrier_semaphore=self.semaphores.barrier(0),
-        )
+        all_v = self._run_all_gather(v)
         ttnn.deallocate(v)
         v_rows = ttnn.to_layout(all_v, ttnn.ROW_MAJOR_LAYOUT)
         ttnn.deallocate(all_v)
@@ -283,16 +266,7 @@ class JointAttention(runtime.Layer, Module):
             compute_kernel_config=self.compute_config,
         )
         ttnn.deallocate(attended)
-        summed = ttnn.experimental.reduce_scatter_minimal_async(
-            addend,
-            persistent_output_buffers=None,
-            dim=3,
-            cluster_axis=1,
-            topology=ttnn.Topology.Linear,
-            num_links=4,
-            multi_device_global_semaphore=self.semaphores.reduce_scatter(1),
-            barrier_semaphore=self.semaphores.barrier(1),
-        )
+        summed = self._run_reduce_scatter(addend)
         ttnn.deallocate(addend)
         prompt_attended = ttnn.transformer.scaled_dot_product_attention(
             normed_prompt_q,
@@ -315,8 +289,25 @@ class JointAttention(runtime.Layer, Module):
             compute_kernel_config=self.compute_config,
         )
         ttnn.deallocate(prompt_attended)
-        prompt = ttnn.experimental.reduce_scatter_minimal_async(
-            addend,
+        prompt = self._run_reduce_scatter(addend)
+        ttnn.deallocate(addend)
+        return (summed, prompt)
+
+    def _run_all_gather(self, x: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.experimental.all_gather_async(
+            x,
+            persistent_output_buffer=None,
+            dim=2,
+            cluster_axis=0,
+            topology=ttnn.Topology.Linear,
+            num_links=4,
+            multi_device_global_semaphore=self.semaphores.gather(0),
+            barrier_semaphore=self.semaphores.barrier(0),
+        )
+
+    def _run_reduce_scatter(self, x: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.experimental.reduce_scatter_minimal_async(
+            x,
             persistent_output_buffers=None,
             dim=3,
             cluster_axis=1,
@@ -325,5 +316,3 @@ class JointAttention(runtime.Layer, Module):
             multi_device_global_semaphore=self.semaphores.reduce_scatter(1),
             barrier_semaphore=self.semaphores.barrier(1),
         )
-        ttnn.deallocate(addend)
-        return (summed, prompt)

@@ -33,6 +33,7 @@ class JointAttention(runtime.Layer, Module):
         causal=False,
         qk_norm={"eps": 1e-06, "unit_offset": False},
         rope_theta=None,
+        longest_input=4096,
     )
     CHECKPOINT = runtime.Checkpoint(
         tensors={
@@ -257,16 +258,7 @@ class JointAttention(runtime.Layer, Module):
             compute_kernel_config=self.compute_config,
         )
         ttnn.deallocate(attended)
-        summed = ttnn.experimental.reduce_scatter_minimal_async(
-            addend,
-            persistent_output_buffers=None,
-            dim=3,
-            cluster_axis=1,
-            topology=ttnn.Topology.Linear,
-            num_links=2,
-            multi_device_global_semaphore=self.semaphores.reduce_scatter(1),
-            barrier_semaphore=self.semaphores.barrier(1),
-        )
+        summed = self._run_reduce_scatter(addend)
         ttnn.deallocate(addend)
         prompt_attended = ttnn.transformer.scaled_dot_product_attention(
             normed_prompt_q,
@@ -289,8 +281,13 @@ class JointAttention(runtime.Layer, Module):
             compute_kernel_config=self.compute_config,
         )
         ttnn.deallocate(prompt_attended)
-        prompt = ttnn.experimental.reduce_scatter_minimal_async(
-            addend,
+        prompt = self._run_reduce_scatter(addend)
+        ttnn.deallocate(addend)
+        return (summed, prompt)
+
+    def _run_reduce_scatter(self, x: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.experimental.reduce_scatter_minimal_async(
+            x,
             persistent_output_buffers=None,
             dim=3,
             cluster_axis=1,
@@ -299,5 +296,3 @@ class JointAttention(runtime.Layer, Module):
             multi_device_global_semaphore=self.semaphores.reduce_scatter(1),
             barrier_semaphore=self.semaphores.barrier(1),
         )
-        ttnn.deallocate(addend)
-        return (summed, prompt)

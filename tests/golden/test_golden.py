@@ -27,7 +27,7 @@ def test_generated_matches_shapes(manifest, cli, accept):
 
 def test_every_generated_package_has_a_manifest():
     named = {load_manifest(path).name for path in find_manifests([REPOSITORY / "shapes"])}
-    assert {path.parent.name for path in REPOSITORY.glob("generated/*/__init__.py")} <= named
+    assert {path.parent.name for path in REPOSITORY.glob("generated/[!_]*/__init__.py")} <= named
 
 
 @cases("code")

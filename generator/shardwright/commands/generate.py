@@ -52,20 +52,26 @@ def build_packages(manifests: Sequence[Path]) -> list[Package]:
 
 def build_package(path: Path) -> Package:
     text = decode(read_bytes(path), str(path))
-    name, files, warnings = json.loads(remember(["package", path.name, text], lambda: _generate(text, path)))
+    name, files, warnings, runtime = json.loads(remember(["package", path.name, text], lambda: _generate(text, path)))
     # The same text may have been cached from another folder, so only lines and columns are kept.
-    return Package(name, files, tuple(Problem(message, Location(str(path), *at)) for message, *at in warnings))
+    problems = tuple(Problem(message, Location(str(path), *at)) for message, *at in warnings)
+    return Package(name, files, problems, Package(*runtime) if runtime else None)
 
 
 def _generate(text: str, path: Path) -> str:
     # These imports take longer than a whole run that is served from the cache.
     from shardwright.manifest import parse_manifest
     from shardwright.planning.planner import plan_manifest
-    from shardwright.render import render_package
+    from shardwright.render import render_package, share_runtime
 
-    plan = plan_manifest(parse_manifest(text, str(path)))
+    manifest = parse_manifest(text, str(path))
+    plan = plan_manifest(manifest)
     warnings = [(w.message, w.location.line, w.location.column) if w.location else (w.message,) for w in plan.warnings]
-    return json.dumps([plan.name, render_package(plan), warnings])
+    files, runtime = render_package(plan), None
+    if manifest.runtime == "shared":
+        files, shared = share_runtime(files)
+        runtime = [shared.name, shared.files]
+    return json.dumps([plan.name, files, warnings, runtime])
 
 
 def _report_stale(changes: dict[str, list[Change]], root: Path) -> int:

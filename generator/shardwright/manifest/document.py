@@ -13,6 +13,7 @@ from shardwright.manifest.layer import LayerSpec
 from shardwright.manifest.mesh import MeshSpec
 
 Host = Literal["standalone", "tt_dit", "tt_transformers"]
+Runtime = Literal["own", "shared"]
 
 
 class Document(Record):
@@ -20,6 +21,7 @@ class Document(Record):
     name: PackageName = Field(description="It names the generated package.")
     host: Host = Field("standalone", description="The pipeline whose conventions the layers follow.")
     host_import: ImportPath = Field("models.tt_dit.layers.module", description="Where tt_dit's `Module` is.")
+    runtime: Runtime = Field("own", description="`shared` puts one runtime in the output folder, for all that ask.")
     meshes: dict[MeshName, MeshSpec] = Field(description="Each entry, such as `one: {system: n150}`, becomes a file.")
     modules: dict[ModuleName, AnyLayer] = Field(description="Each entry is a layer, and becomes a class.")
 
@@ -35,3 +37,4 @@ class Manifest:
     # The place of a field on a mesh: its `per_mesh` entry if it has one, and its nearest parent if it is left out.
     # The path begins at the top of the file, as in ("modules", "Smooth", "slices", "count").
     locate: Callable[[FieldPath, str], Location]
+    runtime: Runtime = "own"

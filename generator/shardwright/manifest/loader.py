@@ -59,6 +59,7 @@ def parse_manifest(text: str, file_name: str = "manifest.yaml") -> Manifest:
         meshes=meshes,
         modules={mesh: {name: on[mesh] for name, on in modules.items()} for mesh in meshes},
         locate=locate,
+        runtime=header.runtime,
     )
 
 

@@ -33,6 +33,7 @@ class Attention(runtime.Layer, Module):
         rope_theta=1000000.0,
         rope_dims=128,
         rope_type="default",
+        longest_input=128,
     )
     CHECKPOINT = runtime.Checkpoint(
         tensors={
