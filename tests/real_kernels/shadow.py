@@ -43,6 +43,9 @@ def shadowed(device, mesh):
         real = tuple(ttnn.to_torch(shard).float() for shard in ttnn.get_device_tensors(tensor))
         session.inside_call = False
         ours, theirs = torch.stack(believed).double(), torch.stack(real).double()
+        is_claimed = ~ours.isnan()  # the mock marks so the padding that it knows nothing of
+        assert is_claimed.any(), op
+        ours, theirs = ours[is_claimed], theirs[is_claimed]
         difference = ((ours - theirs).norm() / ours.norm().clamp(min=1e-30)).nan_to_num(1e9).item()
         differences[op] = max(differences.get(op, 0.0), difference)
         session.on_device.write(tensor, Contents(real, entry.contents.traits), entry)

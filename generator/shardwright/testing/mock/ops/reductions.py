@@ -30,8 +30,8 @@ def reduce(
 
 @rule("experimental.fast_reduce_nc", ignore="output")
 def fast_reduce_nc(call: Call, tensor: Tensor, /, dims: Sequence[int]) -> Tensor:
-    shape = tuple(call.run().shape)  # which may show the tile padding
-    return call.compute(lambda x: embed(x.sum(tuple(dims), keepdim=True), shape, 0.0), tensor)
+    shape = tuple(call.run().shape)  # which may show the tile padding, where the kernel leaves any values
+    return call.compute(lambda x: embed(x.sum(tuple(dims), keepdim=True), shape, torch.nan), tensor)
 
 
 @rule("argmax", ignore="keepdim")
