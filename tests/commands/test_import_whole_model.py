@@ -83,6 +83,7 @@ def test_a_layout_is_read_as_a_manifest_or_a_shell_writes_it(text, parallel, imp
     [
         ("--parallel tensor", "such as batch=0,tensor=1"),
         ("--parallel tensor=0,tensor=1", "each role once"),
+        ("--parallel {", "each role once"),
         ("--parallel tensor=[0", "such as batch=0,tensor=1"),
         ("--parallel tp=1", "`tensor`"),
         ("--parallel tensor=8", "0 or 1"),

@@ -64,7 +64,7 @@ def _parallel(text: str) -> Any:
     """As a manifest and `explain` write it, or without braces and with `=`, which needs no quotes in a shell."""
     if text.strip().lower() == "auto":
         return "auto"
-    entries = re.sub("[=:]", ": ", text.strip().removeprefix("{").removesuffix("}"))
+    entries = re.sub("[=:]", ": ", re.sub(r"^\{(.*)\}$", r"\1", text.strip()))
     unreadable = f"--parallel takes each role once, with its axis, such as batch=0,tensor=1, and not {show(text)}."
     try:
         node, problems = read_tree(f"{{{entries}}}", "--parallel")
