@@ -136,6 +136,7 @@ def test_a_stop_is_the_kernels_fault_or_the_simulators(line, is_simulators):
     stop = simulator_stop(f"[0] 4.6 seconds (0.0 KHz)\n[4933] ERROR: {line}\n")
     assert stop.is_simulators == is_simulators == ("does not implement" in str(stop))
     assert line in str(stop)
+    assert simulator_stop(f"[1] ERROR: {line}", in_a_layer=False).is_simulators
 
 
 def test_ttnns_warnings_are_kept_but_for_those_of_our_own_cluster():

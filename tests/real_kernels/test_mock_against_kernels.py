@@ -51,9 +51,8 @@ def shadow(names, folder):
         command = [sys.executable, Path(__file__).with_name("shadow.py"), file, *waiting]
         done = subprocess.run(command, capture_output=True, text=True, timeout=SECONDS_PER_CASE * len(waiting))
         found |= json.loads(file.read_text())
-        if done.returncode:
-            failed = next(name for name in waiting if name not in found)
-            found[failed] = simulator_stop(done.stdout) or RuntimeError(done.stderr[-2000:])
+        if waiting[0] not in found:  # a later case gets a process of its own, as ttsim may have stopped in between
+            found[waiting[0]] = simulator_stop(done.stdout) or RuntimeError(done.stderr[-2000:])
     return found
 
 

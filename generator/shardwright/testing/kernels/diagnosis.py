@@ -36,10 +36,11 @@ def compile_error(message: str) -> str | None:
 class Stop:
     category: str
     detail: str
+    in_a_layer: bool  # and not in the firmware or the fabric, as a mesh opens
 
     @property
     def is_simulators(self) -> bool:
-        return self.category not in _FORBIDDEN or self.detail == _HARMLESS
+        return self.category not in _FORBIDDEN or self.detail == _HARMLESS or not self.in_a_layer
 
     def __str__(self) -> str:
         if self.is_simulators:
@@ -53,6 +54,6 @@ class Stop:
         )
 
 
-def simulator_stop(log: str) -> Stop | None:
+def simulator_stop(log: str, in_a_layer: bool = True) -> Stop | None:
     found = _STOP.search(log)
-    return Stop(found[1], found[2].strip()) if found else None
+    return Stop(found[1], found[2].strip(), in_a_layer) if found else None

@@ -60,7 +60,7 @@ class Supervisor:
     def _serve(self, waiting: list[_Task]) -> None:
         """Takes tasks off `waiting` until none is left, or until the child dies."""
         began, is_simulators = Began(None, OPENING), False
-        on_card = waiting[0].job.subject.level.name == "device"
+        level, done_before = waiting[0].job.subject.level.name, self._done
         with started("shardwright.testing.verify.worker") as child:
             try:
                 child.connection.send([task.job for task in waiting])
@@ -77,7 +77,7 @@ class Supervisor:
                     else:
                         began = event
                         self._progress(self._done, waiting[0].job, began)
-                if on_card:  # its driver should get to shut down in order
+                if level == "device":  # its driver should get to shut down in order
                     child.exit_status()
                 return
             except _Hung as hung:
@@ -85,9 +85,11 @@ class Supervisor:
             except (EOFError, ConnectionError):
                 status, output = child.exit_status(), child.new_output()
                 self._note_warnings(output)
-                stop = simulator_stop(output)
+                stop = simulator_stop(output, in_a_layer=began.stage != OPENING)
                 fate, is_simulators = (str(stop), stop.is_simulators) if stop else (_crash(status, output), False)
             blame_full_disk(child.log.parent, fate)
+        if level == "simulator" and began.stage == OPENING and self._done > done_before:
+            return  # the mesh before was closing, so the next child tries again
         self._blame(waiting, began, f"in {began}, {fate}", is_simulators)
 
     def _next_event(self, child: Child, job: Job, began: Began) -> Began | Finished | Note:

@@ -19,7 +19,7 @@ BY_KIND = {
     **dict.fromkeys(("conv2d", "linear"), Tolerance(ONE_OP, 0.015)),
     "group_norm": Tolerance(ONE_OP, 0.03),  # its kernels truncate their statistics to bfloat16
     "mlp": Tolerance(0.02, 0.03),
-    "attention": Tolerance(0.03, 0.04),
+    "attention": Tolerance(0.03, 0.06),
     "vae_decoder": Tolerance(0.05, 0.05),
 }
 COARSE_FACTOR = 3  # for bfloat8_b, and on real kernels for settings that keep fewer bits

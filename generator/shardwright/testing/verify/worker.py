@@ -9,7 +9,7 @@ from shardwright.testing.mock.runtime_root import quieten_ttnn
 from shardwright.testing.verify.devices import open_mesh
 from shardwright.testing.verify.events import OPENING, Began, Finished, Note
 from shardwright.testing.verify.packages import can_import, import_mesh
-from shardwright.testing.verify.results import CaseResult, describe_error, unchecked
+from shardwright.testing.verify.results import describe_error, unchecked
 from shardwright.testing.verify.subject import Job
 
 PR_SET_PDEATHSIG = 1
@@ -21,12 +21,12 @@ def main(descriptor: int) -> None:
     sys.dont_write_bytecode = True  # the package may be the user's own copy
     with Connection(descriptor) as parent:
         for job in parent.recv():
-            parent.send(Finished(_run(job, parent)))
+            _run(job, parent)
 
 
-def _run(job: Job, parent: Connection) -> list[CaseResult]:
+def _run(job: Job, parent: Connection) -> None:
     """Each module has the mesh to itself, so that one which fails leaves nothing behind for the next."""
-    subject, stage = job.subject, OPENING
+    subject, stage, is_reported = job.subject, OPENING, False
     parent.send(Began(None, stage))
     try:
         with open_mesh(subject.mesh, level=subject.level, values=subject.has_values) as device:
@@ -37,10 +37,16 @@ def _run(job: Job, parent: Connection) -> list[CaseResult]:
             check = ModuleCheck(subject, device, {}, progress=parent.send)
             results = check.run(layer_class)
             del check
-            parent.send(Began(None, stage := "closing the mesh"))
+            if is_reported := subject.level.name == "simulator":  # ttsim may stop as a fabric closes
+                parent.send(Finished(results))
+            else:
+                parent.send(Began(None, stage := "closing the mesh"))
     except Exception as error:
-        return unchecked(subject, f"in {stage}, {describe_error(error)}")
-    return results
+        if is_reported:
+            raise
+        results = unchecked(subject, f"in {stage}, {describe_error(error)}")
+    if not is_reported:
+        parent.send(Finished(results))
 
 
 def _layer_class(job: Job, parent: Connection) -> type:
