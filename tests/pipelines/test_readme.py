@@ -48,6 +48,7 @@ def test_from_a_config_to_a_package(cli):
     )
     config = Path(import_[1])
     config.parent.mkdir(parents=True, exist_ok=True)
-    config.write_text(json.dumps({"_class_name": "AutoencoderKL", "block_out_channels": [64] * 4}))
+    blocks_of_the_model = {"block_out_channels": [64] * 4, "up_block_types": ["UpDecoderBlock2D"] * 4}
+    config.write_text(json.dumps({"_class_name": "AutoencoderKL", **blocks_of_the_model}))
     assert [cli(*command).exit_code for command in (import_, generate)] == [0, 0]
     assert list(Path("generated").glob("*/__init__.py"))
