@@ -1,6 +1,6 @@
 """`verify --compile` of every manifest in shapes/ at full size, on one Wormhole mesh and one Blackhole mesh.
 
-The first is the manifest's smallest mesh of several Wormholes. The second has the same shape and layout.
+The first is the manifest's smallest mesh of several Wormholes. The second is a p300, with the layout that `auto` takes.
 
 python benchmarks/compile_shapes.py [--only wormhole] [MANIFEST...]
 """
@@ -25,7 +25,7 @@ def smallest_wormhole_mesh(path: Path) -> Mesh:
 
 def on_blackhole(path: Path, mesh: Mesh, folder: str) -> Path:
     manifest = yaml.safe_load(path.read_text())
-    manifest["meshes"][mesh.name] |= {"system": "p300" if mesh.chips == 2 else "p150x8", "shape": list(mesh.shape)}
+    manifest["meshes"][mesh.name] = {"system": "p300"}
     (copy := Path(folder, path.name)).write_text(yaml.safe_dump(manifest, sort_keys=False))
     return copy
 
@@ -43,7 +43,7 @@ def main() -> int:
                 manifest = path if arch == "wormhole" else on_blackhole(path, mesh, folder)
                 cases = verify([manifest], meshes=[mesh.name], compile_kernels=True, fit_only=True).cases
                 failures = [str(case) for case in cases if not case.passed]
-                size = "x".join(map(str, mesh.shape))
+                size = "x".join(map(str, mesh.shape)) if arch == "wormhole" else "1x2"
                 print(f"{path.name} on {size} {arch}: {len(failures)} of {len(cases)} failed", *failures, sep="\n  ")
                 failed += len(failures)
     return int(failed > 0)
