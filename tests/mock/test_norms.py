@@ -204,3 +204,13 @@ def test_fused_group_norm_spans_the_axis(mesh):
     assert (m.programs, m.created, m.received_bytes) == (1, 3, 3 * 256)
     with pytest.raises(Hazard, match="too small"):
         run(mesh.rows(torch.zeros(1, 1, 1, 64), dtype=ttnn.float32))
+
+
+@pytest.mark.parametrize(("rows", "hazard"), [(6, "4 cores, which form no rectangle in columns of 6"), (3, None)])
+def test_group_norm_whose_images_take_no_rectangle_of_cores(open_mesh, rows, hazard):
+    chip = open_mesh((1, 1), values=False)
+    grid = ttnn.CoreGrid(x=8, y=rows)
+    mask = ttnn.to_device(ttnn.create_group_norm_input_mask(128, 16, 4, ttnn.bfloat16), chip.device)
+    options = {"input_mask": mask, "core_grid": grid, "inplace": False, "num_out_blocks": 1}
+    with pytest.raises(Hazard, match=hazard) if hazard else nullcontext():
+        ttnn.group_norm(chip.allocate([3, 1, 512, 128]), num_groups=16, **options)

@@ -77,6 +77,12 @@ def local_split(groups: Groups, chip: Chip) -> CoreSplit:
         parts = groups.core_columns(columns)
         for rows in range(1, chip.rows + 1):
             cuts = columns // parts * rows
-            if batch % cuts == 0 or (cuts % batch == 0 and tile_rows % (cuts // batch) == 0):
+            shares_images = cuts % batch == 0 and tile_rows % (cuts // batch) == 0
+            if batch % cuts == 0 or (shares_images and _form_rectangles(cuts // batch, rows)):
                 splits.append(CoreSplit((columns - columns % parts, rows), parts, tile_rows // div_up(cuts, batch)))
     return max(splits, key=lambda split: split.grid)
+
+
+def _form_rectangles(cores_per_image: int, rows: int) -> bool:
+    """Images take their cores down the columns. ttnn multicasts backwards to those that spill into the next column."""
+    return rows % cores_per_image == 0 or cores_per_image % rows == 0

@@ -62,6 +62,22 @@ def _check_channels(call: Call, tensor: Tensor, groups: int, mask: Tensor) -> No
         )
 
 
+def _check_multicasts(call: Call, tensor: Tensor, groups: int, columns: int, rows: int) -> None:
+    """An image's cores run down the columns. ttnn takes the largest rectangle of them, and lists the rest backwards."""
+    tiles, batch = tensor.padded_shape[-1] // TILE, tensor.shape[0]
+    parts = max(parts for parts in range(1, columns + 1) if groups % parts == tiles % parts == 0)
+    per_image = columns // parts * rows // batch
+    for first in range(0, per_image * batch, max(per_image, 1)):
+        in_first_column = min(rows - first % rows, per_image)
+        between, in_last_column = divmod(per_image - in_first_column, rows)
+        if in_last_column > 1 and (between or in_first_column >= in_last_column):
+            raise call.hazard(
+                f"gives each image {per_image} cores, which form no rectangle in columns of {rows}. A multicast then "
+                "wraps around the chip, and silicon may hang: choose a `core_grid` whose rows divide an image's cores, "
+                "or are a multiple of them"
+            )
+
+
 @rule("group_norm", ignore="inplace negative_mask num_out_blocks")
 def group_norm(
     call: Call,
@@ -73,8 +89,11 @@ def group_norm(
     weight: Tensor,
     bias: Tensor,
     use_welford: bool,
+    core_grid: Any,
 ) -> Tensor:
     call.run()
+    if core_grid is not None and not tensor.is_sharded():
+        _check_multicasts(call, tensor, num_groups, core_grid.x, core_grid.y)
     _check_channels(call, tensor, num_groups, input_mask)
     values = math.prod(tuple(tensor.shape)[1:]) // num_groups
     if not use_welford and values.bit_count() > 1:
