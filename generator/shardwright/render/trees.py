@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import is_dataclass
-from functools import cache
 from typing import Any, TypeVar, cast
 
 from shardwright.planning.expressions import Name, Symbol
@@ -17,7 +16,7 @@ def nodes(tree: object) -> Iterator[object]:
         yield (node := pending.pop())
         if isinstance(node, tuple):
             pending += reversed(node)
-        elif _has_parts(type(node)):
+        elif _has_parts(node):
             pending += reversed(vars(node).values())
 
 
@@ -27,12 +26,11 @@ def rewritten(tree: Tree, rewrite: Callable[[Any], Any]) -> Tree:
         return cast(Tree, new)
     if isinstance(tree, tuple):
         return cast(Tree, tuple(rewritten(item, rewrite) for item in tree))
-    if _has_parts(type(tree)):
+    if _has_parts(tree):
         parts = {name: rewritten(part, rewrite) for name, part in vars(tree).items()}
         return type(tree)(**parts)
     return tree
 
 
-@cache
-def _has_parts(kind: type) -> bool:
-    return is_dataclass(kind) and not issubclass(kind, Name | Symbol)
+def _has_parts(node: object) -> bool:
+    return is_dataclass(node) and not isinstance(node, (Name, Symbol))
