@@ -26,7 +26,7 @@ test: $(FULL)/$(READY)
 kernels: $(FULL)/$(READY)
 	OMP_NUM_THREADS=1 $(FULL)/bin/python -m pytest --kernels -rs tests/real_kernels $(ARGS)
 
-lint: $(FULL)/$(READY)/$(READY)
+lint: $(FULL)/$(READY)
 	$(FULL)/bin/ruff check .
 	$(FULL)/bin/mypy
 
