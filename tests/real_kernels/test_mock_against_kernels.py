@@ -11,7 +11,9 @@ import pytest
 
 from real_kernels.catalogue import CASES
 from real_kernels.forms import forms_in
+from shardwright.testing import MissingTool
 from shardwright.testing.kernels.diagnosis import simulator_stop
+from shardwright.testing.kernels.tools import find_library, find_simulator
 from shardwright.testing.verify.subject import build_of
 
 SECONDS_PER_CASE = 300
@@ -56,18 +58,35 @@ def shadow(names, folder):
     return found
 
 
-def require_agreement(op, name, differences):
-    if getattr(differences, "is_simulators", False):
-        pytest.skip(f"{name}: {differences}")
-    assert isinstance(differences, dict), f"{name}: {differences}"
-    assert differences[op] <= allowed(op), name
+def is_gap(found):
+    return isinstance(found, MissingTool) or getattr(found, "is_simulators", False)
+
+
+def require_agreement(op, by_case):
+    """Skips for a gap in the simulator only after the other cases have been judged."""
+    gaps = {name: found for name, found in by_case.items() if is_gap(found)}
+    for name in by_case.keys() - gaps.keys():
+        assert isinstance(by_case[name], dict), f"{name}: {by_case[name]}"
+        assert by_case[name][op] <= allowed(op), name
+    for name, stop in gaps.items():
+        pytest.skip(f"{name}: {stop}")
+
+
+def test_a_gap_in_the_simulator_hides_no_other_case():
+    gap = simulator_stop("[1] ERROR: UnimplementedFunctionality: something")
+    with pytest.raises(BaseException, match="wrong") as raised:  # a skip must not pass through
+        require_agreement("ttnn.add", {"stops": gap, "wrong": {"ttnn.add": 0.5}})
+    assert raised.type is AssertionError
 
 
 @pytest.fixture(scope="module")
 def differences_of(simulator, tmp_path_factory):
     @cache
     def on(machine):
-        simulator(machine[0])
+        try:
+            find_library(find_simulator(), machine[0])
+        except MissingTool as error:
+            return defaultdict(lambda missing=error: missing)
         return shadow([name for name in CASES if machine_of(name) == machine], tmp_path_factory.mktemp("shadow"))
 
     return lambda name: on(machine_of(name))[name]
@@ -75,13 +94,12 @@ def differences_of(simulator, tmp_path_factory):
 
 @pytest.mark.slow_kernels
 def test_form(form, names, differences_of):
-    for name in names:
-        require_agreement(form[0], name, differences_of(name))
+    require_agreement(form[0], {name: differences_of(name) for name in names})
 
 
 @pytest.mark.slow_kernels
 def test_the_copy_that_updates_weights(differences_of):
-    require_agreement("ttnn.copy", "rms_norm", differences_of("rms_norm"))
+    require_agreement("ttnn.copy", {"rms_norm": differences_of("rms_norm")})
 
 
 WRONG_BELIEF = """
