@@ -11,13 +11,16 @@ from pathlib import Path
 
 import pytest
 
-from shardwright.testing import MissingTool, NotSimulated, simulated_mesh
-from shardwright.testing.kernels import tools
+from shardwright.testing import MissingTool, MockError, NotSimulated, simulated_mesh
+from shardwright.testing.kernels import mesh, tools
 from shardwright.testing.kernels.diagnosis import compile_error, simulator_stop
+from shardwright.testing.mock import runtime_root
 from shardwright.testing.ttnn_log import warnings_in
-from shardwright.testing.verify import budget, simulation
+from shardwright.testing.verify import budget, command, simulation
 from shardwright.testing.verify.levels import Level
+from shardwright.testing.verify.results import unchecked
 from shardwright.testing.verify.subject import subject_of
+from shardwright.testing.verify.supervisor import Supervisor
 from support import plan_of
 
 MANIFEST = """
@@ -195,6 +198,55 @@ def test_what_the_simulator_cannot_take_is_compiled_and_said_beforehand(tmp_path
     assert divided({}, at_any_cost=True) == ([("simulator", [32, 2**17])], "")
     parts, note = divided({"system": "galaxy", "shape": [1, 2]})
     assert parts == [("compile", [32, 2**17])] and "it uses 4 links" in note
+
+
+def test_one_process_simulates_one_fabric(pretended_sfpi, monkeypatch):
+    monkeypatch.setattr(mesh, "find_library", lambda folder, build: build)
+    monkeypatch.setattr(runtime_root, "_pointed_at", "simulates wh_x8 with a grid of 8x8 and a line fabric")
+    with (
+        pytest.raises(MockError, match=r"another process .* ring"),
+        simulated_mesh("t3k", fabric="ring", simulator="."),
+    ):
+        pass
+
+
+def ending_with(failure):
+    """In place of `Supervisor._serve`, for what the report makes of a child's results."""
+    return lambda self, waiting: self._finish(waiting, unchecked(waiting[0].job.subject, failure))
+
+
+def test_a_run_that_simulated_nothing_says_so(cli, pretended_sfpi, monkeypatch):
+    Path("demo.yaml").write_text(MANIFEST.replace("n150", "galaxy, shape: [1, 2]"))
+    monkeypatch.setattr(Supervisor, "_serve", ending_with("refused"))
+    report = command.verify(["demo.yaml"], modules=["Sound"], simulator=".")
+    assert (report.level, report.source) == ("simulator", "mock")
+    assert "No case could be simulated" in report.as_text() and "on ttsim" not in report.as_text()
+
+
+@pytest.mark.parametrize("cause", [compile_error(COMPILER_LOG), "RuntimeError: Compiler version probe failed for g++"])
+def test_a_compiler_that_cannot_build_the_firmware_gets_the_blame(manifest, pretended_sfpi, monkeypatch, cause):
+    monkeypatch.setattr(Supervisor, "_serve", ending_with(f"in opening the mesh, {cause}"))
+    (note,) = command.verify([manifest], modules=["Sound"], compile_kernels=True).notes
+    assert tools.SFPI_RELEASES in note
+
+
+RISKY = """
+def forward(self, x):
+    config = ttnn.WormholeComputeKernelConfig(math_fidelity=ttnn.MathFidelity.HiFi4, fp32_dest_acc_en=True)
+    ttnn.matmul(x, x, transpose_b=True, compute_kernel_config=config).deallocate()
+    return ttnn.relu(x)
+
+Sound.forward = forward
+"""
+
+
+def test_warnings_of_ttnn_and_of_the_mock_reach_the_report(cli, manifest):
+    assert cli("generate", manifest).exit_code == 0
+    file = Path("generated/demo/one.py")
+    file.write_text(file.read_text() + RISKY)
+    report = command.verify([manifest], modules=["Sound"], generated=Path("generated"))
+    assert report.passed, report.as_text()
+    assert {note.partition(":")[0] for note in report.notes if "HiFi4" in note} == {"ttnn warned", "The mock warned"}
 
 
 WAITS = """

@@ -48,9 +48,10 @@ def simulated_mesh(
     chip = Chip(request.system.chip.arch, *request.grid)
     build = choose_build(request.system, chip, request.shape, fabric, request.links)
     library = find_library(find_simulator(simulator), build.name)
+    routers = f" and a {fabric} fabric" if build.chips > 1 else ""  # ttsim's do not survive a change of fabric
     with only_open_mesh(), ExitStack() as stack:
         point_ttnn(
-            f"simulates {library} with a grid of {chip.columns}x{chip.rows}",
+            f"simulates {library} with a grid of {chip.columns}x{chip.rows}{routers}",
             find_sfpi(),
             lambda folder: {**_lay_out(folder, build, library), **_SETTINGS, **grid_override(request.grid)},
         )

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -16,6 +17,7 @@ from shardwright.manifest.scalars import did_you_mean, show
 from shardwright.planning.plan import Plan
 from shardwright.planning.planner import plan_manifest
 from shardwright.render import render_package
+from shardwright.testing.kernels.tools import SFPI_RELEASES
 from shardwright.testing.verify.events import OPENING
 from shardwright.testing.verify.interruption import Interrupted, interruptible
 from shardwright.testing.verify.levels import Level, choose_level
@@ -98,13 +100,14 @@ def verify(
         def report() -> Report:
             return _report(level, version, whole_jobs, jobs, supervisor.results, [*notes, *supervisor.notes])
 
-        try:
-            with progress_display(len(jobs)) as progress:
-                supervisor = Supervisor(jobs, patience=patience, progress=progress)
-                supervisor.run()
-        except KeyboardInterrupt:
-            on_interruption(report())
-            raise
+        with ExitStack() as display:
+            supervisor = Supervisor(patience=patience, progress=display.enter_context(progress_display(len(jobs))))
+            try:
+                supervisor.run(jobs)
+            except KeyboardInterrupt:
+                display.close()
+                on_interruption(report())
+                raise
     return report()
 
 
@@ -128,7 +131,7 @@ def _report(
     """Cases are in the manifests' order, however they were divided and run."""
     found = {
         (job.package, result.mesh, result.module, result.shape, result.mode): result
-        for job, its_results in zip(jobs, by_job, strict=True)
+        for job, its_results in zip(jobs, by_job, strict=False)  # an interruption may come before the first
         for result in its_results
     }
     results: dict[str, list[CaseResult]] = {}
@@ -139,12 +142,19 @@ def _report(
                 results.setdefault(job.package.name, []).append(result)
             else:
                 unfinished += 1
-    if level.name == "device" and any(OPENING in (result.failure or "") for result in found.values()):
+    unopened = [result.failure for result in found.values() if result.failure and OPENING in result.failure]
+    if any("does not compile" in failure or "Compiler version probe failed" in failure for failure in unopened):
+        notes.append(
+            "SFPI cannot build ttnn's own firmware, which says nothing against the layers. See that it has the "
+            f"version that ttnn's `tt_metal/sfpi-version` names, from {SFPI_RELEASES}."
+        )
+    elif level.name == "device" and unopened:
         notes.append(
             "Choose the mesh that this machine has with --mesh, and see that its `grid` is not larger than the chips'. "
             "A card also needs SFPI. With no card, leave out --device."
         )
-    return Report(_source(level), version, results, tuple(dict.fromkeys(notes)), level.name, unfinished)
+    source = _source(level) if any(job.subject.level == level for job in jobs) else "mock"
+    return Report(source, version, results, tuple(dict.fromkeys(notes)), level.name, unfinished)
 
 
 def _patience() -> float | None:

@@ -21,13 +21,14 @@ _FOR_VALUES = " Add a small shape to `input` to have them checked, or pass --all
 _ON_MOCK = "Ran on ttnn {} over a mock cluster, with values computed by torch."
 _LEVELS: dict[LevelName, str] = {
     "mock": f"{_ON_MOCK} No kernel was compiled or run, and no figure here is from a card.",
-    "compile": f"{_ON_MOCK} SFPI compiled every kernel, but none ran, and no figure here is from a card.",
+    "compile": f"{_ON_MOCK} Kernels were compiled with SFPI but not run, and no figure here is from a card.",
     "simulator": "Ran ttnn {}'s real kernels on ttsim, which keeps no time. No figure here is from a card. "
     "Races and the warm-up are checked on the mock only.",
     "device": "This was ttnn {} with no mock and no wrappers, so hazards and the warm-up were not checked. "
     "Measured times are by the host's clock.",
 }
 _UNWRAPPED = "Ran on ttnn {} as on a card, but TT_METAL_MOCK_CLUSTER_DESC_PATH is set: this was a mock."
+_NOT_SIMULATED = f"No case could be simulated. {_LEVELS['compile']}"
 _SIMULATED_CARD = "Ran on ttnn {} as on a card, but TT_METAL_SIMULATOR is set: this was the simulator."
 
 
@@ -69,6 +70,8 @@ class Report:
         return "\n".join([*lines, *self.notes, f"Level: {self.level}. {self._origin()}", *self._totals()])
 
     def _origin(self) -> str:
+        if (self.level, self.source) == ("simulator", "mock"):
+            return _NOT_SIMULATED.format(self.ttnn_version)
         not_a_card = {"unwrapped mock": _UNWRAPPED, "simulator": _SIMULATED_CARD} if self.level == "device" else {}
         return not_a_card.get(self.source, _LEVELS[self.level]).format(self.ttnn_version)
 

@@ -10,6 +10,7 @@ from shardwright.testing.ttnn_log import warnings_in
 from shardwright.testing.verify.budget import hang_seconds
 from shardwright.testing.verify.child import Child, started
 from shardwright.testing.verify.events import OPENING, Began, Finished, Note
+from shardwright.testing.verify.levels import DEVICE
 from shardwright.testing.verify.results import CaseResult, unchecked
 from shardwright.testing.verify.scratch import blame_full_disk
 from shardwright.testing.verify.subject import Job
@@ -33,15 +34,15 @@ class _Hung(Exception):
 
 class Supervisor:
     def __init__(
-        self, jobs: Sequence[Job], *, patience: float | None, progress: Callable[[int, Job, Began], None]
+        self, *, on_card: bool = False, patience: float | None, progress: Callable[[int, Job, Began], None]
     ) -> None:
         """`patience` is the seconds that one stage may take, if the user has set it.
 
-        `progress` is also told how many jobs are done.
+        `progress` is also told how many jobs are done. `on_card` runs every job at the level of a device.
         """
         self.notes: list[str] = []
-        self._patience, self._progress = patience, progress
-        self._tasks = [_Task(job) for job in jobs]
+        self._on_card, self._patience, self._progress = on_card, patience, progress
+        self._tasks: list[_Task] = []
         self._done = 0
 
     @property
@@ -49,13 +50,18 @@ class Supervisor:
         """Of each job, as far as `run` has come."""
         return [task.results for task in self._tasks]
 
-    def run(self) -> None:
+    def run(self, jobs: Sequence[Job]) -> list[list[CaseResult]]:
+        """The results of each job, in the order of its trials."""
+        if self._on_card:
+            jobs = [replace(job, subject=replace(job.subject, level=DEVICE)) for job in jobs]
+        self._tasks = [_Task(job) for job in jobs]
         by_cluster: dict[Hashable, list[_Task]] = {}
         for task in self._tasks:
             by_cluster.setdefault(task.job.subject.cluster, []).append(task)
         for waiting in by_cluster.values():
             while waiting:
                 self._serve(waiting)
+        return [_in_order(job, results) for job, results in zip(jobs, self.results, strict=True)]
 
     def _serve(self, waiting: list[_Task]) -> None:
         """Takes tasks off `waiting` until none is left, or until the child dies."""
@@ -81,6 +87,7 @@ class Supervisor:
                     child.exit_status()
                 return
             except _Hung as hung:
+                self._note_warnings(child.new_output())
                 fate = f"{hung}, so it was stopped as hung. {_IF_SLOW}"
             except (EOFError, ConnectionError):
                 status, output = child.exit_status(), child.new_output()
@@ -128,6 +135,11 @@ class Supervisor:
             task.results.append(results[began.trial])
             others = subject.trials[: began.trial] + subject.trials[began.trial + 1 :]
             task.job = replace(task.job, subject=replace(subject, trials=others))
+
+
+def _in_order(job: Job, results: list[CaseResult]) -> list[CaseResult]:
+    by_case = {(result.shape, result.mode): result for result in results}
+    return [by_case[trial.shape, trial.mode] for trial in job.subject.trials]
 
 
 def _crash(status: int, output: str) -> str:

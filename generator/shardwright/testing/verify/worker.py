@@ -3,8 +3,11 @@
 import ctypes
 import signal
 import sys
+import warnings
 from multiprocessing.connection import Connection
+from typing import Any
 
+from shardwright.testing.mock.errors import HazardWarning
 from shardwright.testing.mock.runtime_root import quieten_ttnn
 from shardwright.testing.verify.devices import open_mesh
 from shardwright.testing.verify.events import OPENING, Began, Finished, Note
@@ -20,8 +23,22 @@ def main(descriptor: int) -> None:
     quieten_ttnn()
     sys.dont_write_bytecode = True  # the package may be the user's own copy
     with Connection(descriptor) as parent:
+        _report_hazard_warnings(parent)
         for job in parent.recv():
             _run(job, parent)
+
+
+def _report_hazard_warnings(parent: Connection) -> None:
+    """This process prints into a log that nobody sees."""
+    show_others = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *where: Any, **options: Any) -> None:
+        if issubclass(category, HazardWarning):
+            parent.send(Note(f"The mock warned: {message}"))
+        else:
+            show_others(message, category, *where, **options)
+
+    warnings.showwarning = show
 
 
 def _run(job: Job, parent: Connection) -> None:
