@@ -60,7 +60,7 @@ def norm(
 
 @rule("rms_norm_pre_all_gather", "layer_norm_pre_all_gather", ignore="recip_tensor use_2d_core_grid")
 def statistics(call: Call, tensor: Tensor, /, residual_input_tensor: Tensor) -> Tensor:
-    width, counted = tensor.shape[-1], _values_per_statistic(tensor)
+    width, counted = int(tensor.shape[-1]), _values_per_statistic(tensor)
     if width % TILE and (call.traits(tensor).padding or call.traits(residual_input_tensor).padding):
         raise call.hazard(
             f"sums whole tiles, and the padding after column {width} is not zero. Silicon would give wrong values: "
