@@ -24,7 +24,7 @@ _SIMULATOR_SLOWDOWN = 500_000
 _SIMULATOR_SECONDS_PER_PROGRAM = 0.05
 SIMULATED_SECONDS_FOR_EVERY_CALL = 20
 SIMULATED_SECONDS_FOR_ONE_CALL = 600
-LEAST_HANG_SECONDS = 30
+LEAST_HANG_SECONDS = 90  # for each chip: a fused layer norm divides in software, which no estimate shows
 HANG_FACTOR = 5  # times the estimate for a whole call, that one of its ops may take
 
 
@@ -46,8 +46,8 @@ def simulation_seconds(case: LayerPlan, chips: int) -> float:
     return chips * (_work(case) * _SIMULATOR_SLOWDOWN + case.programs * _SIMULATOR_SECONDS_PER_PROGRAM)
 
 
-def hang_seconds(estimated: float) -> float:
-    return max(LEAST_HANG_SECONDS, HANG_FACTOR * estimated)
+def hang_seconds(estimated: float, chips: int) -> float:
+    return max(LEAST_HANG_SECONDS * chips, HANG_FACTOR * estimated)
 
 
 def _work(case: LayerPlan) -> float:

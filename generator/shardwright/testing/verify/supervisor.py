@@ -103,7 +103,8 @@ class Supervisor:
         """A simulated kernel that hangs spins for ever, so the work that it may take has a limit too."""
         patience, start = self._patience or DEFAULT_PATIENCE, time.monotonic()
         spins = job.subject.level.name == "simulator" and began.call and not self._patience
-        work_limit = hang_seconds(max(trial.simulation_seconds for trial in job.subject.trials))
+        estimated = max(trial.simulation_seconds for trial in job.subject.trials)
+        work_limit = hang_seconds(estimated, job.subject.mesh.chips)
         work_before = None
         while not child.connection.poll(POLL_SECONDS):
             if time.monotonic() - start > patience:
