@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from shardwright.errors import ShardwrightError
-from shardwright.hardware import SYSTEMS
+from shardwright.target.hardware import SYSTEMS
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 

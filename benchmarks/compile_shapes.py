@@ -12,10 +12,10 @@ from pathlib import Path
 
 import yaml
 
-from shardwright.hardware import WORMHOLE
 from shardwright.manifest import find_manifests, load_manifest
-from shardwright.planning.context import Mesh
-from shardwright.testing.verify.command import verify
+from shardwright.steps.context import Mesh
+from shardwright.target.hardware import WORMHOLE
+from shardwright.verify.command import verify
 
 
 def smallest_wormhole_mesh(path: Path) -> Mesh:

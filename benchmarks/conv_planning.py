@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from conv_cases import hand_table
 from shardwright.errors import DoesNotFit
-from shardwright.hardware import SYSTEMS
-from shardwright.planning.conv import ConvProblem, plan_conv
+from shardwright.target.conv import ConvProblem, plan_conv
+from shardwright.target.hardware import SYSTEMS
 
 TARGET_SECONDS = 2.0
 L1_SMALL_SIZE = 32768

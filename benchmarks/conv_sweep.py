@@ -24,7 +24,7 @@ from conv_cases import (
     random_streamed,
     random_unfolded,
 )
-from shardwright.hardware import SYSTEMS
+from shardwright.target.hardware import SYSTEMS
 from shardwright.testing import mock_mesh
 
 TABLE_TARGETS = {"n150": 515, "p150": 974}  # slices in all, over the rows whose hand count runs

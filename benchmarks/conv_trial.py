@@ -6,13 +6,13 @@ from typing import Any
 
 from conv_cases import Module
 from shardwright.errors import ShardwrightError
-from shardwright.layers.conv2d import ConvFacts
 from shardwright.manifest import parse_manifest
-from shardwright.planning.conv import ConvPlan
-from shardwright.planning.plan import Plan
-from shardwright.planning.planner import plan_manifest
+from shardwright.ops.conv2d import ConvFacts
+from shardwright.passes.plan import Plan
+from shardwright.passes.planner import plan_manifest
+from shardwright.target.conv import ConvPlan
 from shardwright.testing import Measurement, allocated_bytes, measure
-from shardwright.testing.verify.packages import import_plan
+from shardwright.verify.packages import import_plan
 
 # isort: split
 # Importing `measure` has by now turned ttnn's logs away from the working directory.

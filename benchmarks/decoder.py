@@ -17,12 +17,12 @@ from typing import Any
 
 from conv_cases import hand_table
 from shardwright.manifest import parse_manifest
-from shardwright.planning.plan import Plan, roles_text
-from shardwright.planning.planner import plan_manifest
+from shardwright.passes.plan import Plan, roles_text
+from shardwright.passes.planner import plan_manifest
 from shardwright.testing import measure
-from shardwright.testing.verify.devices import open_mesh
-from shardwright.testing.verify.packages import import_plan
-from shardwright.testing.verify.results import describe_error
+from shardwright.verify.devices import open_mesh
+from shardwright.verify.packages import import_plan
+from shardwright.verify.results import describe_error
 
 # isort: split
 # Importing `measure` has by now turned ttnn's logs away from the working directory.

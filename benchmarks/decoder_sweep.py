@@ -15,11 +15,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardwright.errors import ShardwrightError
-from shardwright.hardware import SYSTEMS
 from shardwright.manifest import parse_manifest
-from shardwright.planning.plan import roles_text
-from shardwright.planning.planner import plan_manifest
-from shardwright.testing.mock.runtime_root import quieten_ttnn
+from shardwright.mock.runtime_root import quieten_ttnn
+from shardwright.passes.plan import roles_text
+from shardwright.passes.planner import plan_manifest
+from shardwright.target.hardware import SYSTEMS
 
 Trial = tuple[dict[str, Any], dict[str, Any]]  # a mesh and a decoder
 
@@ -74,9 +74,9 @@ def random_trial(system: str, seed: int, index: int, most_side: int = 160) -> Tr
 def faults(system: str, mesh: dict[str, Any], decoder: dict[str, Any]) -> list[str]:
     """Prints a line for each input shape."""
     quieten_ttnn()
-    from shardwright.testing.verify.check import check_module
-    from shardwright.testing.verify.devices import open_mesh
-    from shardwright.testing.verify.packages import import_plan
+    from shardwright.verify.check import check_module
+    from shardwright.verify.devices import open_mesh
+    from shardwright.verify.packages import import_plan
 
     modules = {"Decoder": {"kind": "vae_decoder", **decoder}}
     document = {"version": 1, "name": "sweep", "meshes": {"mesh": {"system": system, **mesh}}, "modules": modules}

@@ -13,7 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from shardwright.testing.verify.command import verify
+from shardwright.verify.command import verify
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 

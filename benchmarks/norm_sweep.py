@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 from shardwright.errors import ShardwrightError
-from shardwright.hardware import SYSTEMS
+from shardwright.target.hardware import SYSTEMS
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 

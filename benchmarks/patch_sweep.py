@@ -10,10 +10,10 @@ import sys
 from typing import Any
 
 from shardwright.errors import ShardwrightError
-from shardwright.hardware import SYSTEMS
 from shardwright.manifest import parse_manifest
-from shardwright.planning.planner import plan_manifest
-from shardwright.testing.mock.runtime_root import quieten_ttnn
+from shardwright.mock.runtime_root import quieten_ttnn
+from shardwright.passes.planner import plan_manifest
+from shardwright.target.hardware import SYSTEMS
 
 Fields = dict[str, Any]
 
@@ -83,9 +83,9 @@ def random_chain(rng: random.Random) -> Fields:
 
 def failures(module: Fields, mesh: Fields) -> list[str]:
     quieten_ttnn()
-    from shardwright.testing.verify.check import check_module
-    from shardwright.testing.verify.devices import open_mesh
-    from shardwright.testing.verify.packages import import_plan
+    from shardwright.verify.check import check_module
+    from shardwright.verify.devices import open_mesh
+    from shardwright.verify.packages import import_plan
 
     document = json.dumps({"version": 1, "name": "sweep", "meshes": {"mesh": mesh}, "modules": {"Layer": module}})
     try:

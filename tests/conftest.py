@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner, Result
 
 from shardwright.cli import main
-from shardwright.testing.kernels.cache import kernel_cache
+from shardwright.mock.kernel_cache import kernel_cache
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

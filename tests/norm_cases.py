@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import torch
 import torch.nn.functional as F
 
+from shardwright.mock.runtime_root import quieten_ttnn
 from shardwright.testing import allocated_bytes, measure, mock_mesh, warm
-from shardwright.testing.mock.runtime_root import quieten_ttnn
 from support import import_plan, plan_of, relative_error
 
 quieten_ttnn()

@@ -11,16 +11,16 @@ from types import SimpleNamespace
 
 import torch
 
-from shardwright.hardware import round_up
-from shardwright.layers.lowering import Lowering
+from shardwright.emit.literal import literal, resolved
 from shardwright.manifest.layer import Compute
 from shardwright.manifest.mesh import CollectivePins, MeshSpec
-from shardwright.planning.builder import Builder
-from shardwright.planning.context import Context, Mesh
-from shardwright.planning.expressions import Name
-from shardwright.planning.placement import Partial, Replicate, Shard, TensorSpec
-from shardwright.planning.router import route
-from shardwright.render.literal import literal, resolved
+from shardwright.passes.lowering import Lowering
+from shardwright.steps.builder import Builder
+from shardwright.steps.context import Context, Mesh
+from shardwright.steps.router import route
+from shardwright.target.expressions import Name
+from shardwright.target.hardware import round_up
+from shardwright.target.placement import Partial, Replicate, Shard, TensorSpec
 from shardwright.testing import mock_mesh
 
 SHAPE = (2, 3, 5, 7)  # no mesh divides all of it, so most placements have filler

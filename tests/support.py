@@ -3,8 +3,8 @@
 import yaml
 
 from shardwright.manifest import parse_manifest
-from shardwright.planning.planner import plan_manifest
-from shardwright.testing.verify.packages import import_plan
+from shardwright.passes.planner import plan_manifest
+from shardwright.verify.packages import import_plan
 
 
 def manifest_of(module, mesh=None, **top):
@@ -34,7 +34,7 @@ def generated_class(module, mesh=None, **top):
 def verified(module, mesh, **options):
     """Requires all that `verify` checks, with values. Gives the results, and the kinds of the first case's steps."""
     from shardwright.testing import mock_mesh
-    from shardwright.testing.verify.check import check_module
+    from shardwright.verify.check import check_module
 
     plan = plan_of(module, mesh)
     with mock_mesh("t3k", mesh["shape"], fabric=mesh.get("fabric", "line"), **options) as device:

@@ -2,8 +2,8 @@
 
 import math
 
+from shardwright.mock.runtime_root import quieten_ttnn
 from shardwright.testing import mock_mesh
-from shardwright.testing.mock.runtime_root import quieten_ttnn
 from support import import_plan, plan_of
 
 T3K_PARTS = ((1, 1), (1, 2), (1, 4), (1, 8), (2, 2), (2, 4), (2, 4))
@@ -13,7 +13,7 @@ ACTIVATIONS = ("silu", "relu", "gelu", "gelu_tanh", "sigmoid", "tanh")
 def checked(module, mesh, *, rounding=False, values=True, tolerance=None, state_dict=None, edit=None):
     """All that `verify` does, in this process. Gives the plan and a result for each input shape."""
     quieten_ttnn()
-    from shardwright.testing.verify.check import check_module
+    from shardwright.verify.check import check_module
 
     plan = plan_of(module, mesh)
     planned = plan.meshes[0]

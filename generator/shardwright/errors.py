@@ -4,6 +4,8 @@ import errno
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import click
+
 FieldPath = tuple[str | int, ...]
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -28,6 +30,12 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.location}: {self.message}" if self.location else self.message
+
+
+def warn(warnings: Iterable[Problem]) -> None:
+    for warning in warnings:
+        place = f"{warning.location}: " if warning.location else ""
+        click.echo(f"{place}{click.style('warning:', fg='yellow', bold=True)} {warning.message}", err=True)
 
 
 class ShardwrightError(Exception):

@@ -9,10 +9,10 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from shardwright import cache
 from shardwright import cli as command_line
+from shardwright.files import cache
+from shardwright.files.output import MARK
 from shardwright.manifest.tree import read_tree
-from shardwright.output import MARK
 
 PACKAGE = Path("generated", "demo")
 REPOSITORY = Path(__file__).parents[2]

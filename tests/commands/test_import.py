@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from shardwright.manifest import load_manifest, parse_manifest
-from shardwright.planning.planner import plan_manifest
+from shardwright.passes.planner import plan_manifest
 from shardwright.testing import mock_mesh
 from support import import_plan, relative_error
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from shardwright.manifest import parse_manifest
-from shardwright.testing.verify.reference import evaluate
-from shardwright.testing.verify.reference.scope import Scope
+from shardwright.verify.reference import evaluate
+from shardwright.verify.reference.scope import Scope
 from support import relative_error
 
 TOKENS = 24

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from shardwright.manifest import parse_manifest
-from shardwright.planning.planner import plan_manifest
+from shardwright.passes.planner import plan_manifest
 
 LLAMA_70B = {
     "model_type": "llama",

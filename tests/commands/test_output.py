@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shardwright import atomic
 from shardwright.errors import ShardwrightError
-from shardwright.output import MARK, Package, compare, write
+from shardwright.files import atomic
+from shardwright.files.output import MARK, Package, compare, write
 
 
 def package(version, *names, name="demo"):
@@ -25,7 +25,7 @@ NEW = package(2, "__init__.py", "a.py", "added.py", "_runtime/r.py")
 DYING_RUN = f"""
 import os, sys
 from pathlib import Path
-from shardwright.output import Package, write
+from shardwright.files.output import Package, write
 
 calls_left = int(sys.argv[2])
 def count(event, arguments):

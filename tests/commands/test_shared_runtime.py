@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from shardwright import output
-from shardwright.atomic import FolderEdit
-from shardwright.commands.generate import build_package
-from shardwright.output import MARK, Package
-from shardwright.render import share_runtime
-from shardwright.testing.verify.packages import import_mesh
+from shardwright.cli.generate import build_package
+from shardwright.emit import share_runtime
+from shardwright.files import output
+from shardwright.files.atomic import FolderEdit
+from shardwright.files.output import MARK, Package
+from shardwright.verify.packages import import_mesh
 
 ROOT = Path("generated")
 MANIFEST = """\

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from shardwright.layers.pointwise import Activation
+from shardwright.ops.pointwise import Activation
 
 MANIFEST = """\
 version: 1

@@ -18,7 +18,7 @@ def conv(shape, out_channels=32, **fields):
 
 
 def check(module, mesh, device, edit=None):
-    from shardwright.testing.verify.check import check_module
+    from shardwright.verify.check import check_module
 
     plan = plan_of(module, mesh)
     (result,) = check_module(import_plan(plan, edit).Layer, plan.meshes[0], device)

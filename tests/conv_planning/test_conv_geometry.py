@@ -5,9 +5,9 @@ from collections import Counter
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from shardwright.planning.conv import ConvProblem
-from shardwright.planning.conv.shards import split_pixels
-from shardwright.planning.conv.slices import Cutter, whole
+from shardwright.target.conv import ConvProblem
+from shardwright.target.conv.shards import split_pixels
+from shardwright.target.conv.slices import Cutter, whole
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 small = st.integers(1, 4)

@@ -9,8 +9,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from shardwright.errors import DoesNotFit, PlanError
-from shardwright.hardware import SYSTEMS
-from shardwright.planning.conv import ConvPins, ConvProblem, plan_conv
+from shardwright.target.conv import ConvPins, ConvProblem, plan_conv
+from shardwright.target.hardware import SYSTEMS
 
 DATA = Path(__file__).parent.parent / "data"
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from shardwright.commands.generate import build_package
+from shardwright.cli.generate import build_package
 from shardwright.manifest import find_manifests, load_manifest
 
 HERE = Path(__file__).parent

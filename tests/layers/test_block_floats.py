@@ -5,8 +5,8 @@ import torch
 import ttnn
 
 from shardwright.testing import measure, mock_mesh
-from shardwright.testing.verify.reference import evaluate
-from shardwright.testing.verify.reference.scope import Scope
+from shardwright.verify.reference import evaluate
+from shardwright.verify.reference.scope import Scope
 from support import import_plan, module_plan, plan_of, relative_error
 
 TENSOR = {"shape": [1, 8], "parallel": {"tensor": 1}}

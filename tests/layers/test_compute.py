@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from shardwright.render.package import render_package
+from shardwright.emit.package import render_package
 from support import plan_of
 
 IMAGE, TOKENS = [1, 8, 32, 64], [1, 32, 64]

@@ -10,10 +10,10 @@ from shardwright.errors import ShardwrightError
 from shardwright.explain import build_report
 from shardwright.explain.text import render_text
 from shardwright.manifest import parse_manifest
-from shardwright.planning.memory import GIB, size_text
-from shardwright.planning.planner import plan_manifest
+from shardwright.mock.measure import allocated_bytes
+from shardwright.passes.planner import plan_manifest
+from shardwright.target.sizes import GIB, size_text
 from shardwright.testing import mock_mesh
-from shardwright.testing.mock.measure import allocated_bytes
 from support import import_plan, plan_of
 
 # 1.3 GiB of weights in bfloat16, as in a layer of a model of 70 billion.

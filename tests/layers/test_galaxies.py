@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from shardwright.render.package import render_package
+from shardwright.emit.package import render_package
 from support import module_plan, plan_of
 
 LINEAR = {"kind": "linear", "input": [1, 256, 1024], "out_features": 1024, "split": "in"}

@@ -6,7 +6,7 @@ import torch
 import patch_sweep
 from shardwright.errors import ShardwrightError
 from shardwright.testing import measure, mock_mesh
-from shardwright.testing.verify.check import check_module
+from shardwright.verify.check import check_module
 from support import import_plan, module_plan, plan_of, relative_error, verified
 
 MIB = 2**20

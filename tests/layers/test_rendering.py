@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.planning.expressions import Name
-from shardwright.render import render_package
-from shardwright.render.literal import LINE_LENGTH, docstring, literal
+from shardwright.emit import render_package
+from shardwright.emit.literal import LINE_LENGTH, docstring, literal
+from shardwright.target.expressions import Name
 from support import plan_of
 
 CONV = {"kind": "conv2d", "input": [1, 8, 32, 8], "out_channels": 8, "kernel_size": 3}

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 import routing
-from shardwright.planning.placement import Partial, Replicate, Shard
-from shardwright.planning.router import find_route
+from shardwright.steps.router import find_route
+from shardwright.target.placement import Partial, Replicate, Shard
 
 
 @pytest.mark.parametrize(("shape", "pairs"), [((1, 2), 36), ((1, 8), 36), ((2, 4), 1296)])

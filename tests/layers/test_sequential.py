@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
+from shardwright.emit import render_package
 from shardwright.errors import ShardwrightError
-from shardwright.render import render_package
 from shardwright.testing import mock_mesh
 from support import import_plan, module_plan, plan_of, relative_error, verified
 

@@ -9,15 +9,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.planning.expressions import Name, call, dict_of
-from shardwright.render import render_package
-from shardwright.render.cases import inner_dispatch
-from shardwright.render.literal import LINE_LENGTH, literal, resolved
-from shardwright.render.merging import Merger, outline
-from shardwright.render.tables import table_row
-from shardwright.render.views import Maker
+from shardwright.emit import render_package
+from shardwright.emit.cases import inner_dispatch
+from shardwright.emit.literal import LINE_LENGTH, literal, resolved
+from shardwright.emit.merging import Merger, outline
+from shardwright.emit.tables import table_row
+from shardwright.emit.views import Maker
+from shardwright.target.expressions import Name, call, dict_of
 from shardwright.testing import mock_mesh
-from shardwright.testing.verify.check import check_module
+from shardwright.verify.check import check_module
 from support import import_plan, plan_of, verified
 
 TENSOR = {"shape": [1, 4], "parallel": {"tensor": 1}}

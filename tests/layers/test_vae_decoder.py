@@ -5,10 +5,10 @@ import torch
 from diffusers import AutoencoderKL
 
 import decoder_sweep
+from shardwright.emit import render_package
 from shardwright.errors import ShardwrightError
-from shardwright.render import render_package
 from shardwright.testing import mock_mesh
-from shardwright.testing.verify.check import check_module
+from shardwright.verify.check import check_module
 from support import import_plan, module_plan, plan_of, relative_error
 
 SMALL = {"block_out_channels": [32, 64, 64], "layers_per_block": 1, "norm_num_groups": 8}

@@ -4,10 +4,11 @@ import pytest
 
 from shardwright.errors import ShardwrightError
 from shardwright.manifest import parse_manifest
-from shardwright.planning.memory import MIB, gap_bytes
-from shardwright.planning.planner import plan_manifest
-from shardwright.testing.verify.check import check_module
-from shardwright.testing.verify.devices import open_mesh
+from shardwright.passes.memory import gap_bytes
+from shardwright.passes.planner import plan_manifest
+from shardwright.target.sizes import MIB
+from shardwright.verify.check import check_module
+from shardwright.verify.devices import open_mesh
 from support import import_plan, plan_of
 
 SD35 = {"kind": "vae_decoder", "block_out_channels": [128, 256, 512, 512], "layers_per_block": 2}

@@ -11,11 +11,11 @@ from transformers.models.gpt_neox.modeling_gpt_neox import GPTNeoXAttention
 
 from loading.layers import ATTENTION, CONV, MESH, MLP, built, input_of, random_state, randomised, result_of
 from shardwright.errors import ShardwrightError
-from shardwright.testing.verify.examples import read_weights
-from shardwright.testing.verify.reference import evaluate
-from shardwright.testing.verify.reference.scope import Scope
-from shardwright.testing.verify.subject import Subject
-from shardwright.testing.verify.weights import Checkpoint
+from shardwright.verify.examples import read_weights
+from shardwright.verify.reference import evaluate
+from shardwright.verify.reference.scope import Scope
+from shardwright.verify.subject import Subject
+from shardwright.verify.weights import Checkpoint
 from support import import_plan, module_plan, plan_of, relative_error, verified
 
 GEGLU = MLP | {"activation": "gelu", "keys": {"up_proj": "net.0.proj", "gate_proj": "net.0.proj", "down_proj": "net.2"}}

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright.errors import ShardwrightError
+from shardwright.files.text import decode
 from shardwright.manifest import parse_manifest
 from shardwright.manifest.schema import schema_text
-from shardwright.planning.planner import plan_manifest
-from shardwright.text_files import decode
+from shardwright.passes.planner import plan_manifest
 
 SEED = """\
 version: 1

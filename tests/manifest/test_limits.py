@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from shardwright.emit import render_package
 from shardwright.errors import ShardwrightError
-from shardwright.planning.planner import plan_manifest
-from shardwright.render import render_package
+from shardwright.passes.planner import plan_manifest
 from support import manifest_of, module_plan
 
 DECODER = {"kind": "vae_decoder", "input": (1, 8, 8, 4), "block_out_channels": (32, 32, 64)}

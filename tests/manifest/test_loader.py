@@ -3,8 +3,8 @@
 import pytest
 
 from shardwright.errors import ShardwrightError
+from shardwright.files.text import MAX_FILE_BYTES
 from shardwright.manifest import find_manifests, load_manifest, parse_manifest
-from shardwright.text_files import MAX_FILE_BYTES
 
 PINNED = """\
 version: 1

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from shardwright.cli import main
+from shardwright.emit import render_package
 from shardwright.manifest import fields, layer, loader, names, parse_manifest, tree
 from shardwright.manifest.schema import schema_text
-from shardwright.planning.planner import plan_manifest
-from shardwright.render import render_package
+from shardwright.passes.planner import plan_manifest
 
 DOCS = Path(__file__).parents[2] / "docs"
 REFERENCE = (DOCS / "manifest.md").read_text()

@@ -3,8 +3,8 @@ from contextlib import ExitStack
 import pytest
 import torch
 
+from shardwright.mock.runtime_root import quieten_ttnn
 from shardwright.testing import mock_mesh
-from shardwright.testing.mock.runtime_root import quieten_ttnn
 
 quieten_ttnn()
 

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from shardwright.hardware import SYSTEMS
+from shardwright.mock.errors import HazardWarning
+from shardwright.mock.runtime_root import quieten_ttnn
+from shardwright.target.hardware import SYSTEMS
 from shardwright.testing import MockError, mock_mesh
-from shardwright.testing.mock.errors import HazardWarning
-from shardwright.testing.mock.runtime_root import quieten_ttnn
 
 PARTS = {
     "n150": ["1x1"],

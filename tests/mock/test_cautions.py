@@ -3,9 +3,9 @@
 import pytest
 import ttnn
 
-from shardwright.testing.mock.errors import HazardWarning
+from shardwright.mock.errors import HazardWarning
 
-pytestmark = pytest.mark.filterwarnings("error::shardwright.testing.mock.errors.HazardWarning")
+pytestmark = pytest.mark.filterwarnings("error::shardwright.mock.errors.HazardWarning")
 
 
 def test_hifi4_with_fp32_accumulation_on_wormhole(chip):

@@ -10,12 +10,12 @@ import pytest
 import torch
 import ttnn
 
-from shardwright.hardware import SYSTEMS
+from shardwright.mock import runtime_root
+from shardwright.mock.patching import find_function
+from shardwright.mock.rules import NEUTRAL, RULES
+from shardwright.mock.signatures import REQUIRED, overloads
+from shardwright.target.hardware import SYSTEMS
 from shardwright.testing import FreedTensor, MockError, mock_mesh
-from shardwright.testing.mock import runtime_root
-from shardwright.testing.mock.patching import find_function
-from shardwright.testing.mock.rules import NEUTRAL, RULES
-from shardwright.testing.mock.signatures import REQUIRED, overloads
 
 
 def run_python(*arguments, folder):
@@ -52,7 +52,7 @@ def test_only_abandoned_roots_are_removed(tmp_path, monkeypatch):
 def test_another_release_warns_once(tmp_path):
     code = (
         "import importlib.metadata; importlib.metadata.version = lambda name: '0.99'\n"
-        "from shardwright.testing.mock.runtime_root import point_ttnn_at_mock\n"
+        "from shardwright.mock.runtime_root import point_ttnn_at_mock\n"
         "point_ttnn_at_mock('n150', (8, 8)); point_ttnn_at_mock('n150', (8, 8))"
     )
     done = run_python("-W", "always", "-c", code, folder=tmp_path)

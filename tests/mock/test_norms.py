@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 import ttnn
 
-from shardwright.hardware import WORMHOLE
+from shardwright.target.hardware import WORMHOLE
 from shardwright.testing import Hazard, measure
 
 E = ttnn.experimental

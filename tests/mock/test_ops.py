@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 import ttnn
 
-from shardwright.testing.mock.ops.activations import PLAIN
-from shardwright.testing.mock.ops.elementwise import BINARY
+from shardwright.mock.ops.activations import PLAIN
+from shardwright.mock.ops.elementwise import BINARY
 
 RM = ttnn.ROW_MAJOR_LAYOUT
 Op = ttnn.UnaryOpType

@@ -2,8 +2,8 @@ import pytest
 import torch
 import ttnn
 
+from shardwright.mock import session, store
 from shardwright.testing import FreedTensor, MockError, UnknownValues, UnwrappedOp
-from shardwright.testing.mock import session, store
 
 TILE = ttnn.TILE_LAYOUT
 

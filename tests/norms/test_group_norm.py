@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from norm_cases import Case, forms_of, opened, reference, run, tightened
+from shardwright.emit.package import render_package
 from shardwright.errors import ShardwrightError
-from shardwright.render.package import render_package
 from support import generated_class, import_plan, module_plan, relative_error, verified
 
 
@@ -73,7 +73,7 @@ def test_the_local_form_takes_the_newer_kernel():
     assert "use_welford=True" in render_package(plan, formatted=False)["mesh.py"]
 
 
-@pytest.mark.filterwarnings("ignore::shardwright.testing.mock.errors.HazardWarning")
+@pytest.mark.filterwarnings("ignore::shardwright.mock.errors.HazardWarning")
 def test_the_older_kernel_needs_a_pin_and_shares_its_saved_weights(tmp_path):
     module, source = norm([1, 8, 12, 96]), torch.nn.GroupNorm(32, 96)
     torch.nn.init.normal_(source.weight)

@@ -9,7 +9,7 @@ import torch
 
 from norm_cases import Case, opened, reference, ttnn
 from shardwright.testing import allocated_bytes, measure
-from shardwright.testing.verify.check import check_module
+from shardwright.verify.check import check_module
 from support import import_plan, plan_of, relative_error
 
 DIM = 1024

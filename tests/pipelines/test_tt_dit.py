@@ -10,7 +10,7 @@ import torch
 
 from runtime.samples import CONV, HEIGHT, STACK, TENSOR, conv_state, dram_in_use, output_of, stack_state
 from shardwright.testing import allocated_bytes, measure
-from shardwright.testing.verify.check import check_module
+from shardwright.verify.check import check_module
 from support import generated_class, import_plan, plan_of
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "pipeline"

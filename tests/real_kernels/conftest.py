@@ -1,7 +1,7 @@
 import pytest
 
+from shardwright.mock.tools import find_library, find_sfpi, find_simulator
 from shardwright.testing import MissingTool
-from shardwright.testing.kernels.tools import find_library, find_sfpi, find_simulator
 
 
 def _or_skip(find, *arguments):

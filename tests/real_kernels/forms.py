@@ -1,7 +1,7 @@
 """The ttnn ops that a plan calls, and the forms in which it calls them."""
 
-from shardwright.planning.expressions import Call, Name, leaves
-from shardwright.planning.steps import Constant, Value
+from shardwright.steps.records import Constant, Value
+from shardwright.target.expressions import Call, Name, leaves
 
 # Arguments that only name a place or a resource. A string or an enum is part of the form wherever it stands.
 NO_FORM = {"compute_kernel_config", "compute_config", "device", "mesh_device", "cluster_axis", "num_links"}

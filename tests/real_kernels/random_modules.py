@@ -7,7 +7,7 @@ import norm_cases
 import patch_sweep
 import transformer_cases
 from shardwright.errors import ShardwrightError
-from shardwright.testing.verify.budget import simulation_seconds
+from shardwright.verify.budget import simulation_seconds
 from support import plan_of
 
 # Each program is compiled anew for its shapes, and compiling takes longer than simulating.

@@ -10,7 +10,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from shardwright.testing.mock.runtime_root import quieten_ttnn
+from shardwright.mock.runtime_root import quieten_ttnn
 
 quieten_ttnn()
 sys.path += [str(Path(__file__).parents[2] / folder) for folder in ("tests", "benchmarks")]
@@ -19,14 +19,14 @@ import torch  # noqa: E402
 import ttnn  # noqa: E402
 
 from real_kernels.catalogue import CASES  # noqa: E402
+from shardwright.mock.call import tensors_in  # noqa: E402
+from shardwright.mock.fabric import Fabric  # noqa: E402
+from shardwright.mock.patching import OP_CLASSES, wrapped_ttnn  # noqa: E402
+from shardwright.mock.session import Session  # noqa: E402
+from shardwright.mock.store import Contents, on_device  # noqa: E402
 from shardwright.testing import simulated_mesh  # noqa: E402
-from shardwright.testing.mock.call import tensors_in  # noqa: E402
-from shardwright.testing.mock.fabric import Fabric  # noqa: E402
-from shardwright.testing.mock.patching import OP_CLASSES, wrapped_ttnn  # noqa: E402
-from shardwright.testing.mock.session import Session  # noqa: E402
-from shardwright.testing.mock.store import Contents, on_device  # noqa: E402
-from shardwright.testing.verify.examples import Examples  # noqa: E402
-from shardwright.testing.verify.subject import subject_of  # noqa: E402
+from shardwright.verify.examples import Examples  # noqa: E402
+from shardwright.verify.subject import subject_of  # noqa: E402
 from support import import_plan  # noqa: E402
 
 

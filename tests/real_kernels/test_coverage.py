@@ -15,7 +15,7 @@ from real_kernels.forms import NO_KERNEL, forms_in
 from real_kernels.random_modules import small_module
 from shardwright.manifest import find_manifests, load_manifest
 from shardwright.manifest.kinds import AnyLayer
-from shardwright.planning.planner import plan_manifest
+from shardwright.passes.planner import plan_manifest
 from support import plan_of
 
 GENERATOR, RUNTIME = Path(shardwright.__file__).parent, Path(shardwright_templates.__file__).parent / "package"
@@ -74,7 +74,7 @@ def without_a_case(sources):
 
 
 def test_every_op_that_the_source_names_has_a_case():
-    files = [path for path in GENERATOR.rglob("*.py") if "testing" not in path.relative_to(GENERATOR).parts]
+    files = [path for folder in ("target", "steps", "ops", "passes") for path in (GENERATOR / folder).rglob("*.py")]
     assert without_a_case(path.read_text() for path in [*files, *RUNTIME.rglob("*.py")]) == set()
 
 

@@ -8,7 +8,7 @@ import pytest
 from real_kernels.outcomes import require_right_values
 from shardwright.manifest import load_manifest
 from shardwright.testing.golden import assert_verified
-from shardwright.testing.verify.command import verify
+from shardwright.verify.command import verify
 
 MANIFESTS = [Path(__file__).with_name(name) for name in ("faults.yaml", "faults_on_meshes.yaml")]
 CASES = [

@@ -11,16 +11,16 @@ from pathlib import Path
 
 import pytest
 
+from shardwright.mock import runtime_root, tools
+from shardwright.mock.ttnn_log import warnings_in
+from shardwright.simulator import mesh
+from shardwright.simulator.diagnosis import compile_error, simulator_stop
 from shardwright.testing import MissingTool, MockError, NotSimulated, simulated_mesh
-from shardwright.testing.kernels import mesh, tools
-from shardwright.testing.kernels.diagnosis import compile_error, simulator_stop
-from shardwright.testing.mock import runtime_root
-from shardwright.testing.ttnn_log import warnings_in
-from shardwright.testing.verify import budget, command, simulation
-from shardwright.testing.verify.levels import Level
-from shardwright.testing.verify.results import unchecked
-from shardwright.testing.verify.subject import subject_of
-from shardwright.testing.verify.supervisor import Supervisor
+from shardwright.verify import budget, command, simulation
+from shardwright.verify.levels import Level
+from shardwright.verify.results import unchecked
+from shardwright.verify.subject import subject_of
+from shardwright.verify.supervisor import Supervisor
 from support import plan_of
 
 MANIFEST = """

@@ -11,10 +11,10 @@ import pytest
 
 from real_kernels.catalogue import CASES
 from real_kernels.forms import forms_in
+from shardwright.mock.tools import find_library, find_simulator
+from shardwright.simulator.diagnosis import simulator_stop
 from shardwright.testing import MissingTool
-from shardwright.testing.kernels.diagnosis import simulator_stop
-from shardwright.testing.kernels.tools import find_library, find_simulator
-from shardwright.testing.verify.subject import build_of
+from shardwright.verify.subject import build_of
 
 SECONDS_PER_CASE = 300
 
@@ -106,7 +106,7 @@ WRONG_BELIEF = """
 import sys, torch
 sys.path[:0] = [{folder!r}]
 import shadow
-from shardwright.testing.mock.ops import norms
+from shardwright.mock.ops import norms
 
 right = shadow.differences_in(shadow.CASES["rms_norm"])["ttnn.rms_norm"]
 norms._is_centered = lambda call: True

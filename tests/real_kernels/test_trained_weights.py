@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from real_kernels.outcomes import require_right_values
-from shardwright.testing.verify.command import verify
+from shardwright.verify.command import verify
 
 pytestmark = pytest.mark.slow_kernels
 

@@ -9,8 +9,8 @@ import torch
 import ttnn
 
 from shardwright.testing import allocated_bytes, mock_mesh, warm
-from shardwright.testing.verify.reference import evaluate
-from shardwright.testing.verify.reference.scope import Scope
+from shardwright.verify.reference import evaluate
+from shardwright.verify.reference.scope import Scope
 from support import generated_class, import_plan, manifest_of, module_plan, plan_of, relative_error
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*splits it again")

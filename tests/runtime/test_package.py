@@ -6,8 +6,8 @@ import pytest
 
 from runtime.samples import CONV, STACK, TENSOR
 from shardwright.errors import ShardwrightError
-from shardwright.layers.sequential import RESERVED_NAMES
-from shardwright.testing.verify.command import CHECKED_TTNN
+from shardwright.ops.sequential import RESERVED_NAMES
+from shardwright.verify.command import CHECKED_TTNN
 from support import generated_class, import_plan, manifest_of, plan_of
 
 TT_DIT_ONLY = {

@@ -6,7 +6,7 @@ import ttnn
 
 from runtime.samples import CONV, HEIGHT, TENSOR
 from shardwright.testing import mock_mesh
-from shardwright.testing.verify.check import check_module
+from shardwright.verify.check import check_module
 from support import import_plan, plan_of
 
 NORM = {"kind": "rms_norm", "input": [1, 32, 128], "eps": 1e-5}

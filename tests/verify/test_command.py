@@ -123,7 +123,7 @@ def test_trained_weights(cli, manifest):
 
 ON_A_BARE_MOCK = """
 from shardwright.cli import main
-from shardwright.testing.mock.runtime_root import point_ttnn_at_mock
+from shardwright.mock.runtime_root import point_ttnn_at_mock
 
 point_ttnn_at_mock("n150", (8, 8))
 main(["verify", "demo.yaml", "--device"])
@@ -148,11 +148,11 @@ modules:
 
 WITH_FOUR_CHIPS = """
 from shardwright.cli import main
-from shardwright.testing.mock.runtime_root import point_ttnn_at_mock
+from shardwright.mock.runtime_root import point_ttnn_at_mock
 
 point_ttnn_at_mock("p150x4", (11, 10))
 import ttnn
-from shardwright.testing.opening import part_of_system
+from shardwright.mock.opening import part_of_system
 
 opened, real = [], ttnn.open_mesh_device
 ttnn.open_mesh_device = lambda shape, **options: opened.append(shape.mesh_size()) or real(shape, **options)

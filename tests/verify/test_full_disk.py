@@ -15,7 +15,7 @@ modules: {Act: {kind: activation, function: relu, input: [1, 32, 32]}}
 """
 CRASHES = "import os; os.abort()"
 CANNOT_OPEN = """
-import shardwright.testing.verify.devices as devices
+import shardwright.verify.devices as devices
 
 def open_mesh(*args, **options):
     raise RuntimeError({!r})

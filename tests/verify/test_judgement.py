@@ -6,11 +6,11 @@ import torch
 
 from runtime.samples import CONV, KERNEL, TENSOR
 from shardwright.manifest.kinds import AnyLayer
-from shardwright.testing.verify.comparison import compare
-from shardwright.testing.verify.report import Report
-from shardwright.testing.verify.results import CaseResult
-from shardwright.testing.verify.subject import subject_of
-from shardwright.testing.verify.tolerance import BY_KIND, tolerance_of
+from shardwright.verify.comparison import compare
+from shardwright.verify.report import Report
+from shardwright.verify.results import CaseResult
+from shardwright.verify.subject import subject_of
+from shardwright.verify.tolerance import BY_KIND, tolerance_of
 from support import manifest_of, plan_of
 
 EXPECTED = torch.randn(4, 256, 256, generator=torch.Generator().manual_seed(0))

@@ -6,11 +6,11 @@ import pytest
 import ttnn
 
 from shardwright.manifest import parse_manifest
-from shardwright.planning.memory import GIB, MIB
-from shardwright.planning.planner import plan_manifest
+from shardwright.mock.measure import allocated_bytes
+from shardwright.passes.planner import plan_manifest
+from shardwright.target.sizes import GIB, MIB
 from shardwright.testing import mock_mesh
-from shardwright.testing.mock.measure import allocated_bytes
-from shardwright.testing.verify.check import check_module
+from shardwright.verify.check import check_module
 from support import import_plan
 
 LINEAR = {"kind": "linear", "input": [1, 32, 8192], "out_features": 8192, "bias": False}  # of 128 MiB

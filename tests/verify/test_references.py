@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from shardwright.testing.verify.reference import evaluate
-from shardwright.testing.verify.reference.scope import Scope
+from shardwright.verify.reference import evaluate
+from shardwright.verify.reference.scope import Scope
 from support import manifest_of, relative_error
 
 

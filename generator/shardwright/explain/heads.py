@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from shardwright.explain.holdings import Position, place_along, positions, span_text
-from shardwright.planning.context import Mesh
-from shardwright.planning.heads import HeadPlan
-from shardwright.planning.steps import LayerPlan
+from shardwright.steps.context import Mesh
+from shardwright.steps.heads import HeadPlan
+from shardwright.steps.records import LayerPlan
 
 
 @dataclass(frozen=True)

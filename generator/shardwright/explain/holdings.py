@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import product
 
-from shardwright.planning.placement import MeshShape, Partial, TensorSpec, shape_text
+from shardwright.target.placement import MeshShape, Partial, TensorSpec, shape_text
 
 Position = tuple[int, int]  # a chip's row and column
 

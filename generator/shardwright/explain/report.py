@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from shardwright.explain.heads import HeadsReport, describe_heads
 from shardwright.explain.holdings import Holding, TensorReport, describe_tensor, holdings
-from shardwright.planning.context import Mesh
-from shardwright.planning.decisions import Decision
-from shardwright.planning.plan import MeshPlan, ModulePlan, Plan, Specialisation, roles_text
-from shardwright.planning.steps import LayerPlan, join_path
+from shardwright.passes.plan import MeshPlan, ModulePlan, Plan, Specialisation, roles_text
+from shardwright.steps.context import Mesh
+from shardwright.steps.records import LayerPlan, join_path
+from shardwright.target.decisions import Decision
 
 BASIS = "Figures are planned, not measured: per chip, and L1 per core. Times are estimates, calibrated on no card."
 

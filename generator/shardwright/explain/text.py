@@ -9,9 +9,9 @@ from shardwright.explain.heads import HeadsReport, heads_text
 from shardwright.explain.report import CaseReport, LayerReport, MeshReport, Report
 from shardwright.explain.wording import bytes_text, l1_text, time_text
 from shardwright.manifest.scalars import printable
-from shardwright.planning.decisions import Decision
-from shardwright.planning.memory import size_text
-from shardwright.planning.placement import shape_text
+from shardwright.target.decisions import Decision
+from shardwright.target.placement import shape_text
+from shardwright.target.sizes import size_text
 
 _LAYER_COLUMNS = ("layer", "kind", "output per chip", "programs", "L1", "DRAM", "weights", "received", "est. time", "")
 

@@ -2,9 +2,9 @@
 
 from shardwright.explain.heads import HeadsReport
 from shardwright.explain.report import CaseReport, CollectiveReport, MeshReport
-from shardwright.planning.decisions import Decision
-from shardwright.planning.memory import KIB, size_text
-from shardwright.planning.placement import shape_text
+from shardwright.target.decisions import Decision
+from shardwright.target.placement import shape_text
+from shardwright.target.sizes import KIB, size_text
 
 COLLECTIVE_COLUMNS = ("#", "layer", "op", "axis", "dim", "topology", "links", "layout", "sync", "received", "est. time")
 

@@ -1,7 +1,7 @@
 """Reading and validating manifests."""
 
+from shardwright.files.manifest_paths import find_manifests
 from shardwright.manifest.document import Manifest
 from shardwright.manifest.loader import load_manifest, parse_manifest
-from shardwright.manifest_paths import find_manifests
 
 __all__ = ["Manifest", "find_manifests", "load_manifest", "parse_manifest"]

@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from shardwright.hardware import DType, Fidelity, Layout
 from shardwright.manifest.fields import Count, Flag, Identifier, KeyPrefix, Record, Shape
 from shardwright.manifest.keys import KeyForm
 from shardwright.manifest.mesh import CollectivePins, Sync
+from shardwright.target.hardware import DType, Fidelity, Layout
 
 MAX_SHAPES = 256
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from shardwright.errors import FieldPath, Location, Problem, ShardwrightError
+from shardwright.files.text import decode, read_bytes
 from shardwright.manifest.conform import INVALID, Conformer, Fault
 from shardwright.manifest.document import Document, Manifest
 from shardwright.manifest.fields import MeshName, ModuleName
@@ -18,7 +19,6 @@ from shardwright.manifest.mesh_checks import mesh_faults
 from shardwright.manifest.per_mesh import on_mesh, override_problems, overrides
 from shardwright.manifest.scalars import show
 from shardwright.manifest.tree import Node, read_tree
-from shardwright.text_files import decode, read_bytes
 
 MAX_MESHES = 64
 MAX_LAYERS = 20_000  # in one module, with every `repeat` unrolled

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from shardwright.manifest.fields import Amount, Count, Record
+from shardwright.target.hardware import Topology
 
 SystemName = Literal["n150", "n300", "t3k", "galaxy", "p150", "p300", "p150x4", "p150x8", "bh_galaxy"]
 Role = Literal["batch", "tensor", "sequence", "time", "height", "width"]
 Sync = Literal["barrier", "buffer", "host"]
-Topology = Literal["line", "ring"]
 
 
 def _as_axes(value: Any) -> Any:

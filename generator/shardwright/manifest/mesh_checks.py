@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from shardwright.hardware import SYSTEMS, System
 from shardwright.manifest.conform import Fault
 from shardwright.manifest.mesh import MeshSpec
 from shardwright.manifest.scalars import either
+from shardwright.target.hardware import SYSTEMS, System
 
 # Columns and rows of worker cores on a chip with none harvested.
 _FULL_GRIDS = {"wormhole_b0": (8, 10), "blackhole": (14, 10)}

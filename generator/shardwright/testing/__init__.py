@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from shardwright.testing.kernels.builds import NotSimulated
-from shardwright.testing.kernels.mesh import simulated_mesh
-from shardwright.testing.kernels.tools import MissingTool
-from shardwright.testing.mock.errors import FreedTensor, Hazard, HazardWarning, MockError, UnknownValues, UnwrappedOp
-from shardwright.testing.mock.mesh import mock_mesh
-from shardwright.testing.mock.runtime_root import find_wheel, quieten_ttnn
+from shardwright.mock.errors import FreedTensor, Hazard, HazardWarning, MockError, UnknownValues, UnwrappedOp
+from shardwright.mock.mesh import mock_mesh
+from shardwright.mock.runtime_root import find_wheel, quieten_ttnn
+from shardwright.mock.tools import MissingTool
+from shardwright.simulator.builds import NotSimulated
+from shardwright.simulator.mesh import simulated_mesh
 
 if TYPE_CHECKING:
-    from shardwright.testing.mock.measure import Measurement, allocated_bytes, measure, warm
+    from shardwright.mock.measure import Measurement, allocated_bytes, measure, warm
 
 __all__ = [
     "FreedTensor",
@@ -30,7 +30,7 @@ __all__ = [
     "warm",
 ]
 
-_NEEDS_TTNN = dict.fromkeys(("Measurement", "allocated_bytes", "measure", "warm"), "mock.measure")
+_NEEDS_TTNN = ("Measurement", "allocated_bytes", "measure", "warm")
 
 
 def __getattr__(name: str) -> Any:
@@ -38,4 +38,4 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     find_wheel()
     quieten_ttnn()
-    return getattr(import_module(f"{__name__}.{_NEEDS_TTNN[name]}"), name)
+    return getattr(import_module("shardwright.mock.measure"), name)

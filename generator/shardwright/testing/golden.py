@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from shardwright import output
-from shardwright.commands.generate import build_packages
-from shardwright.manifest_paths import find_manifests
-from shardwright.testing.verify.command import verify
-from shardwright.testing.verify.report import Report
+from shardwright.cli.generate import build_packages
+from shardwright.files import output
+from shardwright.files.manifest_paths import find_manifests
+from shardwright.verify.command import verify
+from shardwright.verify.report import Report
 
 StrPath = str | os.PathLike[str]
 

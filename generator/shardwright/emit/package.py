@@ -1,0 +1,49 @@
+"""The files of a generated package."""
+
+from importlib.resources import files
+
+from shardwright.emit.environment import template
+from shardwright.emit.literal import LINE_LENGTH, comment_lines
+from shardwright.emit.mesh_file import mesh_file, mesh_record
+from shardwright.files.output import MARK
+from shardwright.passes.plan import Plan
+
+_COPIED = files("shardwright_templates") / "package"
+# They lie beside the runtime, so that the planner can import them without ttnn.
+_OF_THE_RUNTIME = ("_checkpoint.py", "_prefixes.py")
+COPY_HEADER = f"{MARK}. Do not edit."
+
+
+def render_package(plan: Plan, *, formatted: bool = True) -> dict[str, str]:
+    """The package with its own runtime, by paths in its folder. Code that is only run can skip the slow formatting."""
+    # In a first line, `coding: x` or `coding=x` picks the file's encoding, and tools read `name:` as a directive.
+    source = "".join(comment_lines(plan.file_name, 0)).replace(":", "%3A").replace("=", "%3D")[:60]
+    header = f"{MARK} from {source}. Do not edit: change that, and generate again."
+    meshes = tuple(mesh_record(mesh) for mesh in plan.meshes)
+    texts = {"__init__.py": template("package_init.py.j2").render(header=header, meshes=meshes)}
+    helpers: set[str] = set()
+    for mesh in plan.meshes:
+        texts[f"{mesh.mesh.name}.py"], used = mesh_file(plan, mesh, header, helper_modules())
+        helpers.update(used)
+    if formatted:
+        texts = {path: _formatted(text) for path, text in texts.items()}
+    for path in (*runtime_paths(), *sorted(f"{name}.py" for name in helpers)):
+        texts[path] = f"{COPY_HEADER}\n{_COPIED.joinpath(path).read_text(encoding='utf-8')}"
+    return texts
+
+
+def runtime_paths() -> list[str]:
+    inside = (f"_runtime/{file.name}" for file in (_COPIED / "_runtime").iterdir() if file.name.endswith(".py"))
+    return [*sorted(inside), *_OF_THE_RUNTIME]
+
+
+def helper_modules() -> list[str]:
+    """The modules that are copied into a package if its code names them."""
+    names = (file.name.removesuffix(".py") for file in _COPIED.iterdir() if file.name.endswith(".py"))
+    return sorted(name for name in names if not name.startswith("_"))
+
+
+def _formatted(source: str) -> str:
+    import black  # slow to import
+
+    return black.format_str(source, mode=black.Mode({black.mode.TargetVersion.PY310}, LINE_LENGTH))

@@ -1,1 +1,0 @@
-"""Each layer kind lowers to steps here."""

@@ -1,6 +1,0 @@
-"""`conv2d`, split by channels, by rows and columns, or both."""
-
-from shardwright.layers.conv2d.kind import Conv2d
-from shardwright.layers.conv2d.local import ConvFacts
-
-__all__ = ["Conv2d", "ConvFacts"]

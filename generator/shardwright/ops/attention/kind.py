@@ -1,0 +1,109 @@
+"""Routes attention's streams, gives each chip all the keys of its heads, and attends."""
+
+from dataclasses import replace
+
+from shardwright.manifest.kinds.transformer import AttentionSpec, Joint
+from shardwright.ops.attention.rotary import plain_name
+from shardwright.ops.attention.sdpa import attend
+from shardwright.ops.attention.stream import Stream
+from shardwright.ops.kind import require_tokens
+from shardwright.ops.linear import ProjectingKind
+from shardwright.ops.projection import tiled_shares
+from shardwright.steps import on_chip
+from shardwright.steps.builder import Builder
+from shardwright.steps.context import BATCH, FEATURES, SEQUENCE
+from shardwright.steps.heads import HeadPlan, plan_heads
+from shardwright.steps.records import Value
+from shardwright.steps.router import route
+from shardwright.target.hardware import TILE
+from shardwright.target.placement import Replicate, Shard, TensorSpec, with_axes, with_size
+
+
+class Attention(ProjectingKind[AttentionSpec]):
+    purpose = "Multi-head attention, with its projections."
+
+    def lower(self, b: Builder, spec: AttentionSpec, x: Value) -> Value | tuple[Value, ...]:
+        context = b.context
+        require_tokens(spec, context)
+        plan = plan_heads(spec, x.spec.shape[FEATURES], context)
+        _describe(b, spec, plan)
+        rows = context.split(x.spec, (BATCH, SEQUENCE))
+        x = route(b, x, replace(rows, padded=with_size(rows.padded, FEATURES, x.spec.padded[FEATURES])).soiled())
+        if x.spec.axes(SEQUENCE):
+            reason = f"whole tiles on each of {x.spec.chips(SEQUENCE)} chips; no real token attends to the filler"
+            b.decide("padded_tokens", x.spec.padded[SEQUENCE], reason)
+        stream = Stream(b, spec, plan, x.spec)
+        if spec.joint:
+            return _attend_jointly(stream, spec.joint, x)
+        q, k, v = stream.heads(x)
+        # Filler comes last, so a causal mask hides it from every real token. Otherwise it is cut off.
+        k, v = (_all_tokens(b, heads, with_filler=spec.causal) for heads in (k, v))
+        y = _attend(stream, q, k, v)
+        stream.allow_checkpoint_forms()
+        return y
+
+
+def _attend(stream: Stream, q: Value, k: Value, v: Value) -> Value:
+    spec = stream.spec
+    scale, pins = spec.scale or stream.plan.head_dim**-0.5, (spec.q_chunk, spec.k_chunk)
+    return stream.output(attend(stream.b, q, k, v, scale=scale, causal=spec.causal, pins=pins, prefix=stream.prefix))
+
+
+def _all_tokens(b: Builder, heads: Value, *, with_filler: bool) -> Value:
+    spec = heads.spec
+    whole = replace(spec, placement=with_axes(spec.placement, spec.axes(SEQUENCE), Replicate()))
+    routed = route(b, heads, whole if with_filler else whole.resized(SEQUENCE, spec.shape[SEQUENCE]))
+    return routed if routed is heads else b.rename(routed, f"all_{plain_name(heads)}")
+
+
+def _attend_jointly(image: Stream, joint: Joint, x: Value) -> Value | tuple[Value, ...]:
+    """Joins the streams' keys, and lets each stream attend to them.
+
+    ttnn's own joint attention takes neither a share of the queries nor fewer KV heads.
+    """
+    b, spec = image.b, image.spec
+    tokens = _prompt_tokens(b, spec, joint, x.spec)
+    # Rotary positions run through the prompt first, as in FLUX.
+    image = replace(image, start=joint.tokens if joint.rope else 0)
+    prompt = Stream(b, spec, image.plan, tokens.spec, "prompt_", "add_", 0 if joint.rope else None, joint.output)
+    own, added = image.heads(x), prompt.heads(tokens)
+    k, v = _joined(b, own.k, added.k, "joint_k"), _joined(b, own.v, added.v, "joint_v")
+    y = _attend(image, own.q, k, v)
+    results = (y, b.rename(_attend(prompt, added.q, k, v), "prompt")) if joint.output else y
+    for stream in (image, prompt):
+        stream.allow_checkpoint_forms()
+    return results
+
+
+def _prompt_tokens(b: Builder, spec: AttentionSpec, joint: Joint, image: TensorSpec) -> Value:
+    """The prompt is short, so the chips that split the sequence each hold all of it."""
+    features, context = joint.features or image.shape[FEATURES], b.context
+    placement = with_axes(image.placement, image.axes(SEQUENCE), Replicate())
+    given = rows = replace(image.resized(SEQUENCE, joint.tokens).resized(FEATURES, features), placement=placement)
+    if spec.input_placement == "sharded":
+        rows = rows.resized(FEATURES, features, tiled_shares(features, context))
+        given = replace(rows, placement=with_axes(placement, context.axes(FEATURES), Shard(FEATURES)))
+    elif spec.input_placement == "replicated":
+        given = context.whole(rows.shape)
+    return route(b, b.extra_input("prompt", given), rows)
+
+
+def _joined(b: Builder, first: Value, second: Value, name: str) -> Value:
+    """The real tokens of both."""
+    parts = [_all_tokens(b, heads, with_filler=False) for heads in (first, second)]
+    if not any(heads.spec.shape[SEQUENCE] % TILE for heads in parts):
+        return on_chip.concat(b, parts, SEQUENCE, name)
+    rows = [b.rename(on_chip.to_layout(b, heads, "row_major"), f"{plain_name(heads)}_rows") for heads in parts]
+    joined = on_chip.concat(b, rows, SEQUENCE, "joint_rows", comment="Tiles can only be joined whole.")
+    return b.rename(on_chip.to_layout(b, joined, "tile"), name)
+
+
+def _describe(b: Builder, spec: AttentionSpec, plan: HeadPlan) -> None:
+    b.class_name = "JointAttention" if spec.joint else "Attention"
+    form = "Joint attention" if spec.joint else "Causal attention" if spec.causal else "Attention"
+    counts = f"{plan.heads} query and {plan.kv_heads} KV" if plan.kv_heads < plan.heads else plan.heads
+    b.summary = f"{form} with {counts} heads of {plan.head_dim}."
+    b.decisions += plan.decisions
+    b.facts.append(plan)
+    if b.context.dtype != "bfloat16":
+        b.decide("head_dtype", "bfloat16", "the one dtype that ttnn's attention and rotary ops all take")

@@ -1,0 +1,99 @@
+"""Chooses the ttnn ops that compute one chip's convolution, where `ttnn.conv2d` is not the best or cannot."""
+
+from collections.abc import Callable
+from math import prod
+from typing import NamedTuple, NoReturn
+
+from shardwright.errors import DoesNotFit, PlanError
+from shardwright.manifest.kinds.conv import Conv2dSpec
+from shardwright.ops.conv2d.elementwise import convolve_elementwise
+from shardwright.ops.conv2d.streamed import convolve_streamed
+from shardwright.ops.conv2d.unfolded import convolve_unfolded
+from shardwright.steps.builder import Builder
+from shardwright.steps.liveness import find_peaks, with_frees
+from shardwright.steps.records import Parameter, Value
+from shardwright.target.conv import ConvPins, ConvPlan, ConvProblem, dram, plan_conv
+from shardwright.target.hardware import TILE
+from shardwright.target.sizes import MIB, size_text
+
+FORMS: dict[str, Callable[[Builder, Value, ConvProblem, Parameter, Parameter | None], Value]] = {
+    "conv3d": convolve_streamed,
+    "elementwise": convolve_elementwise,
+    "matmul": convolve_unfolded,
+}
+TUNING_PINS = ("slices", "shard_layout", "act_block_h", "act_double_buffer", "weights_double_buffer")
+# The other forms hold copies of the input, so they replace a conv2d that would run only where DRAM is ample.
+MOST_OF_DRAM = 0.25
+# Up to this, a depthwise conv's dense weights are not worth the programs that elementwise ops take.
+LARGEST_DENSE_WEIGHTS = MIB
+
+
+class Operands(NamedTuple):
+    x: Value
+    problem: ConvProblem
+    weight: Parameter
+    bias: Parameter | None
+
+
+def choose_form(b: Builder, spec: Conv2dSpec, pins: ConvPins, operands: Operands) -> str:
+    """`conv2d`, or one of `FORMS`."""
+    tuned = [name for name in TUNING_PINS if getattr(spec, name) != Conv2dSpec.model_fields[name].default]
+    if spec.op in FORMS:
+        if misplaced := tuned + ["config_tensors"] * bool(spec.config_tensors):
+            raise PlanError(f"`{misplaced[0]}` tunes conv2d only. Remove it, or use `op: conv2d`.", misplaced[0])
+        b.decide("op", spec.op, "pinned in the manifest", pinned=True)
+        return spec.op
+    holding = ["op"] * (spec.op == "conv2d") + tuned  # the pins that rule out the other forms
+    try:
+        plan = plan_conv(operands.problem, b.mesh.chip, b.mesh.l1_budget, pins)
+    except DoesNotFit as error:
+        if (form := _fallback(b, operands)) is None:
+            raise
+        if holding:
+            advice = f"Or remove `{'` and `'.join(holding)}`: it then runs as `op: {form}`."
+            raise DoesNotFit(f"{error.message} {advice}", holding[0]) from None
+        b.decide("op", form, "conv2d cannot run this in any count of slices")
+        return form
+    if holding or (better := _better_form(b, spec, plan, operands)) is None:
+        return "conv2d"
+    b.decide("op", *better)
+    return better[0]
+
+
+def _fallback(b: Builder, operands: Operands) -> str | None:
+    """conv3d needs no copy for each tap, but computes at least a tile of pixels for each image, however small."""
+    is_tiny = prod(operands.problem.output_size) < TILE
+    forms = ["matmul", "conv3d"] if is_tiny else ["conv3d", "matmul"]
+    if operands.problem.groups > 1:
+        forms.insert(0, "elementwise")
+    return next((form for form in forms if _fits(b, form, operands, b.mesh.dram_budget)), None)
+
+
+def _better_form(b: Builder, spec: Conv2dSpec, plan: ConvPlan, operands: Operands) -> tuple[str, str] | None:
+    """With its reason."""
+    problem, chip, ample = operands.problem, b.mesh.chip, MOST_OF_DRAM * b.mesh.dram_budget
+    is_wasteful = problem.groups > 1 and plan.weight_dram_bytes > LARGEST_DENSE_WEIGHTS
+    if is_wasteful and _fits(b, "elementwise", operands, max(ample, plan.weight_dram_bytes)):
+        return "elementwise", f"conv2d would expand the depthwise weights to {size_text(plan.weight_dram_bytes)}"
+    if spec.op != "auto" or spec.config_tensors or plan.slice_count == 1:
+        return None
+    tensors = dram.input_bytes(problem, chip, "row_major") + dram.output_bytes(problem, chip, "row_major")
+    if tensors <= ample and _fits(b, "conv3d", operands, b.mesh.dram_budget):
+        return "conv3d", f"one program, where conv2d would take {plan.programs} for {plan.slice_count} slices"
+    return None
+
+
+def _fits(b: Builder, form: str, operands: Operands, dram_bytes: float) -> bool:
+    """Whether the form takes this convolution, within L1 and so much DRAM. It is lowered aside to find out."""
+    trial = Builder(b.context, operands.x.spec, _no_children)
+    try:
+        y = FORMS[form](trial, *operands._replace(x=trial.inputs[0]))
+    except PlanError:
+        return False
+    peaks = find_peaks(with_frees(trial.steps, trial.inputs, [y]), trial.inputs, b.mesh.chip.arch)
+    weights = sum(member.dram_bytes for member in trial.members)
+    return peaks.l1_bytes <= b.mesh.l1_budget and peaks.dram_bytes + weights <= dram_bytes
+
+
+def _no_children(*_: object) -> NoReturn:
+    raise AssertionError("a convolution has no layers inside it")

@@ -1,0 +1,69 @@
+"""The geometry of a convolution along its rows or its columns, whole or cut among chips."""
+
+from dataclasses import dataclass
+
+from shardwright.errors import PlanError
+from shardwright.manifest.kinds.conv import Conv2dSpec
+from shardwright.steps.context import HEIGHT, WIDTH, Context
+from shardwright.steps.windows import Window
+from shardwright.target.hardware import div_up, round_up
+from shardwright.target.placement import Shape, TensorSpec
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """How the kernel moves along one dim."""
+
+    dim: int
+    length: int
+    span: int  # of the dilated kernel
+    stride: int
+    before: int
+    after: int
+
+    @property
+    def outputs(self) -> int:
+        return (self.before + self.length + self.after - self.span) // self.stride + 1
+
+    @property
+    def overhang(self) -> int:
+        """How far the last output of a share reads into the next."""
+        return self.span - self.stride - self.before
+
+    def is_split(self, context: Context) -> bool:
+        return bool(context.axes(self.dim)) and self.length > 1
+
+    def least_share(self, chips: int) -> int:
+        """A share yields share / stride outputs, and is all that a neighbour can take its halo from."""
+        needs = (div_up(self.length, chips), div_up(self.outputs, chips) * self.stride, self.before, self.overhang)
+        return round_up(max(needs), self.stride)
+
+    def window(self, given: TensorSpec, context: Context) -> Window:
+        """Keeps the shares that `given` has if they serve, so that nothing but halos moves."""
+        axes, least, share = context.axes(self.dim), self.least_share(context.chips(self.dim)), given.local[self.dim]
+        if given.axes(self.dim) != axes or share < least or share % self.stride:
+            share = least + context.slack * self.stride
+        reads_past_end = (self.outputs - 1) * self.stride + self.span - self.before > self.length
+        return Window(self.dim, axes, share, self.before, self.overhang, reads_past_end)
+
+
+def sweeps(spec: Conv2dSpec, shape: Shape) -> tuple[Sweep, Sweep]:
+    return _sweep(spec, shape, HEIGHT), _sweep(spec, shape, WIDTH)
+
+
+def _sweep(spec: Conv2dSpec, shape: Shape, dim: int) -> Sweep:
+    index = dim - HEIGHT
+    span = (spec.kernel_size[index] - 1) * spec.dilation[index] + 1
+    if spec.padding == "same":
+        if spec.stride != (1, 1):
+            raise PlanError("`same` needs a stride of 1, as in torch. Give the amounts instead.", "padding")
+        before, after = (span - 1) // 2, span // 2
+    elif spec.padding == "valid":
+        before = after = 0
+    else:
+        before, after = spec.padding[2 * index : 2 * index + 2]
+    if (padded := before + shape[dim] + after) < span:
+        unit = "rows" if dim == HEIGHT else "columns"
+        message = f"the kernel spans {span} {unit}, and the padded input has {padded}."
+        raise PlanError(f"{message} Use a smaller kernel or dilation, or more padding.", "kernel_size")
+    return Sweep(dim, shape[dim], span, spec.stride[index], before, after)

@@ -1,0 +1,5 @@
+"""`group_norm`."""
+
+from shardwright.ops.group_norm.kind import GroupNorm
+
+__all__ = ["GroupNorm"]

@@ -1,0 +1,143 @@
+"""One chip's matrix product, in blocks that fit L1.
+
+`ttnn.linear` sizes its blocks on each call, from the L1 that is free then. `minimal_matmul` takes them as given, and
+they need not divide the matrices, so what it needs is known ahead.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+from shardwright.errors import DoesNotFit, PlanError
+from shardwright.manifest.layer import Activation, Compute
+from shardwright.steps import on_chip
+from shardwright.steps.builder import Builder
+from shardwright.steps.compute import EXACT, math_fidelity
+from shardwright.steps.context import Context
+from shardwright.steps.records import Parameter, Value
+from shardwright.target.expressions import Expression, Name, call, dtype_name
+from shardwright.target.hardware import TILE, TILE_BYTES, Chip, DType, div_up
+from shardwright.target.placement import TensorSpec, shape_text
+from shardwright.target.sizes import FREE_L1_ADVICE, size_text
+
+Blocks = tuple[int, int, int]  # tiles of rows, of the inner dim, and of columns
+
+BLOCK_SIZES = (8, 4, 2, 1)
+
+_HALF_PRECISION = Compute(fidelity="hifi2", fp32_accumulation=True, packer_accumulation=True, approximate=False)
+_FUSED: dict[Activation | None, Expression] = {
+    "silu": Name("ttnn.UnaryOpType.SILU"),
+    "relu": Name("ttnn.UnaryOpType.RELU"),
+    "gelu": (Name("ttnn.UnaryOpType.GELU"), False),  # not the fast approximation
+    "gelu_tanh": Name("ttnn.UnaryOpType.GELU_TANH"),
+}
+
+
+def compute_defaults(context: Context) -> Compute:
+    """Those of Tenstorrent's own transformer layers, unless the manifest asks for float32."""
+    return EXACT if "float32" in (context.dtype, context.weight_dtype) else _HALF_PRECISION
+
+
+def accumulator_bytes(b: Builder) -> int:
+    """Of one tile of partial sums."""
+    return TILE_BYTES["float32" if b.compute(compute_defaults(b.context)).fp32_accumulation else "bfloat16"]
+
+
+def core_grid(chip: Chip) -> Expression:
+    return call("ttnn.CoreCoord", chip.columns, chip.rows)
+
+
+@dataclass(frozen=True)
+class Operands:
+    """What multiplies each row, and what is then added."""
+
+    weight: Expression
+    weight_dtype: DType
+    bias: Parameter | None = None
+
+
+def multiply(
+    b: Builder,
+    x: Value,
+    operands: Operands,
+    result: TensorSpec,
+    name: str,
+    *,
+    config: str = "matmul_config",
+    activation: Activation | None = None,
+    pinned: Blocks | None = None,
+) -> Value:
+    """`name = activation(x @ weight + bias)`, of tiles in DRAM. `config` names the attribute that holds the blocks."""
+    *outer, rows, inner = x.spec.local
+    tiles = (prod(outer) * div_up(rows, TILE), div_up(inner, TILE), div_up(result.local[-1], TILE))
+    blocks, l1_bytes = _plan_blocks(b, name, tiles, x.spec.dtype, operands, result.dtype, pinned)
+    chip = b.mesh.matmul_chip
+    if chip != b.mesh.chip:
+        why = f"Tenstorrent's models keep to this on a {b.mesh.system.name}, to limit its power"
+        b.decide("matmul_cores", f"{chip.columns}x{chip.rows}", why)
+    settings = call(
+        "ttnn.MinimalMatmulConfig",
+        M_block_size=blocks[0],
+        K_block_size=blocks[1],
+        N_block_size=blocks[2],
+        subblock_h=2 - blocks[0] % 2,
+        subblock_w=2 - blocks[2] % 2,
+        compute_with_storage_grid_size=core_grid(chip),
+    )
+    optional = {
+        "bias_tensor": operands.bias.data if operands.bias else None,
+        "fused_activation": _FUSED.get(activation),
+        "dtype": dtype_name(result.dtype) if result.dtype != x.spec.dtype else None,
+    }
+    defaults = compute_defaults(b.context)
+    expression = call(
+        "ttnn.experimental.minimal_matmul",
+        x,
+        operands.weight,
+        **{keyword: value for keyword, value in optional.items() if value is not None},
+        config=b.constant(config, settings),
+        compute_kernel_config=b.compute_config(defaults),
+    )
+    flops = 2 * prod(tiles) * TILE**3 * b.mesh.chip.cores / chip.cores  # idle cores count towards the time
+    fidelity = math_fidelity(b.context, defaults)
+    y = b.emit("matmul", expression, result, name, flops=flops, fidelity=fidelity, l1_bytes=l1_bytes)
+    return on_chip.activate(b, y, activation, name) if activation and activation not in _FUSED else y
+
+
+def _plan_blocks(
+    b: Builder, name: str, tiles: Blocks, dtype: DType, operands: Operands, result_dtype: DType, pinned: Blocks | None
+) -> tuple[Blocks, int]:
+    chip, budget = b.mesh.matmul_chip, b.mesh.l1_budget
+    if min(chip.columns, chip.rows) < 2:
+        raise PlanError("a matrix product needs a `grid` of at least 2x2 cores.")
+    bias_bytes = TILE_BYTES[operands.bias.dtype] if operands.bias else 0
+    sums_bytes = 2 * TILE_BYTES[result_dtype] + accumulator_bytes(b)
+
+    def l1_bytes(blocks: Blocks) -> int:
+        down, inner, across = blocks
+        inputs = 2 * inner * (down * TILE_BYTES[dtype] + across * TILE_BYTES[operands.weight_dtype])
+        return inputs + down * across * sums_bytes + across * bias_bytes
+
+    if pinned:
+        if l1_bytes(pinned) > budget:
+            needs = f"{size_text(l1_bytes(pinned))} of L1, and a core has {size_text(budget)}"
+            raise PlanError(f"blocks of {shape_text(pinned)} tiles need {needs}. Pin smaller ones.", "matmul_blocks")
+        b.decide("matmul_blocks", shape_text(pinned), "tiles of rows, inner dim and columns", pinned=True)
+        return pinned, l1_bytes(pinned)
+
+    rows, depth, columns = tiles
+    # ttnn lays the longer side of the result along the grid's columns.
+    row_cores, column_cores = (chip.columns, chip.rows) if rows > columns else (chip.rows, chip.columns)
+    downs, acrosses = (
+        [size for size in BLOCK_SIZES if size < 2 * share]
+        for share in (div_up(rows, row_cores), div_up(columns, column_cores))
+    )
+    inners = [div_up(depth, div_up(depth, size)) for size in BLOCK_SIZES]  # even parts, since the last is padded
+    fitting = [blocks for blocks in product(downs, inners, acrosses) if l1_bytes(blocks) <= budget]
+    if not fitting:
+        needs = f"{size_text(l1_bytes((1, 1, 1)))} of L1, and a core has {size_text(max(budget, 0))}"
+        raise DoesNotFit(f"a matrix product needs {needs}. {FREE_L1_ADVICE}")
+    best = max(fitting, key=lambda blocks: (prod(blocks), min(blocks[0], blocks[2]), blocks[0] * blocks[2]))
+    reason = f"the largest that fit L1, for the product `{name}` of {shape_text(tiles)} tiles"
+    b.decide("matmul_blocks", shape_text(best), reason)
+    return best, l1_bytes(best)

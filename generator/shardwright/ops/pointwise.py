@@ -1,0 +1,60 @@
+"""`activation` and `upsample`, which each chip applies to whatever share it holds."""
+
+from dataclasses import replace
+from math import gcd
+
+from shardwright.manifest.kinds.movement import ActivationSpec, UpsampleSpec
+from shardwright.ops.kind import Kind, require_images
+from shardwright.steps import on_chip
+from shardwright.steps.builder import Builder
+from shardwright.steps.context import CHANNELS, HEIGHT, WIDTH, Context
+from shardwright.steps.records import Value
+from shardwright.steps.router import route
+from shardwright.target.expressions import call
+from shardwright.target.hardware import TILE, TILE_BYTES, Layout, div_up
+
+
+class Activation(Kind[ActivationSpec]):
+    purpose = "An activation."
+
+    def wanted_layout(self, spec: ActivationSpec, context: Context) -> Layout | None:
+        return None
+
+    def lower(self, b: Builder, spec: ActivationSpec, x: Value) -> Value:
+        b.class_name, b.summary = spec.function.title().replace("_", ""), f"Applies {spec.function}."
+        return on_chip.activate(b, _in_own_dtype(b, x), spec.function)
+
+
+class Upsample(Kind[UpsampleSpec]):
+    purpose = "Repeats each pixel down and across."
+
+    def wanted_layout(self, spec: UpsampleSpec, context: Context) -> Layout | None:
+        return "row_major"
+
+    def alignment(self, spec: UpsampleSpec, dim: int, after: int) -> int:
+        return after // gcd(after, spec.scale_factor[dim - HEIGHT]) if dim in (HEIGHT, WIDTH) else after
+
+    def lower(self, b: Builder, spec: UpsampleSpec, x: Value) -> Value:
+        require_images(spec, b.context)
+        down, across = spec.scale_factor
+        b.class_name, b.summary = "Upsample", f"Repeats each pixel {down} times down and {across} times across."
+        return upsample(b, x, spec.scale_factor)
+
+
+def _in_own_dtype(b: Builder, x: Value) -> Value:
+    return route(b, x, replace(x.spec, dtype=b.context.dtype, l1=None).in_layout(x.spec.layout), any_layout=True)
+
+
+def upsample(b: Builder, x: Value, scale: tuple[int, int]) -> Value:
+    """Filler stays at the end when everything is repeated, so shares need no exchange."""
+    x = _in_own_dtype(b, x)
+    # ttnn takes tiles too if none is padded, and then buffers a row of them on the way in and out.
+    l1_bytes = 4 * div_up(x.spec.local[CHANNELS], TILE) * TILE_BYTES[x.spec.dtype]
+    is_aligned = x.spec.dtype == "bfloat16" and not any(size % TILE for size in x.spec.local[WIDTH:])
+    if x.spec.layout != "tile" or not is_aligned or l1_bytes > b.mesh.l1_budget:
+        x = on_chip.to_layout(b, x, "row_major")
+        l1_bytes = on_chip.stream_l1_bytes(x.spec)
+    factors = (1, *scale, 1)
+    shape, padded = (tuple(map(int.__mul__, sizes, factors)) for sizes in (x.spec.shape, x.spec.padded))
+    spec = replace(x.spec, shape=shape, padded=padded, layout="row_major")
+    return b.emit("upsample", call("ttnn.upsample", x, scale), spec, "upsampled", l1_bytes=l1_bytes)

@@ -1,0 +1,1 @@
+"""From a manifest's graphs to a plan that fits."""

@@ -1,0 +1,107 @@
+"""Whether a call, and all the modules of a mesh together, fit the chips' memories."""
+
+from collections.abc import Iterator, Sequence
+from heapq import nlargest
+
+from shardwright.errors import DoesNotFit
+from shardwright.passes.plan import ModulePlan
+from shardwright.steps.context import Mesh
+from shardwright.steps.records import LayerPlan, ProgramMemory
+from shardwright.target.hardware import Architecture, div_up
+from shardwright.target.sizes import FREE_L1_ADVICE, size_text
+
+
+def gap_bytes(case: LayerPlan, arch: Architecture) -> int:
+    """DRAM that is free but may be of no use: a tensor needs one stretch, and freed ones leave holes between others.
+
+    The allowance is the two largest tensors that are freed before the call's last allocation.
+    """
+    sizes = list(_freed_sizes(case, arch))
+    while sizes and sizes[-1]:
+        sizes.pop()
+    return sum(nlargest(2, sizes))
+
+
+def _freed_sizes(layer: LayerPlan, arch: Architecture) -> Iterator[int]:
+    """In order, with a 0 for each step that allocates."""
+    for step in layer.steps:
+        if step.frees and step.frees.buffer != layer.inputs[0].buffer:
+            yield step.frees.spec.dram_bytes(arch)
+        if step.child:
+            yield from _freed_sizes(step.child[1], arch)
+        elif step.programs:
+            yield 0
+
+
+def _call_bytes(case: LayerPlan, weights: int, mesh: Mesh) -> int:
+    """Gaps are at most twice the peak, so they are only worked out where they could matter."""
+    is_tight = weights + 3 * case.peaks.dram_bytes > mesh.dram_budget
+    return case.peaks.dram_bytes + (gap_bytes(case, mesh.chip.arch) if is_tight else 0)
+
+
+def check_call(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> None:
+    weights = module.layer.dram_bytes
+    if (needed := weights + _call_bytes(case, weights, mesh)) > mesh.dram_budget:
+        gaps = needed - module.peak_dram_bytes(case)
+        parts = f"Weights take {size_text(weights)}" + f", and {size_text(gaps)} is allowed for gaps" * bool(gaps)
+        error = DoesNotFit(f"each chip needs {_shortfall('DRAM', needed, mesh.dram_budget)}. {parts}.")
+        error.short_bytes = needed - mesh.dram_budget
+        error.layer = case.peaks.dram_at
+        raise error
+    if (needed := case.peaks.l1_bytes) > mesh.l1_budget:
+        error = DoesNotFit(f"each core needs {_shortfall('L1', needed, mesh.l1_budget)}. {FREE_L1_ADVICE}")
+        error.layer = case.peaks.l1_at
+        raise error
+
+
+def resident_bytes(modules: Sequence[ModulePlan]) -> int:
+    """The DRAM that all copies of all modules keep between calls."""
+    weights = sum(module.layer.resident_bytes + module.other_copies_bytes for module in modules)
+    return weights + sum(held.dram_bytes for held in _program_memory(modules))
+
+
+def mesh_dram_bytes(modules: Sequence[ModulePlan], mesh: Mesh) -> int:
+    """All copies of all modules are resident, and one runs at a time."""
+    weights = resident_bytes(modules)
+    call, name = max((_call_bytes(case, weights, mesh), module.name) for module in modules for case in module.cases)
+    if (short := weights + call - mesh.dram_budget) > 0:
+        raise DoesNotFit(
+            f"with every module loaded, each chip needs {_shortfall('DRAM', weights + call, mesh.dram_budget)}. "
+            f"Weights take {size_text(weights)}, and a call of `{name}` the rest.{_what_to_unload(modules, short)}",
+            short_bytes=short,
+        )
+    return weights + max(case.peaks.dram_bytes for module in modules for case in module.cases)
+
+
+def _what_to_unload(modules: Sequence[ModulePlan], short: int) -> str:
+    advice = ""
+    heaviest = max(modules, key=lambda module: module.other_copies_bytes)
+    if heaviest.other_copies_bytes >= short:
+        copies = heaviest.spec.copies
+        room = copies - div_up(short, heaviest.layer.resident_bytes)
+        advice += f" There is room for {room} of the {copies} copies of `{heaviest.name}`."
+    if len(modules) > 1:
+        advice += " Modules that are never loaded together can go in separate manifests."
+    return advice
+
+
+def mesh_l1_small_bytes(modules: Sequence[ModulePlan], mesh: Mesh) -> int:
+    """What a program keeps in L1_SMALL stays while it is cached, so every module and shape adds to it."""
+    needed = sum(held.l1_small_bytes for held in _program_memory(modules))
+    if needed > mesh.l1_small_size:
+        largest = max(modules, key=lambda module: module.layer.l1_small_bytes)
+        raise DoesNotFit(
+            f"the modules together need {_shortfall('L1_SMALL', needed, mesh.l1_small_size)}, most of all "
+            f"`{largest.name}`. Open the device with an `l1_small_size` of {needed}, or use `config_tensors: dram`.",
+            "l1_small_size",
+            short_bytes=needed - mesh.l1_small_size,
+        )
+    return needed
+
+
+def _program_memory(modules: Sequence[ModulePlan]) -> set[ProgramMemory]:
+    return {held for module in modules for held in module.layer.program_memory}
+
+
+def _shortfall(memory: str, needed: int, budget: int) -> str:
+    return f"{size_text(needed)} of {memory} and has {size_text(budget)}: {size_text(needed - budget)} short"

@@ -1,1 +1,0 @@
-"""Pure functions from layers and meshes to steps, with a reason for each choice."""

@@ -1,0 +1,228 @@
+"""One collective on one axis, as a step: its topology, links, semaphores and synchronisation.
+
+Layers do not call `all_gather` or `reduce_scatter`. They ask the router for a placement.
+"""
+
+from dataclasses import replace
+from math import prod
+
+from shardwright.errors import PlanError
+from shardwright.manifest.mesh import Sync
+from shardwright.steps.builder import Builder
+from shardwright.steps.context import Context
+from shardwright.steps.on_chip import stream_l1_bytes
+from shardwright.steps.records import Collective, ProgramMemory, Step, Value
+from shardwright.target import estimate
+from shardwright.target.expressions import MESH_DEVICE, Call, Expression, Name, call, dtype_name, layout_name, list_of
+from shardwright.target.hardware import TILE, Architecture, Topology, div_up, round_up
+from shardwright.target.placement import Replicate, Shard, TensorSpec, with_axes, with_size
+
+# The circular buffers of a collective's workers, and the multiplexer that they share a link through.
+COLLECTIVE_L1_BYTES = 128 * 1024
+
+_SYNC_REASONS: dict[Sync, str] = {
+    "barrier": "each collective waits until every chip has allocated its result",
+    "buffer": "collectives write to two persistent buffers in turn, and need no barrier",
+    "host": "the host waits for every chip before each collective, which rules out tracing",
+}
+
+
+def is_tile_aligned(spec: TensorSpec, dim: int) -> bool:
+    """Whether each chip's share of `dim` is whole tiles."""
+    return dim < len(spec.local) - 2 or spec.local[dim] % TILE == 0
+
+
+def topology(context: Context, axis: int) -> Topology:
+    return "ring" if context.mesh.wraps(axis) and context.collectives.topology != "line" else "line"
+
+
+def links(context: Context) -> int:
+    pinned = context.collectives.links
+    if pinned and pinned > context.mesh.links:
+        message = f"collectives cannot use {pinned} links: the mesh has {context.mesh.links}. More would hang."
+        raise PlanError(message, "collectives", "links")
+    return pinned or context.mesh.links
+
+
+def topology_name(value: Topology) -> Name:
+    return Name("ttnn.Topology.Ring" if value == "ring" else "ttnn.Topology.Linear")
+
+
+def semaphores(kind: str, axis: int) -> Call:
+    """The next bank of `gather`, `reduce_scatter`, `barrier`, `halo` or `reshard` semaphores."""
+    return call(f"self.semaphores.{kind}", axis)
+
+
+def describe(context: Context, op: str, axis: int, dim: int | None, received_bytes: int) -> Collective:
+    """A collective among all the chips of an axis."""
+    form, count = topology(context, axis), links(context)
+    hops = context.mesh.shape[axis] - 1
+    seconds = estimate.link_seconds(
+        context.mesh.chip, received_bytes=received_bytes, hops=hops, links=count, topology=form
+    )
+    return Collective(op, (axis,), dim, form, count, context.sync, received_bytes, seconds)
+
+
+def synchronise(b: Builder) -> None:
+    """Comes before each asynchronous collective."""
+    sync = b.context.sync
+    b.decide("sync", sync, _SYNC_REASONS[sync], pinned=sync != "barrier")
+    if sync == "host":
+        b.steps.append(Step("sync", call("ttnn.synchronize_device", MESH_DEVICE), seconds=estimate.HOST_SYNC_SECONDS))
+
+
+def persistent_buffers(b: Builder, name: str, *specs: TensorSpec) -> Expression:
+    """The next of two sets of buffers: one tensor, or a list of several."""
+    shapes = list_of(*(spec.local for spec in specs)) if len(specs) > 1 else specs[0].local
+    make = call("runtime.allocate", MESH_DEVICE, shapes, dtype_name(specs[0].dtype), layout_name(specs[0].layout))
+    size = sum(spec.dram_bytes(b.mesh.chip.arch) for spec in specs)
+    return call(b.resident(name, make, dram_bytes=size, in_turn=True))
+
+
+def all_gather(b: Builder, x: Value, axis: int) -> Value:
+    """Of whole tiles, or of rows."""
+    on_axis = x.spec.placement[axis]
+    assert isinstance(on_axis, Shard)
+    spec = replace(x.spec, placement=with_axes(x.spec.placement, (axis,), Replicate()))
+    collective = describe(b.context, "all_gather", axis, on_axis.dim, x.spec.bytes * (b.mesh.shape[axis] - 1))
+    if spec.layout == "row_major":
+        return _gather_rows(b, x, spec, replace(collective, sync=None, layout="row_major"))
+    is_buffered = b.context.sync == "buffer"
+    expression = call(
+        "ttnn.experimental.all_gather_async",
+        x,
+        persistent_output_buffer=persistent_buffers(b, "gather_buffer", spec) if is_buffered else None,
+        **_async_arguments(b, collective, "gather"),
+    )
+    return b.emit(
+        "all_gather",
+        expression,
+        spec,
+        "gathered",
+        borrowed=is_buffered,
+        l1_bytes=COLLECTIVE_L1_BYTES,
+        collective=collective,
+    )
+
+
+def gather_programs(spec: TensorSpec, axis: int, arch: Architecture) -> int:
+    """ttnn joins rows that are not aligned in DRAM by broadcasting, transposing and concatenating them."""
+    joins_rows = spec.layout == "row_major" and spec.placement[axis] == Shard(len(spec.local) - 1)
+    return 3 + spec.mesh[axis] if joins_rows and spec.pages[1] % arch.dram_alignment else 1
+
+
+def _gather_rows(b: Builder, x: Value, spec: TensorSpec, collective: Collective) -> Value:
+    def transposed_bytes(of: TensorSpec) -> int:
+        return of.per_chip((*of.local[:-2], of.local[-1], of.local[-2])).dram_bytes(arch)
+
+    arch, (axis,) = b.mesh.chip.arch, collective.axes
+    _decide_links(b, collective)
+    programs = gather_programs(x.spec, axis, arch)
+    staged = b.mesh.shape[axis] * (x.spec.dram_bytes(arch) + transposed_bytes(x.spec)) + transposed_bytes(spec)
+    if b.mesh.l1_small_size:  # its two semaphores, which otherwise go to L1
+        b.program_memory.add(
+            ProgramMemory((x.spec.local, x.spec.dtype, collective), l1_small_bytes=2 * arch.dram_alignment)
+        )
+    return b.emit(
+        "all_gather",
+        call("ttnn.all_gather", x, dim=collective.dim, cluster_axis=axis),
+        spec,
+        "gathered",
+        programs=programs,
+        l1_bytes=COLLECTIVE_L1_BYTES + stream_l1_bytes(spec),
+        scratch_dram_bytes=0 if programs == 1 else staged,
+        comment="This form takes rows, and keeps its own semaphores.",
+        collective=collective,
+    )
+
+
+def reduce_scatter(b: Builder, x: Value, axis: int, dim: int) -> Value:
+    """Of tiles, into shares of whole tiles."""
+    spec = replace(x.spec, placement=with_axes(x.spec.placement, (axis,), Shard(dim)))
+    collective = describe(b.context, "reduce_scatter", axis, dim, spec.bytes * (b.mesh.shape[axis] - 1))
+    # On a line, sums travel both ways and are staged apart.
+    copies = 2 if collective.topology == "line" else 1
+    staging = x.spec.per_chip(with_size(x.spec.local, 0, copies * x.spec.local[0]))
+    is_buffered = b.context.sync == "buffer"
+    expression = call(
+        "ttnn.experimental.reduce_scatter_minimal_async",
+        x,
+        persistent_output_buffers=persistent_buffers(b, "scatter_buffers", staging, spec) if is_buffered else None,
+        **_async_arguments(b, collective, "reduce_scatter"),
+    )
+    arch = b.mesh.chip.arch
+    is_chunked = collective.topology == "ring" and dim > 0
+    scratch = _ring_staging_bytes(spec, b.mesh.shape[axis], arch) if is_chunked else staging.dram_bytes(arch)
+    return b.emit(
+        "reduce_scatter",
+        expression,
+        spec,
+        "summed",
+        borrowed=is_buffered,
+        l1_bytes=2 * COLLECTIVE_L1_BYTES,
+        scratch_dram_bytes=0 if is_buffered else scratch,
+        collective=collective,
+    )
+
+
+def _ring_staging_bytes(share: TensorSpec, chips: int, arch: Architecture) -> int:
+    """A ring stages every chip's share and one more, in pages of several tiles that no two planes have in common."""
+    tiles, tile_bytes = share.pages
+    planes, page_tiles = prod(share.local[:-2]), 4 if share.dtype == "float32" else 8
+    pages = planes * div_up(tiles // planes, page_tiles)
+    return sum(round_up(count, arch.dram_banks) for count in (chips * pages, pages)) * page_tiles * tile_bytes
+
+
+def partition(b: Builder, x: Value, axis: int, dim: int, name: str = "share") -> Value:
+    """Each chip keeps its part of what all hold. Nothing is sent."""
+    spec = replace(x.spec, placement=with_axes(x.spec.placement, (axis,), Shard(dim)))
+    expression = call("ttnn.mesh_partition", x, dim=dim, cluster_axis=axis)
+    return b.emit("partition", expression, spec, name, dram_traffic=2 * spec.bytes, l1_bytes=stream_l1_bytes(x.spec))
+
+
+def decide_topology(b: Builder, collective: Collective) -> None:
+    pins, (axis,) = b.context.collectives, collective.axes
+    may_wrap = [b.mesh.fabric == "ring" and length in b.mesh.system.ring_lengths for length in b.mesh.shape]
+    if pins.topology == "ring" and not any(may_wrap):
+        message = "ring collectives need `fabric: ring` and an axis that wraps around; here they would deadlock."
+        raise PlanError(f"{message} Use `topology: line`.", "collectives", "topology")
+    wraps = "wraps around" if b.mesh.wraps(axis) else f"does not wrap around on a {b.mesh.fabric} fabric"
+    if may_wrap[axis] and not b.mesh.wraps(axis):
+        wraps = f"may be a part of a longer axis of the {b.mesh.system.name}, which does not wrap around"
+        if pins.topology == "ring":
+            b.warn(f"collectives use a line, since axis {axis} {wraps}. Leave `topology` out.", "collectives")
+    b.decide(
+        "collectives.topology", collective.topology, f"axis {axis} {wraps}", pinned=pins.topology == collective.topology
+    )
+
+
+def _decide_links(b: Builder, collective: Collective) -> None:
+    decide_topology(b, collective)
+    is_pinned = b.context.collectives.links is not None
+    b.decide("collectives.links", collective.links, f"the mesh has {b.mesh.links}", pinned=is_pinned)
+
+
+def _async_arguments(b: Builder, collective: Collective, bank: str) -> dict[str, Expression]:
+    _decide_links(b, collective)
+    synchronise(b)
+    pins, (axis,) = b.context.collectives, collective.axes
+    arguments: dict[str, Expression] = {
+        "dim": collective.dim,
+        "cluster_axis": axis,
+        "topology": topology_name(collective.topology),
+        "num_links": collective.links,
+        "multi_device_global_semaphore": semaphores(bank, axis),
+    }
+    if b.context.sync == "barrier":
+        arguments["barrier_semaphore"] = semaphores("barrier", axis)
+    # Each link takes, in each direction, a core for every worker and one for their multiplexer.
+    if pins.workers and (cores := 2 * collective.links * (pins.workers + 1)) > b.mesh.chip.cores:
+        most = b.mesh.chip.cores // (2 * collective.links) - 1
+        message = f"{pins.workers} workers per link need {cores} cores, and a chip has {b.mesh.chip.cores}."
+        raise PlanError(f"{message} Use at most {most}.", "collectives", "workers")
+    tuning = {"workers": "num_workers_per_link", "chunks": "chunks_per_sync", "buffers": "num_buffers_per_channel"}
+    for field, argument in tuning.items():
+        if (value := getattr(pins, field)) is not None:
+            arguments[argument] = value
+            b.decide(f"collectives.{field}", value, "ttnn would choose by the tensor's size", pinned=True)
+    return arguments

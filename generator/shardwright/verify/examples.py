@@ -1,0 +1,61 @@
+"""Weights and inputs on which a mistake shows, and what torch makes of them."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from safetensors import safe_open
+
+from shardwright.manifest.kinds import SequentialSpec
+from shardwright.manifest.layer import LayerSpec
+from shardwright.target.placement import Shape
+from shardwright.verify.reference import evaluate
+from shardwright.verify.reference.scope import Results, Scope
+from shardwright.verify.subject import Subject
+
+
+@dataclass(frozen=True)
+class Example:
+    inputs: dict[str, torch.Tensor]
+    expected: Results
+
+
+class Examples:
+    """`state` holds the weights, which are drawn as the first example is made unless they were given."""
+
+    def __init__(self, subject: Subject, state: dict[str, torch.Tensor], seed: int) -> None:
+        self.state = state
+        self._subject = subject
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def make(self, shape: Shape, *, small: bool = False) -> Example:
+        """`small` makes the input so faint that a norm's eps counts as much as it does."""
+        x = (self._uneven_input(shape) * (_faintness(self._subject.spec) if small else 1)).bfloat16().float()
+        scope = Scope(self.state, self._generator, {"x": x}, self._subject.chips)
+        with torch.no_grad():
+            return Example(scope.inputs, evaluate(self._subject.spec, x, scope))
+
+    def _uneven_input(self, shape: Shape) -> torch.Tensor:
+        """Its spread and mean change along every dim. Else one chip's statistics would pass for those of all."""
+        x = torch.randn(shape, generator=self._generator)
+        for dim, length in enumerate(shape):
+            ramp = torch.linspace(0.3, -0.3, length).reshape(length, *[1] * (len(shape) - dim - 1))
+            x.mul_(1 - ramp).add_(ramp + 0.05)
+        return x
+
+
+def read_weights(subject: Subject) -> dict[str, torch.Tensor]:
+    state = {}
+    for key, place in subject.stored.items():
+        if place is None:
+            state[key] = torch.zeros(subject.weight_shapes[key])
+        else:
+            with safe_open(place[0], "pt") as stored:
+                state[key] = stored.get_tensor(place[1])
+    return state
+
+
+def _faintness(spec: LayerSpec) -> float:
+    if isinstance(spec, SequentialSpec):
+        return _faintness(next(iter(spec.layers.values())))
+    return math.sqrt(getattr(spec, "eps", 1)) if spec.kind.endswith("_norm") else 1
