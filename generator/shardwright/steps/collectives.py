@@ -5,6 +5,7 @@ Layers do not call `all_gather` or `reduce_scatter`. They ask the router for a p
 
 from dataclasses import replace
 from math import prod
+from typing import NamedTuple
 
 from shardwright.errors import PlanError
 from shardwright.manifest.mesh import Sync
@@ -14,8 +15,8 @@ from shardwright.steps.on_chip import stream_l1_bytes
 from shardwright.steps.records import Collective, ProgramMemory, Step, Value
 from shardwright.target import estimate
 from shardwright.target.expressions import MESH_DEVICE, Call, Expression, Name, call, dtype_name, layout_name, list_of
-from shardwright.target.hardware import TILE, Architecture, Topology, div_up, round_up
-from shardwright.target.placement import Replicate, Shard, TensorSpec, with_axes, with_size
+from shardwright.target.hardware import VALUE_BYTES, Architecture, Chip, DType, Layout, Topology, div_up, round_up
+from shardwright.target.placement import Replicate, Shape, Shard, TensorSpec, with_axes, with_size
 
 # The circular buffers of a collective's workers, and the multiplexer that they share a link through.
 COLLECTIVE_L1_BYTES = 128 * 1024
@@ -27,9 +28,23 @@ _SYNC_REASONS: dict[Sync, str] = {
 }
 
 
-def is_tile_aligned(spec: TensorSpec, dim: int) -> bool:
-    """Whether each chip's share of `dim` is whole tiles."""
-    return dim < len(spec.local) - 2 or spec.local[dim] % TILE == 0
+class Links(NamedTuple):
+    """All that the price of a collective takes from a context. It hashes quickly, and most layers share one."""
+
+    chip: Chip
+    topologies: tuple[Topology, Topology]
+    per_hop: int
+
+    def seconds(self, axis: int, chips: int, received_bytes: float) -> float:
+        return estimate.link_seconds(
+            self.chip, received_bytes=received_bytes, hops=chips - 1, links=self.per_hop, topology=self.topologies[axis]
+        )
+
+
+def links_of(context: Context) -> Links:
+    """A pin of too many links is refused only when a collective is taken."""
+    mesh = context.mesh
+    return Links(mesh.chip, (topology(context, 0), topology(context, 1)), context.collectives.links or mesh.links)
 
 
 def topology(context: Context, axis: int) -> Topology:
@@ -56,10 +71,7 @@ def semaphores(kind: str, axis: int) -> Call:
 def describe(context: Context, op: str, axis: int, dim: int | None, received_bytes: int) -> Collective:
     """A collective among all the chips of an axis."""
     form, count = topology(context, axis), links(context)
-    hops = context.mesh.shape[axis] - 1
-    seconds = estimate.link_seconds(
-        context.mesh.chip, received_bytes=received_bytes, hops=hops, links=count, topology=form
-    )
+    seconds = links_of(context).seconds(axis, context.mesh.shape[axis], received_bytes)
     return Collective(op, (axis,), dim, form, count, context.sync, received_bytes, seconds)
 
 
@@ -105,10 +117,10 @@ def all_gather(b: Builder, x: Value, axis: int) -> Value:
     )
 
 
-def gather_programs(spec: TensorSpec, axis: int, arch: Architecture) -> int:
+def gather_programs(share: Shape, layout: Layout, dtype: DType, dim: int, chips: int, arch: Architecture) -> int:
     """ttnn joins rows that are not aligned in DRAM by broadcasting, transposing and concatenating them."""
-    joins_rows = spec.layout == "row_major" and spec.placement[axis] == Shard(len(spec.local) - 1)
-    return 3 + spec.mesh[axis] if joins_rows and spec.pages[1] % arch.dram_alignment else 1
+    joins_rows = layout == "row_major" and dim == len(share) - 1
+    return 3 + chips if joins_rows and share[-1] * VALUE_BYTES[dtype] % arch.dram_alignment else 1
 
 
 def _gather_rows(b: Builder, x: Value, spec: TensorSpec, collective: Collective) -> Value:
@@ -117,7 +129,8 @@ def _gather_rows(b: Builder, x: Value, spec: TensorSpec, collective: Collective)
 
     arch, (axis,) = b.mesh.chip.arch, collective.axes
     _decide_links(b, collective)
-    programs = gather_programs(x.spec, axis, arch)
+    assert collective.dim is not None
+    programs = gather_programs(x.spec.local, "row_major", spec.dtype, collective.dim, b.mesh.shape[axis], arch)
     staged = b.mesh.shape[axis] * (x.spec.dram_bytes(arch) + transposed_bytes(x.spec)) + transposed_bytes(spec)
     if b.mesh.l1_small_size:  # its two semaphores, which otherwise go to L1
         b.program_memory.add(

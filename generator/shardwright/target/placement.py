@@ -18,6 +18,14 @@ def buffer_bytes(arch: Architecture, pages: int, page_bytes: int) -> int:
     return round_up(pages, arch.dram_banks) * round_up(page_bytes, arch.dram_alignment)
 
 
+def pages_of(local: Shape, layout: Layout, dtype: DType) -> tuple[int, int]:
+    """How many pages a chip stores, and the bytes of each: tiles, or rows."""
+    *outer, height, width = local
+    if layout == "tile":
+        return prod(outer) * div_up(height, TILE) * div_up(width, TILE), TILE_BYTES[dtype]
+    return prod(outer) * height, width * VALUE_BYTES[dtype]
+
+
 @dataclass(frozen=True)
 class Replicate:
     def __str__(self) -> str:
@@ -96,7 +104,11 @@ class TensorSpec:
     @cached_property
     def local(self) -> Shape:
         """The shape that each chip holds, which is what ttnn reports."""
-        return tuple(size // self.chips(dim) for dim, size in enumerate(self.padded))
+        local = list(self.padded)
+        for on, chips in zip(self.placement, self.mesh, strict=True):
+            if isinstance(on, Shard):
+                local[on.dim] //= chips
+        return tuple(local)
 
     @property
     def filled_dims(self) -> frozenset[int]:
@@ -104,11 +116,7 @@ class TensorSpec:
 
     @property
     def pages(self) -> tuple[int, int]:
-        """How many pages a chip stores, and the bytes of each: tiles, or rows."""
-        *outer, height, width = self.local
-        if self.layout == "tile":
-            return prod(outer) * div_up(height, TILE) * div_up(width, TILE), TILE_BYTES[self.dtype]
-        return prod(outer) * height, width * VALUE_BYTES[self.dtype]
+        return pages_of(self.local, self.layout, self.dtype)
 
     @property
     def bytes(self) -> int:
