@@ -11,7 +11,7 @@ from . import _runtime as runtime
 MESHES = (
     runtime.Mesh("n150", arch="wormhole_b0", shape=(1, 1), grid=(8, 8)),
     runtime.Mesh("n300", arch="wormhole_b0", shape=(1, 2), grid=(8, 8)),
-    runtime.Mesh("t3k", arch="wormhole_b0", shape=(1, 8), grid=(8, 8), ring=True),
+    runtime.Mesh("t3k", arch="wormhole_b0", shape=(1, 8), grid=(8, 8), ring=True, fabric="ring"),
     runtime.Mesh("galaxy", arch="wormhole_b0", shape=(8, 4), grid=(8, 9)),
     runtime.Mesh("p150", arch="blackhole", shape=(1, 1), grid=(11, 10)),
     runtime.Mesh("p150x4", arch="blackhole", shape=(1, 4), grid=(11, 10)),

@@ -12,7 +12,7 @@ from ._runtime import Module, Parameter
 
 __all__ = ["Llama8BNorm", "Llama70BNorm", "Gemma27BNorm"]
 
-MESH = runtime.Mesh("t3k", arch="wormhole_b0", shape=(1, 8), grid=(8, 8), ring=True)
+MESH = runtime.Mesh("t3k", arch="wormhole_b0", shape=(1, 8), grid=(8, 8), ring=True, fabric="ring")
 
 
 class Llama8BNorm(norms.Updatable, runtime.Layer, Module):

@@ -12,7 +12,7 @@ MESHES = (
     runtime.Mesh("t3k", arch="wormhole_b0", shape=(2, 4), grid=(8, 8)),
     runtime.Mesh("galaxy", arch="wormhole_b0", shape=(4, 8), grid=(8, 9)),
     runtime.Mesh("p150x8", arch="blackhole", shape=(2, 4), grid=(11, 10)),
-    runtime.Mesh("half_galaxy", arch="wormhole_b0", shape=(4, 4), grid=(8, 9)),
+    runtime.Mesh("half_galaxy", arch="wormhole_b0", shape=(4, 4), grid=(8, 9), system_chips=32),
 )
 
 

@@ -12,7 +12,7 @@ from ._runtime import Module, Parameter
 
 __all__ = ["JointAttention"]
 
-MESH = runtime.Mesh("half_galaxy", arch="wormhole_b0", shape=(4, 4), grid=(8, 9))
+MESH = runtime.Mesh("half_galaxy", arch="wormhole_b0", shape=(4, 4), grid=(8, 9), system_chips=32)
 
 
 class JointAttention(runtime.Layer, Module):

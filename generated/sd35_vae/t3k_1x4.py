@@ -17,7 +17,7 @@ from ._runtime import Module, ModuleList, Parameter
 
 __all__ = ["Decoder"]
 
-MESH = runtime.Mesh("t3k_1x4", arch="wormhole_b0", shape=(1, 4), grid=(8, 8))
+MESH = runtime.Mesh("t3k_1x4", arch="wormhole_b0", shape=(1, 4), grid=(8, 8), system_chips=8)
 
 
 class Decoder(runtime.Layer, Module):

@@ -8,7 +8,7 @@ import ttnn
 
 from . import _runtime as runtime
 
-MESHES = (runtime.Mesh("tp4", arch="wormhole_b0", shape=(1, 4), grid=(8, 8)),)
+MESHES = (runtime.Mesh("tp4", arch="wormhole_b0", shape=(1, 4), grid=(8, 8), system_chips=8),)
 
 
 def for_mesh(mesh_device: ttnn.MeshDevice) -> ModuleType:

@@ -11,7 +11,7 @@ from ._runtime import Module, Parameter
 
 __all__ = ["ConvIn", "Conv512", "Conv512To256", "Conv256", "Conv256To128", "Conv128", "ConvOut"]
 
-MESH = runtime.Mesh("tp4", arch="wormhole_b0", shape=(1, 4), grid=(8, 8))
+MESH = runtime.Mesh("tp4", arch="wormhole_b0", shape=(1, 4), grid=(8, 8), system_chips=8)
 
 
 class ConvIn(runtime.Layer, Module):

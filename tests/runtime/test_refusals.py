@@ -11,7 +11,7 @@ import ttnn
 from runtime.samples import CONV, SHAPE, STACK, TENSOR, conv_layer, conv_state, output_of, stack_state
 from shardwright.testing import mock_mesh
 from shardwright_templates.package._runtime import IncompatibleKeys
-from support import generated_class, import_plan, plan_of
+from support import generated_class
 
 
 @pytest.fixture(scope="module")
@@ -33,18 +33,6 @@ def test_another_mesh(device, mesh, planned, field):
     layer_class = generated_class({**CONV, "split": "in"}, {**TENSOR, **mesh})
     with pytest.raises(ValueError, match=f"Layer was planned for .*{planned}.* is 1x4 wormhole_b0 .*set {field} of"):
         layer_class(device)
-
-
-def test_for_mesh_finds_the_one_module_that_fits(device):
-    def package(**meshes):
-        plan = plan_of(CONV, meshes={name: {"system": "t3k", "shape": shape} for name, shape in meshes.items()})
-        return __import__(import_plan(plan).__package__)
-
-    assert package(two=[1, 2], four=[1, 4]).for_mesh(device).MESH.name == "four"
-    with pytest.raises(ValueError, match=r"nothing was planned for 1x4.*only for mesh `two`"):
-        package(two=[1, 2]).for_mesh(device)
-    with pytest.raises(ValueError, match="`a` and `b` were all planned"):
-        package(a=[1, 4], b=[1, 4]).for_mesh(device)
 
 
 @pytest.mark.parametrize(

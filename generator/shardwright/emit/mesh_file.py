@@ -15,6 +15,7 @@ from shardwright.target.hardware import BLACKHOLE
 
 _HOST_CLASSES = ("Module", "ModuleList", "Parameter")
 _MAX_LISTED = 12  # names in the docstring
+_USUAL_L1_SMALL_SIZE = 32768  # the default in the runtime's `Mesh`
 
 
 def mesh_file(plan: Plan, mesh: MeshPlan, header: str, helpers: Collection[str]) -> tuple[str, list[str]]:
@@ -104,4 +105,10 @@ def mesh_record(plan: MeshPlan) -> Expression:
     steps = (step for module in plan.modules for case in module.cases for _, step in case.schedule())
     if any(step.collective and step.collective.topology == "ring" for step in steps):
         fields["ring"] = True
+    if mesh.fabric != "line":
+        fields["fabric"] = mesh.fabric
+    if mesh.l1_small_size != _USUAL_L1_SMALL_SIZE:
+        fields["l1_small_size"] = mesh.l1_small_size
+    if mesh.chips != mesh.system.chips:
+        fields["system_chips"] = mesh.system.chips
     return call("runtime.Mesh", mesh.name, arch=mesh.chip.arch.name, **fields)

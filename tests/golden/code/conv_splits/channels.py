@@ -8,7 +8,7 @@ from ._runtime import Module, Parameter
 
 __all__ = ["Smooth"]
 
-MESH = runtime.Mesh("channels", arch="wormhole_b0", shape=(1, 4), grid=(8, 8))
+MESH = runtime.Mesh("channels", arch="wormhole_b0", shape=(1, 4), grid=(8, 8), system_chips=8)
 
 
 class Smooth(runtime.Layer, Module):

@@ -8,6 +8,8 @@ import ttnn
 
 from .errors import Unplanned
 
+_L1_SMALL_ALIGNMENT = 64  # at most; ttnn rounds `l1_small_size` up
+
 
 @dataclass(frozen=True)
 class Mesh:
@@ -16,6 +18,10 @@ class Mesh:
     shape: tuple[int, int]
     grid: tuple[int, int]  # columns and rows of worker cores
     ring: bool = False  # whether collectives go round a ring
+    # The layers do not insist on the rest. It only tells apart meshes that could all run on a device.
+    fabric: str = "line"
+    l1_small_size: int = 32768
+    system_chips: int | None = None  # if the mesh is only a part of its system
 
     def __str__(self) -> str:
         return f"mesh `{self.name}` ({_describe(self.arch, self.shape, self.grid, self.ring)})"
@@ -27,6 +33,17 @@ class Mesh:
         agrees["fabric"] = ring or not self.ring
         return [field for field, is_same in agrees.items() if not is_same]
 
+    def likeness(self, device: ttnn.MeshDevice) -> tuple[bool, ...]:
+        """What else this mesh has in common with a `device` that it can run on, the weightiest first."""
+        *_, ring = _inspect(device)
+        l1_small_size = ttnn.get_memory_view(device, ttnn.BufferType.L1_SMALL).total_bytes_per_bank
+        return (
+            self.ring,
+            0 <= l1_small_size - self.l1_small_size < _L1_SMALL_ALIGNMENT,
+            ttnn.get_num_devices() == (self.system_chips or self.shape[0] * self.shape[1]),
+            ring == (self.fabric == "ring"),
+        )
+
     def check(self, device: ttnn.MeshDevice, layer: str) -> None:
         if fields := self.differences(device):
             raise Unplanned(
@@ -36,16 +53,21 @@ class Mesh:
 
 
 def choose_mesh(meshes: Sequence[Mesh], device: ttnn.MeshDevice) -> str:
-    """The name of the one mesh that `device` is."""
+    """The name of the mesh that can run on `device` and is most like it."""
     matches = [mesh for mesh in meshes if not mesh.differences(device)]
-    matches = [mesh for mesh in matches if mesh.ring] or matches
+    if len(matches) > 1:
+        best = max(mesh.likeness(device) for mesh in matches)
+        matches = [mesh for mesh in matches if mesh.likeness(device) == best]
     found = _describe(*_inspect(device))
     if not matches:
         planned = "; ".join(map(str, meshes))
         raise Unplanned(f"nothing was planned for {found}, only for {planned}. Add the mesh to the manifest.")
     if len(matches) > 1:
         names = " and ".join(f"`{mesh.name}`" for mesh in matches)
-        raise Unplanned(f"{names} were all planned for {found}. Import the one that you mean by its name.")
+        raise Unplanned(
+            f"{names} were all planned for this device ({found}), and its system, fabric and `l1_small_size` favour "
+            "none of them. Import the one that you mean by its name."
+        )
     return matches[0].name
 
 
