@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from shardwright.errors import FieldPath, Location
-from shardwright.manifest.fields import ImportPath, MeshName, ModuleName, PackageName, Record
+from shardwright.manifest.fields import Identifier, ImportPath, MeshName, ModuleName, PackageName, Record
 from shardwright.manifest.kinds import AnyLayer
 from shardwright.manifest.layer import LayerSpec
 from shardwright.manifest.mesh import MeshSpec
@@ -23,6 +23,7 @@ class Document(Record):
     host_import: ImportPath = Field("models.tt_dit.layers.module", description="Where tt_dit's `Module` is.")
     runtime: Runtime = Field("own", description="`shared` puts one runtime in the output folder, for all that ask.")
     meshes: dict[MeshName, MeshSpec] = Field(description="Each entry, such as `one: {system: n150}`, becomes a file.")
+    blocks: dict[Identifier, dict[str, Any]] = Field({}, description="Graphs that layers can name as their `kind`.")
     modules: dict[ModuleName, AnyLayer] = Field(description="Each entry is a layer, and becomes a class.")
 
 

@@ -1,22 +1,22 @@
 """The fields that every layer kind takes."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
-from shardwright.manifest.fields import Count, Flag, Identifier, KeyPrefix, Record, Shape
+from shardwright.manifest.fields import MAX_RANK, Count, Flag, Identifier, KeyPrefix, Record, Shape, Size
 from shardwright.manifest.keys import KeyForm
-from shardwright.manifest.mesh import CollectivePins, Sync
+from shardwright.manifest.mesh import CollectivePins, Parallel, Sync
 from shardwright.target.hardware import DType, Fidelity, Layout
 
 MAX_SHAPES = 256
 
-Activation = Literal["silu", "relu", "gelu", "gelu_tanh", "sigmoid", "tanh"]
+Activation = Literal["silu", "relu", "gelu", "gelu_tanh", "sigmoid", "tanh", "leaky_relu", "quick_gelu"]
 Spread = Literal["sharded", "replicated"]
 
 
 def _is_shape(value: Any) -> bool:
-    return isinstance(value, list | tuple) or (isinstance(value, str) and "x" in value.lower())
+    return isinstance(value, list | tuple | dict) or (isinstance(value, str) and "x" in value.lower())
 
 
 def _as_shapes(value: Any) -> Any:
@@ -24,7 +24,24 @@ def _as_shapes(value: Any) -> Any:
     return (value,) if is_one_shape else value
 
 
+def _as_named_shapes(value: Any) -> Any:
+    is_one_shape = isinstance(value, dict) or (isinstance(value, str) and _is_shape(value))
+    return (value,) if is_one_shape else _as_shapes(value)
+
+
 Shapes = Annotated[tuple[Shape, ...], Field(max_length=MAX_SHAPES), BeforeValidator(_as_shapes)]
+NamedShape = Shape | Annotated[dict[Identifier, Size], Field(min_length=1, max_length=MAX_RANK)]
+NamedShapes = Annotated[
+    tuple[NamedShape, ...], Field(min_length=1, max_length=MAX_SHAPES), BeforeValidator(_as_named_shapes)
+]
+
+
+class Signature(NamedTuple):
+    """The names of a layer's tensors."""
+
+    inputs: tuple[str, ...] = ("x",)
+    implied: tuple[str, ...] = ()  # inputs that a caller may leave out, and then takes from its own caller
+    results: tuple[str, ...] = ("x",)
 
 
 class Compute(Record):
@@ -54,4 +71,23 @@ class LayerSpec(Record):
     output_layout: Layout | None = None
     sync: Sync | None = None
     collectives: CollectivePins = CollectivePins()
+    parallel: Parallel | None = Field(None, description="The roles of the axes here. Default: the enclosing layer's.")
+    fuse: Flag | None = Field(None, description="false keeps its ops apart. Default: the enclosing layer's, or true.")
+    pins: dict[str, dict[str, Any]] = Field({}, description="Fields for the inner layers whose names match a pattern.")
     per_mesh: dict[Identifier, dict[str, Any]] = Field({}, description="Fields that differ on the named meshes.")
+
+    @property
+    def signature(self) -> Signature:
+        return Signature()
+
+    @property
+    def layer_count(self) -> int:
+        """With every `repeat` unrolled."""
+        return 1
+
+    @model_validator(mode="after")
+    def _check_roles(self) -> "LayerSpec":
+        axes = [axis for its in self.parallel.values() for axis in its] if isinstance(self.parallel, dict) else []
+        if len(set(axes)) < len(axes):
+            raise ValueError("`parallel` names an axis twice, and an axis has one role. Drop one.")
+        return self

@@ -1,27 +1,28 @@
 """From a file to a `Manifest`, or to everything that is wrong with it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from shardwright.errors import FieldPath, Location, Problem, ShardwrightError
 from shardwright.files.text import decode, read_bytes
+from shardwright.manifest.blocks import MAX_LAYERS, Blocks
 from shardwright.manifest.conform import INVALID, Conformer, Fault
 from shardwright.manifest.document import Document, Manifest
 from shardwright.manifest.fields import MeshName, ModuleName
-from shardwright.manifest.kinds import AnyLayer, SequentialSpec
-from shardwright.manifest.kinds.vae import VaeDecoderSpec
+from shardwright.manifest.forward import ForwardError
+from shardwright.manifest.kinds import KINDS, AnyLayer, GraphSpec, SequentialSpec
 from shardwright.manifest.layer import LayerSpec
 from shardwright.manifest.mesh import MeshSpec
 from shardwright.manifest.mesh_checks import mesh_faults
 from shardwright.manifest.per_mesh import on_mesh, override_problems, overrides
 from shardwright.manifest.scalars import show
 from shardwright.manifest.tree import Node, read_tree
+from shardwright.manifest.wiring import Unused
 
 MAX_MESHES = 64
-MAX_LAYERS = 20_000  # in one module, with every `repeat` unrolled
 MAX_PROBLEMS = 200
 ANCHOR_PREFIX = "x-"  # top-level keys that only hold anchors, as in Compose files
 
@@ -43,12 +44,16 @@ def parse_manifest(text: str, file_name: str = "manifest.yaml") -> Manifest:
     reader = _Reader(root, problems)
     header = reader.header()
     meshes = reader.meshes()
-    modules = {name: reader.module(name, node, list(meshes)) for name, node in reader.section("modules", ModuleName)}
+    blocks = Blocks(root.entries["blocks"].entries if "blocks" in root.entries else {}, KINDS)
+    nodes = {name: blocks.expand(node) for name, node in reader.section("modules", ModuleName)}
+    modules = {name: reader.module(name, node, list(meshes)) for name, node in nodes.items()}
+    for name, node in blocks.unused().items():
+        reader.module(name, node, list(meshes), needs_shapes=False)
     reader.raise_problems()
 
     def locate(path: FieldPath, mesh: str) -> Location:
         if len(path) >= 2 and path[0] == "modules" and path[1] in modules:
-            return on_mesh(root.entries["modules"].entries[str(path[1])], mesh).locate(path[2:])
+            return on_mesh(nodes[str(path[1])], mesh).locate(path[2:])
         return root.locate(path)
 
     return Manifest(
@@ -130,20 +135,20 @@ class _Reader:
             self._blame((fault for fault in mesh_faults(MeshSpec(**sound)) if fault.path[0] not in muted), node)
         return mesh
 
-    def module(self, name: str, node: Node, meshes: list[str]) -> dict[str, LayerSpec]:
+    def module(self, name: str, node: Node, meshes: list[str], *, needs_shapes: bool = True) -> dict[str, LayerSpec]:
         overridden: set[str] = set()
         for per_mesh in overrides(node):
             self._add(override_problems(per_mesh, meshes))
             overridden.update(per_mesh.entries)
         base = on_mesh(node, None)
-        shared, shared_faults = _layer(name, base)
+        shared, shared_faults = _layer(name, base, needs_shapes)
         if meshes and overridden.issuperset(meshes):  # every mesh may supply what the shared fields lack
             shared_faults = [fault for fault in shared_faults if not fault.whole_record]
         self._blame(shared_faults, base, skip=1)
         layers = dict.fromkeys(meshes, shared)
         for mesh in (mesh for mesh in meshes if mesh in overridden):
             merged = on_mesh(node, mesh)
-            layers[mesh], faults = _layer(name, merged)
+            layers[mesh], faults = _layer(name, merged, needs_shapes)
             for index, fault in enumerate(faults):
                 if fault.whole_record and fault not in shared_faults:
                     faults[index] = replace(fault, message=f"on mesh {show(mesh)}, {fault.message}")
@@ -151,16 +156,22 @@ class _Reader:
         return layers
 
 
-def _layer(name: str, node: Node) -> tuple[Any, list[Fault]]:
+def _layer(name: str, node: Node, needs_shapes: bool) -> tuple[Any, list[Fault]]:
     conformer = Conformer()
     layer = conformer.value(AnyLayer, node.plain(), (name,))
     faults = conformer.faults
     is_misspelt = any(fault.message.endswith("`input`?") for fault in faults)
     shapes = node.entries.get("input")
-    if "kind" in node.entries and not _has_input(node) and not (shapes is None and is_misspelt):
+    if needs_shapes and "kind" in node.entries and not _has_input(node) and not (shapes is None and is_misspelt):
         message = f"{show(name)} needs `input`: the whole, unsplit shape, such as [1, 64, 64, 128]."
+        if node.entries["kind"].value == "graph":
+            message = f"{show(name)} needs `inputs` with their whole shapes, such as {{x: [1, 4096, 3072]}}."
         faults.append(Fault((name,), message, whole_record=True))
-    if layer is not INVALID and (count := _layer_count(layer)) > MAX_LAYERS:
+    if layer is INVALID:
+        return layer, faults
+    if miswired := list(_wiring_faults(layer, (name,))):
+        return INVALID, faults + miswired
+    if (count := layer.layer_count) > MAX_LAYERS:
         faults.append(Fault((name,), f"{show(name)} unrolls to {count:,} layers; the limit is {MAX_LAYERS:,}."))
     return layer, faults
 
@@ -168,11 +179,27 @@ def _layer(name: str, node: Node) -> tuple[Any, list[Fault]]:
 def _has_input(layer: Node) -> bool:
     if "input" in layer.entries and layer.entries["input"].value is not None:
         return True
+    if "forward" in layer.entries or "inputs" in layer.entries:
+        return "inputs" in layer.entries and bool(layer.entries["inputs"].entries)
     children = layer.entries["layers"].entries if "layers" in layer.entries else {}
     return bool(children) and _has_input(next(iter(children.values())))
 
 
-def _layer_count(layer: LayerSpec) -> int:
-    if isinstance(layer, SequentialSpec):
-        return layer.repeat * sum(map(_layer_count, layer.layers.values()))
-    return layer.layer_count if isinstance(layer, VaeDecoderSpec) else 1
+def _wiring_faults(layer: LayerSpec, path: FieldPath) -> Iterator[Fault]:
+    """A graph's calls can be checked only if the graphs that it calls are sound."""
+    inner = layer.layers if isinstance(layer, GraphSpec | SequentialSpec) else {}
+    faults = [fault for name, its in inner.items() for fault in _wiring_faults(its, (*path, "layers", name))]
+    yield from faults
+    if isinstance(layer, GraphSpec) and not faults:
+        try:
+            results = layer.wiring.results
+        except ForwardError as error:
+            yield Fault((*path, "forward", *error.at), error.message)
+        except Unused as error:
+            is_listed = error.section == "inputs" and isinstance(layer.inputs, tuple)
+            entry = list(layer.inputs).index(error.name) if is_listed else error.name
+            yield Fault((*path, error.section, entry), error.message, at_key=True)
+        else:
+            if (layer.repeat or 1) > 1 and (strays := [name for name in results if name not in layer.inputs]):
+                message = f"each copy's results feed the inputs of their names, and there is no input `{strays[0]}`."
+                yield Fault((*path, "repeat"), f"{message} Return variables that are named as the inputs are.")

@@ -17,6 +17,7 @@ def _as_axes(value: Any) -> Any:
 
 
 Axes = Annotated[tuple[Literal[0, 1], ...], Field(min_length=1), BeforeValidator(_as_axes)]
+Parallel = dict[Role, Axes] | Literal["auto"]
 
 
 class CollectivePins(Record):
@@ -30,7 +31,7 @@ class CollectivePins(Record):
 class MeshSpec(Record):
     system: SystemName
     shape: tuple[Count, Count] | None = Field(None, description="Rows and columns. Default: the whole system.")
-    parallel: dict[Role, Axes] | Literal["auto"] = Field("auto", description="The mesh axis, or both, of each role.")
+    parallel: Parallel = Field("auto", description="The mesh axis, or both, of each role.")
     fabric: Topology = Field("line", description="As the pipeline opens the device.")
     l1_small_size: Amount = Field(32768, description="As the pipeline opens the device.")
     l1_reserve: Amount = Field(16384, description="Bytes per core left alone for the rest of the pipeline.")

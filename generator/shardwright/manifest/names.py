@@ -25,6 +25,8 @@ _MESH_FILE_GLOBALS = {
     *("ttnn", "torch", "runtime", "self", "mesh_device", "ccl_manager"),
     *("Module", "ModuleList", "Parameter", "MESH", "CASES"),
 }
+# What the statements of a generated `forward` can refer to, beside tensors.
+RESERVED_VARIABLES = frozenset({*_MESH_FILE_GLOBALS, "block", "float", "forwards", "free_input", "tuple"})
 
 
 def identifier(name: str) -> str:
@@ -63,6 +65,19 @@ def module_name(name: str) -> str:
 
 def layer_name(name: str) -> str:
     return name if re.fullmatch(INDEX, name) else identifier(name)
+
+
+def dotted_name(name: str) -> str:
+    first, *others = name[:MAX_KEY_LENGTH].split(".")
+    if first.isdigit() or len(name) > MAX_KEY_LENGTH:
+        raise ValueError(f"`forward` could not call a layer {show(name)}. Choose another name, and map it in `keys`")
+    for part in (first, *others):
+        layer_name(part)
+    return name
+
+
+def input_name(name: str) -> str:
+    return _not_among(RESERVED_VARIABLES, name, "the generated code uses it")
 
 
 def key_prefix(key: str) -> str:

@@ -18,7 +18,7 @@ def on_mesh(layer: Node, mesh: str | None) -> Node:
         override = per_mesh.entries.get(mesh) if mesh else None
         layer = replace(layer, value=fields)
         if override and override.entries:
-            layer = _merge(layer, override)
+            layer = merge(layer, override)
     children = layer.entries.get("layers")
     if children is None or not children.entries:
         return layer
@@ -26,10 +26,10 @@ def on_mesh(layer: Node, mesh: str | None) -> Node:
     return replace(layer, value={**layer.entries, "layers": replace(children, value=resolved)})
 
 
-def _merge(base: Node | None, override: Node) -> Node:
+def merge(base: Node | None, override: Node) -> Node:
     if base is None or not isinstance(base.value, dict) or not isinstance(override.value, dict):
         return override
-    merged = {key: _merge(base.value.get(key), node) for key, node in override.value.items()}
+    merged = {key: merge(base.value.get(key), node) for key, node in override.value.items()}
     return replace(base, value={**base.value, **merged})
 
 

@@ -8,6 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from shardwright.manifest import names
 from shardwright.manifest.conform import PRODUCT
 from shardwright.manifest.document import Document
+from shardwright.manifest.kinds import KINDS
 from shardwright.manifest.loader import ANCHOR_PREFIX
 
 
@@ -43,11 +44,26 @@ def _item_of(array: JsonSchemaValue) -> JsonSchemaValue:
     return item
 
 
+def _allow_blocks(schema: JsonSchemaValue) -> None:
+    """A block is a graph without a `kind`, and a layer of any other kind than ours is a graph that has its block's."""
+    definitions = schema["$defs"]
+    graph = definitions["GraphSpec"]
+    own_kind = {"type": "string", "not": {"enum": list(KINDS)}}
+    definitions["Block"] = {**graph, "title": "Block", "required": ["forward"]}
+    use = {**graph["properties"], "kind": own_kind}
+    definitions["BlockUse"] = {**graph, "title": "BlockUse", "properties": use, "required": ["kind"]}
+    schema["properties"]["blocks"]["additionalProperties"] = {"$ref": "#/$defs/Block"}
+    nesting = (graph, definitions["SequentialSpec"])
+    for layers in (schema["properties"]["modules"], *(its["properties"]["layers"] for its in nesting)):
+        layers["additionalProperties"]["oneOf"].append({"$ref": "#/$defs/BlockUse"})
+
+
 def schema_text() -> str:
     schema = Document.model_json_schema(schema_generator=_WithShortForms)
     identifier = {"pattern": f"^{names.IDENTIFIER}$"}
     schema["properties"]["name"].update(identifier)
     for section in ("meshes", "modules"):
         schema["properties"][section].update(propertyNames=identifier, minProperties=1)
+    _allow_blocks(schema)
     schema.update(title="Shardwright manifest", patternProperties={f"^{ANCHOR_PREFIX}": {}})
     return json.dumps({"$schema": _WithShortForms.schema_dialect, **schema}, indent=2)

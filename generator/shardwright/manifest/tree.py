@@ -28,6 +28,7 @@ class Node:
     value: "Scalar | list[Node] | dict[str, Node]"
     location: Location
     key_location: Location | None = None
+    margin: Location | None = None  # where a text begins, if the file has it just as it reads
 
     @property
     def entries(self) -> "dict[str, Node]":
@@ -39,9 +40,14 @@ class Node:
         return [child.plain() for child in self.value] if isinstance(self.value, list) else self.value
 
     def locate(self, path: FieldPath, *, key: bool = False) -> Location:
-        """Where `path` is written, or else its nearest parent. A mapping is where its name is."""
+        """Where `path` is written, or else its nearest parent. A mapping is where its name is.
+
+        Within a text, a path goes on with a line and a column.
+        """
         node = self
-        for step in path:
+        for index, step in enumerate(path):
+            if node.margin and len(path) == index + 2 and isinstance(step, int):
+                return replace(node.margin, line=node.margin.line + step, column=node.margin.column + int(path[-1]))
             if str(step) in node.entries:
                 node = node.entries[str(step)]
             elif isinstance(node.value, list) and isinstance(step, int) and 0 <= step < len(node.value):
@@ -58,7 +64,7 @@ def read_tree(text: str, file: str) -> tuple[Node, list[Problem]]:
         lines = text[: found.start()].split("\n")
         message = f"the control character U+{ord(found.group()):04X} cannot be in a manifest. Remove it."
         raise ShardwrightError(Problem(message, Location(file, len(lines), len(lines[-1]) + 1)))
-    builder = _Builder(yaml.parse(text, _LOADER), file)
+    builder = _Builder(yaml.parse(text, _LOADER), file, text.split("\n"))
     try:
         return builder.document(), builder.problems
     except yaml.MarkedYAMLError as error:
@@ -93,8 +99,9 @@ class _Anchor:
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any], file: str) -> None:
+    def __init__(self, events: Iterator[Any], file: str, lines: list[str]) -> None:
         self.events = events
+        self.lines = lines
         self.file = file
         self.problems: list[Problem] = []
         self.anchors: dict[str, _Anchor] = {}
@@ -136,7 +143,8 @@ class _Builder:
         self._count(1, depth, event)
         if isinstance(event, yaml.ScalarEvent):
             is_text = event.tag.endswith(":str") if event.tag else bool(event.style)
-            node = Node(event.value if is_text else read_scalar(event.value), self._at(event))
+            value = event.value if is_text else read_scalar(event.value)
+            node = Node(value, self._at(event), margin=self._margin(event) if isinstance(value, str) else None)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Node([self._node(item, depth + 1) for item in self._until_end()], self._at(event))
         else:
@@ -145,6 +153,15 @@ class _Builder:
             self.anchors[event.anchor] = _Anchor(node, self.values - values_before, self.deepest - depth)
         self.deepest = max(self.deepest, deepest_before)
         return node
+
+    def _margin(self, event: Any) -> Location | None:
+        start, end = event.start_mark, event.end_mark
+        if event.style != "|":
+            is_verbatim = start.line == end.line and "\n" not in event.value
+            return Location(self.file, start.line + 1, start.column + 1 + bool(event.style)) if is_verbatim else None
+        pairs = zip(self.lines[start.line + 1 : end.line + 1], event.value.split("\n"), strict=False)
+        indent = next((len(written.rstrip("\r")) - len(read) for written, read in pairs if read.strip()), 0)
+        return Location(self.file, start.line + 2, indent + 1)
 
     def _alias(self, event: Any, depth: int) -> Node:
         anchor = self.anchors.get(event.anchor)

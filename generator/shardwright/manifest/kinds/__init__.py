@@ -1,16 +1,18 @@
-"""Every layer kind that a manifest can name. `sequential` is here because it nests them all."""
+"""Every layer kind that a manifest can name. `graph` and `sequential` are here because they nest them all."""
 
-from typing import Annotated, Literal
+from functools import cached_property
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field, model_validator
 
-from shardwright.manifest.fields import Count, Flag, LayerName
+from shardwright.manifest.fields import Count, DottedName, Flag, Identifier, InputName, LayerName
 from shardwright.manifest.kinds.conv import Conv2dSpec
 from shardwright.manifest.kinds.movement import ActivationSpec, HaloSpec, ReshardSpec, UpsampleSpec
 from shardwright.manifest.kinds.norms import GroupNormSpec, LayerNormSpec, RmsNormSpec
 from shardwright.manifest.kinds.transformer import AttentionSpec, LinearSpec, MlpSpec
 from shardwright.manifest.kinds.vae import VaeDecoderSpec
-from shardwright.manifest.layer import LayerSpec
+from shardwright.manifest.layer import LayerSpec, NamedShape, NamedShapes, Signature
+from shardwright.manifest.wiring import Wiring, wire
 
 
 class SequentialSpec(LayerSpec):
@@ -22,17 +24,68 @@ class SequentialSpec(LayerSpec):
     )
     repeat: Count = Field(1, description="Copies in a row, each with its own weights.")
 
+    @property
+    def signature(self) -> Signature:
+        signatures = [layer.signature for layer in self.layers.values()]
+        return Signature(
+            implied=tuple(dict.fromkeys(name for its in signatures for name in (*its.inputs[1:], *its.implied)))
+        )
+
+    @property
+    def layer_count(self) -> int:
+        return self.repeat * sum(layer.layer_count for layer in self.layers.values())
+
     @model_validator(mode="after")
-    def _check_copies(self) -> "SequentialSpec":
-        for name in (name for name, layer in self.layers.items() if layer.copies > 1):
-            raise ValueError(f"`{name}` has `copies`, which only a module can. Move it there, or use `repeat`.")
+    def _check_layers(self) -> "SequentialSpec":
+        _refuse_copies(self.layers)
         return self
+
+
+class GraphSpec(LayerSpec):
+    kind: Literal["graph"]
+    inputs: Annotated[tuple[InputName, ...] | dict[InputName, NamedShapes], Field(min_length=1, max_length=64)] = Field(
+        ("x",), description="The arguments of `forward`. A module gives the shape, or the list of shapes, of each."
+    )
+    state: dict[InputName, NamedShape] = Field({}, description="Tensors that keep their values between calls.")
+    layers: "dict[DottedName, AnyLayer]" = Field({}, description="Their names are the checkpoint's prefixes.")
+    forward: str = Field(description="Assignments and a `return`, such as `return x + mlp(norm(x))`.")
+    repeat: Count | None = Field(None, description="Copies in a row. Results feed the next inputs of their names.")
+    name: Identifier | None = Field(None, description="For its class, inside a module. Default: its block's.")
+
+    @cached_property
+    def wiring(self) -> Wiring:
+        """Raises for a faulty `forward`, which the loader reports."""
+        signatures = tuple((name, layer.signature) for name, layer in self.layers.items())
+        return wire(self.forward, tuple(self.inputs), tuple(self.state), signatures)
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(tuple(self.inputs), self.wiring.implied, tuple(self.wiring.results))
+
+    @property
+    def layer_count(self) -> int:
+        calls = (self.layers[its.name].layer_count if its.is_layer else 1 for its in self.wiring.operations)
+        return (self.repeat or 1) * max(sum(calls), 1)
+
+    @model_validator(mode="after")
+    def _check_names(self) -> "GraphSpec":
+        _refuse_copies(self.layers)
+        names = [*self.inputs, *self.state]
+        for name in (name for name in names if names.count(name) > 1):
+            raise ValueError(f"`{name}` is named twice among the inputs and the state. Rename one.")
+        return self
+
+
+def _refuse_copies(layers: "dict[str, AnyLayer]") -> None:
+    for name in (name for name, layer in layers.items() if layer.copies > 1):
+        raise ValueError(f"`{name}` has `copies`, which only a module can. Move it there, or use `repeat`.")
 
 
 AnyLayer = Annotated[
     ActivationSpec
     | AttentionSpec
     | Conv2dSpec
+    | GraphSpec
     | GroupNormSpec
     | HaloSpec
     | LayerNormSpec
@@ -45,3 +98,4 @@ AnyLayer = Annotated[
     | VaeDecoderSpec,
     Field(discriminator="kind"),
 ]
+KINDS = tuple(get_args(spec.__annotations__["kind"])[0] for spec in get_args(get_args(AnyLayer)[0]))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from shardwright.manifest.fields import Count, Flag, PositiveNumber, Record, Size
-from shardwright.manifest.layer import Activation, LayerSpec
+from shardwright.manifest.layer import Activation, LayerSpec, Signature
 
 Chunk = Annotated[int, Field(ge=32, le=4096)]
 MlpProjection = Literal["gate_proj", "up_proj", "down_proj"]
@@ -83,13 +83,15 @@ class Rope(Record):
 
 
 def _as_joint(value: Any) -> Any:
+    if isinstance(value, bool):
+        return {} if value else None
     return value if value is None or isinstance(value, dict | Joint) else {"tokens": value}
 
 
 class Joint(Record):
     """A second stream with its own projections. Each token of either stream attends to both."""
 
-    tokens: Size
+    tokens: Size | None = Field(None, description="A graph may leave it to the tensor that it passes.")
     features: Size | None = Field(None, description="Default: those of the input.")
     output: Flag = Field(True, description="false: only the first stream has a result, as in SD3's last block.")
     rope: Flag = Field(True, description="Whether `rope`, if there is one, turns this stream too.")
@@ -109,6 +111,15 @@ class AttentionSpec(ProjectingSpec):
     padded_heads: Count | None = Field(None, description="Pins the query heads of all chips, with filler.")
     q_chunk: Chunk | None = Field(None, description="Pins the queries that a core takes at a time.")
     k_chunk: Chunk | None = Field(None, description="Pins the keys that a core takes at a time.")
+
+    @property
+    def signature(self) -> Signature:
+        tables = ("cos", "sin") if self.rope and self.rope.tables else ()
+        if self.joint is None:
+            return Signature(implied=tables)
+        if self.joint.rope:
+            tables += tuple(f"prompt_{name}" for name in tables)
+        return Signature(("x", "prompt"), tables, ("x", "prompt") if self.joint.output else ("x",))
 
     @model_validator(mode="after")
     def _check_heads(self) -> "AttentionSpec":

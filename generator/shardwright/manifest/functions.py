@@ -1,0 +1,41 @@
+"""The functions that a `forward` can call, with their parameters."""
+
+from typing import Literal, NamedTuple, get_args
+
+from shardwright.manifest.layer import Activation
+
+Dim = int | str  # a position, which counts from the end if it is negative, or a name
+Option = int | float | str | tuple[Dim, ...] | None
+
+# extent: a size, or a tensor that has it
+Sort = Literal["tensor", "tensors", "number", "size", "amount", "index", "dim", "dims", "name", "extent"]
+
+
+class Parameter(NamedTuple):
+    sort: Sort
+    is_required: bool = True
+    default: Option = None
+
+
+def _optional(sort: Sort, default: Option = None) -> Parameter:
+    return Parameter(sort, False, default)
+
+
+_X = {"x": Parameter("tensor")}
+
+OPERATORS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
+FUNCTIONS: dict[str, dict[str, Parameter]] = {
+    **dict.fromkeys(get_args(Activation), _X),
+    "leaky_relu": {**_X, "negative_slope": _optional("number", 0.01)},
+    "chunk": {**_X, "chunks": Parameter("size"), "dim": _optional("dim", -1)},
+    "concat": {"tensors": Parameter("tensors"), "dim": Parameter("dim")},
+    "slice": {**_X, "dim": Parameter("dim"), "start": _optional("index"), "stop": _optional("index")},
+    "pad": {**_X, "dim": Parameter("dim"), "before": _optional("amount", 0), "after": _optional("amount", 0)},
+    "mean": {**_X, "dim": Parameter("dims")},
+    "rename": {**_X, "dim": Parameter("dim"), "name": Parameter("name")},
+    "to_tokens": _X,
+    "to_image": {**_X, "height": Parameter("extent"), "width": _optional("size")},
+    "depth_to_space": {**_X, "factor": Parameter("size")},
+    "space_to_depth": {**_X, "factor": Parameter("size")},
+    "upsample": {**_X, "factor": _optional("size", 2)},
+}
