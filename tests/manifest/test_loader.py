@@ -105,3 +105,30 @@ def test_folders_stand_for_their_manifests_once_each(tmp_path):
     (tmp_path / "loop").symlink_to(tmp_path)
     found = find_manifests([tmp_path / "b.yaml", tmp_path])
     assert [str(path.relative_to(tmp_path)) for path in found] == ["b.yaml", "a.YML", "more/c.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "culprit", "message"),
+    [
+        ("kind: upsample, scale_factor: [2, true]", "true", "takes a whole number here, not true"),
+        ("kind: upsample, scale_factor: [1, 2, 3]", "[1, 2, 3]", "takes a list of 2, not a list of 3"),
+        ("kind: conv2d, out_channels: 8, kernel_size: 3, padding: [1, '-7']", "'-7'", "at least 0, not -7"),
+        ("kind: conv2d, out_channels: 8, kernel_size: 3, slices: tnn", "tnn", "a mapping (`name: value`) or ttnn"),
+        ("kind: rms_norm, eps: 1, mode: [decod]", "decod", "Did you mean `decode`?"),
+        ("kind: rms_norm, eps: -1", "-1", "above 0, not -1"),
+        ("kind: attention, heads: 1, rope: {thetta: 1}", "thetta", "Did you mean `theta`?"),
+        ("kind: upsample, parallel: {height: true}", "true", "takes 0 or 1"),
+        ("kind: upsample, parallel: {height: 0, Height: 1}", "Height", "`height` is repeated"),
+        ("kind: upsample, keys: {a b: c}", "a b", "is not a checkpoint name"),
+        ("kind: sequential, layers: {a: {kind: [mlp]}}", "[mlp]", "`kind` takes activation, "),
+        ("kind: sequential, layers: {first: {type: mlp}}", "first", "needs `kind`, not `type`"),
+        ("kind: graph, inputs: {x: {B: 1, S: -3}}, forward: return silu(x)", "-3", "`S` must be at least 1"),
+    ],
+)
+def test_one_mistake_gets_one_message_where_it_is_written(fields, culprit, message):
+    line = f"modules: {{M: {{input: [1, 8, 8, 8], {fields}}}}}"
+    with pytest.raises(ShardwrightError) as raised:
+        parse_manifest(f"{line}\nversion: 1\nname: demo\nmeshes: {{one: {{system: n150}}}}")
+    (problem,) = raised.value.problems
+    assert message in problem.message
+    assert problem.location.column == line.index(culprit) + 1

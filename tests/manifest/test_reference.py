@@ -9,13 +9,13 @@ import pytest
 from shardwright.cli import main
 from shardwright.emit import render_package
 from shardwright.manifest import fields, layer, loader, names, parse_manifest, tree
-from shardwright.manifest.conform import Conformer
 from shardwright.manifest.document import Document
 from shardwright.manifest.fields import Record
 from shardwright.manifest.kinds.conv import ConvTuning
 from shardwright.manifest.layer import LayerSpec
 from shardwright.manifest.mesh import MeshSpec
 from shardwright.manifest.tree import read_tree
+from shardwright.manifest.validation import validate
 from shardwright.passes.planner import plan_manifest
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -68,7 +68,7 @@ def test_a_table_has_its_records_fields_and_defaults(record):
         assert (default == "required") == field.is_required(), name
         if value := re.fullmatch("`([^`]*)`", default):
             written = read_tree(value[1], "manifest.md")[0].plain()
-            assert Conformer().value(field.rebuild_annotation(), written, ()) == field.default, name
+            assert validate(field.rebuild_annotation(), written) == (field.default, []), name
         elif default != "required":  # words stand for a default that sets nothing
             is_unset = field.default in (None, {}) or (
                 isinstance(field.default, Record) and not field.default.model_fields_set

@@ -9,8 +9,8 @@ from typing import Any
 
 from shardwright.errors import Location, Problem, ShardwrightError
 from shardwright.files.text import file_error, parse_json, read_bytes
-from shardwright.manifest.conform import Conformer
 from shardwright.manifest.scalars import show
+from shardwright.manifest.validation import validate
 
 _REQUIRED: Any = object()
 _PLACES_IN_A_FOLDER = ("config.json", "vae/config.json")  # a model's, and a diffusers pipeline's
@@ -33,10 +33,10 @@ class Config:
             if default is _REQUIRED:
                 raise self.refusal(f"it has no `{self.prefix}{key}`. Use the model's own, whole config.json.")
             return default
-        conformer, written = Conformer(), self.entries[key]
-        value = conformer.value(annotation, written, (f"{self.prefix}{key}",))
-        if conformer.faults:
-            raise self.refusal(conformer.faults[0].message)
+        written = self.entries[key]
+        value, faults = validate(annotation, written, (f"{self.prefix}{key}",))
+        if faults:
+            raise self.refusal(faults[0].message)
         if isinstance(written, str) and (value is False or value is None):
             meant = "null" if value is None else "false"
             message = (

@@ -6,19 +6,18 @@ from typing import Any
 
 from shardwright.errors import ShardwrightError
 from shardwright.importers.writing import ModuleOptions, flow
-from shardwright.manifest.conform import Conformer
 from shardwright.manifest.fields import Count
 from shardwright.manifest.mesh import MeshSpec, SystemName
 from shardwright.manifest.scalars import show
 from shardwright.manifest.tree import read_tree
+from shardwright.manifest.validation import validate
 from shardwright.target.hardware import DType, Topology
 
 
 def read_option(option: str, annotation: Any, value: Any) -> Any:
-    conformer = Conformer()
-    result = conformer.value(annotation, value, (option,))
-    if conformer.faults:
-        raise ShardwrightError(conformer.faults[0].message)
+    result, faults = validate(annotation, value, (option,))
+    if faults:
+        raise ShardwrightError(faults[0].message)
     return result
 
 

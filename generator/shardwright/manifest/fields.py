@@ -11,8 +11,8 @@ MAX_RANK = 8
 
 
 class Record(BaseModel):
-    # `conform` reads a record by its annotations. Give a field a short form with a `BeforeValidator` that leaves the
-    # long form as it is, and check fields against each other in an "after" model validator that raises ValueError.
+    # Give a field a short form with a `BeforeValidator` that leaves the long form as it is, and check fields against
+    # each other in an "after" model validator that raises ValueError. `validate` adds the spellings that all share.
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 

@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
+
+from pydantic import Field, create_model
 
 from shardwright.errors import FieldPath, Location, Problem, ShardwrightError
 from shardwright.files.text import decode, read_bytes
 from shardwright.manifest.blocks import MAX_LAYERS, Blocks
-from shardwright.manifest.conform import INVALID, Conformer, Fault
 from shardwright.manifest.document import Document, Manifest
 from shardwright.manifest.fields import MeshName, ModuleName
 from shardwright.manifest.forward import ForwardError
@@ -20,11 +21,19 @@ from shardwright.manifest.mesh_checks import mesh_faults
 from shardwright.manifest.per_mesh import on_mesh, override_problems, overrides
 from shardwright.manifest.scalars import show
 from shardwright.manifest.tree import Node, read_tree
+from shardwright.manifest.validation import Fault, validate
 from shardwright.manifest.wiring import Unused
 
 MAX_MESHES = 64
 MAX_PROBLEMS = 200
 ANCHOR_PREFIX = "x-"  # top-level keys that only hold anchors, as in Compose files
+
+# The top level without the insides of its sections, whose entries are read one by one.
+_SECTIONS: dict[str, Any] = {
+    name: (Any, Field(description=Document.model_fields[name].description)) for name in ("meshes", "modules")
+}
+_Header = create_model("Header", __base__=Document, **_SECTIONS)
+_RECORDS = dict(zip(KINDS, get_args(get_args(AnyLayer)[0]), strict=True))
 
 
 def load_manifest(path: str | os.PathLike[str]) -> Manifest:
@@ -88,25 +97,22 @@ class _Reader:
     def _blame(self, faults: Iterable[Fault], node: Node, skip: int = 0) -> None:
         self._add(Problem(fault.message, node.locate(fault.path[skip:], key=fault.at_key)) for fault in faults)
 
-    def header(self) -> Document:
+    def header(self) -> Any:
         entries = {key: node.plain() for key, node in self.root.entries.items() if not key.startswith(ANCHOR_PREFIX)}
-        conformer = Conformer()
-        fields = conformer.fields(Document, entries, (), skip=("meshes", "modules"))
-        self._blame(conformer.faults, self.root)
-        return Document.model_construct(**fields)
+        header, faults = validate(_Header, entries)
+        self._blame(faults, self.root)
+        return header
 
     def section(self, section: str, name_type: Any) -> list[tuple[str, Node]]:
         node = self.root.entries.get(section)
         if node is None:
             return []
-        conformer = Conformer()
+        _, faults = validate(dict[name_type, Any], node.entries, (section,))
         if not node.entries:
             found = "" if node.value in (None, {}) else f", not {show(node.value)}"
             message = f"`{section}` needs at least one `name: {{...}}` entry{found}."
-            conformer.faults.append(Fault((section,), message))
-        for name in node.entries:
-            conformer.key(name_type, name, (section,))
-        self._blame(conformer.faults, self.root)
+            faults.append(Fault((section,), message))
+        self._blame(faults, self.root)
         return list(node.entries.items())
 
     def meshes(self) -> dict[str, MeshSpec]:
@@ -123,16 +129,15 @@ class _Reader:
         return {name: self._mesh(name, node) for name, node in entries}
 
     def _mesh(self, name: str, node: Node) -> Any:
-        conformer = Conformer()
-        mesh = conformer.value(MeshSpec, node.plain(), (name,))
-        self._blame(conformer.faults, node, skip=1)
-        fields = Conformer().fields(MeshSpec, node.plain() if node.entries else {}, ())
-        sound = {field: value for field, value in fields.items() if value is not INVALID}
-        if "system" in sound:
+        mesh, faults = validate(MeshSpec, node.plain(), (name,))
+        self._blame(faults, node, skip=1)
+        broken = {str(step) for fault in faults for step in fault.path[1:2]}
+        sound, _ = validate(MeshSpec, {key: entry.plain() for key, entry in node.entries.items() if key not in broken})
+        if sound:
             # The default of a field that could not be read is no ground for blaming another.
             unsure = {"shape": "fabric", "fabric": "collectives", "links": "collectives"}
-            muted = {unsure.get(field) for field in fields if field not in sound}
-            self._blame((fault for fault in mesh_faults(MeshSpec(**sound)) if fault.path[0] not in muted), node)
+            muted = {unsure.get(field) for field in broken}
+            self._blame((fault for fault in mesh_faults(sound) if fault.path[0] not in muted), node)
         return mesh
 
     def module(self, name: str, node: Node, meshes: list[str], *, needs_shapes: bool = True) -> dict[str, LayerSpec]:
@@ -157,20 +162,20 @@ class _Reader:
 
 
 def _layer(name: str, node: Node, needs_shapes: bool) -> tuple[Any, list[Fault]]:
-    conformer = Conformer()
-    layer = conformer.value(AnyLayer, node.plain(), (name,))
-    faults = conformer.faults
-    is_misspelt = any(fault.message.endswith("`input`?") for fault in faults)
+    # A layer that nests no other needs only its own kind's validator, which is much quicker to build than all of them.
+    kind = node.entries["kind"].value if "kind" in node.entries and "layers" not in node.entries else None
+    layer, faults = validate(_RECORDS.get(kind, AnyLayer) if isinstance(kind, str) else AnyLayer, node.plain(), (name,))
+    is_misspelt = any(fault.meant in ("input", "inputs") for fault in faults)
     shapes = node.entries.get("input")
     if needs_shapes and "kind" in node.entries and not _has_input(node) and not (shapes is None and is_misspelt):
         message = f"{show(name)} needs `input`: the whole, unsplit shape, such as [1, 64, 64, 128]."
         if node.entries["kind"].value == "graph":
             message = f"{show(name)} needs `inputs` with their whole shapes, such as {{x: [1, 4096, 3072]}}."
         faults.append(Fault((name,), message, whole_record=True))
-    if layer is INVALID:
+    if layer is None:
         return layer, faults
     if miswired := list(_wiring_faults(layer, (name,))):
-        return INVALID, faults + miswired
+        return None, faults + miswired
     if (count := layer.layer_count) > MAX_LAYERS:
         faults.append(Fault((name,), f"{show(name)} unrolls to {count:,} layers; the limit is {MAX_LAYERS:,}."))
     return layer, faults

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from shardwright.manifest.conform import Fault
 from shardwright.manifest.mesh import MeshSpec
 from shardwright.manifest.scalars import either
+from shardwright.manifest.validation import Fault
 from shardwright.target.hardware import SYSTEMS, System
 
 # Columns and rows of worker cores on a chip with none harvested.

@@ -1,21 +1,21 @@
 """The wording of errors about a manifest's fields."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from types import NoneType
+from collections.abc import Collection, Mapping
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
 from shardwright.errors import FieldPath
+from shardwright.manifest.manners import Schema, branches
 from shardwright.manifest.scalars import did_you_mean, either, nearest, show
 
-_TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "a name"}
+_TYPE_NAMES = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "a name"}
 _BOUNDS = {
     "greater_than_equal": "at least {ge}",
-    "greater_than": "above {gt}",
+    "greater_than": "above {gt:g}",
     "less_than_equal": "at most {le}",
-    "less_than": "below {lt}",
+    "less_than": "below {lt:g}",
     "multiple_of": "a multiple of {multiple_of}",
 }
 # Arguments of torch's layers that a manifest gives as part of `input`.
@@ -59,36 +59,39 @@ def missing_kind(kinds: Collection[str], entries: Collection[str], path: FieldPa
     return f"{subject(path)} needs `kind`{f', not {show(written)}' if written else ''}. Set it to {either(kinds)}."
 
 
-def mismatch(types: Sequence[Any], value: Any, path: FieldPath) -> str:
-    """`value` is none of `types`."""
-    expected = dict.fromkeys(name for option in types if option is not NoneType for name in _names(option))
+def _mismatch(schema: Schema, value: Any, path: FieldPath) -> str:
+    """`value` is of none of the schema's types."""
+    options = list(branches(schema))
+    types = {option["type"] for option in options}
+    expected = dict.fromkeys(name for option in options for name in _names(option))
     is_item = bool(path) and isinstance(path[-1], int)
     message = f"{subject(path)} takes {either(expected)}{' here' if is_item else ''}, not {show(value)}."
     if not isinstance(value, str):
         return message
-    words = [str(word) for option in types if get_origin(option) is Literal for word in get_args(option)]
-    if bool in types:
+    words = [str(word) for option in options for word in option.get("expected", ())]
+    if "bool" in types:
         meant = {"yes": "true", "on": "true", "no": "false", "off": "false"}.get(value.lower(), value)
         return message + did_you_mean(meant, ["true", "false", *words])
-    if any(option in (int, float) or get_origin(option) is tuple for option in types):
+    if types & {"int", "float", "tuple"}:
         for pattern, advice in _NUMBER_ADVICE:
             if re.fullmatch(pattern, value[:80]):
                 return message + advice
     return message + did_you_mean(value, words)
 
 
-def _names(annotation: Any) -> list[str]:
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Literal:
-        return [str(choice).lower() for choice in arguments]
-    if origin in (tuple, list):
-        return ["a list" if origin is list or arguments[-1] is Ellipsis else f"a list of {len(arguments)}"]
-    return [_TYPE_NAMES.get(annotation, "a mapping (`name: value`)")]
+def _names(option: Schema) -> list[str]:
+    if option["type"] == "literal":
+        return [str(choice).lower() for choice in option["expected"]]
+    if option["type"] == "tuple":
+        return ["a list" if "variadic_item_index" in option else f"a list of {len(option['items_schema'])}"]
+    return [_TYPE_NAMES.get(option["type"], "a mapping (`name: value`)")]
 
 
 def refused(detail: Mapping[str, Any], path: FieldPath) -> str:
     """One of pydantic's errors, in our words."""
     context = detail.get("ctx", {})
+    if detail["type"] == "mismatch":
+        return _mismatch(detail["schema"], detail["written"], path)
     if detail["type"] == "value_error":
         return sentence(str(context["error"]))
     if detail["type"] in _BOUNDS:

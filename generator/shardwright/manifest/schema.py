@@ -6,10 +6,10 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from shardwright.manifest import names
-from shardwright.manifest.conform import PRODUCT
 from shardwright.manifest.document import Document
 from shardwright.manifest.kinds import KINDS
 from shardwright.manifest.loader import ANCHOR_PREFIX
+from shardwright.manifest.manners import PRODUCT
 
 
 class _WithShortForms(GenerateJsonSchema):
