@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 import ttnn
 
-from shardwright.testing import measure
+from shardwright.testing import Hazard, measure
 
 E = ttnn.experimental
 
@@ -33,6 +33,46 @@ def test_collectives_on_either_axis(open_mesh, axis, layout):
     ]
     for result, expected in cases:
         torch.testing.assert_close([chip[0, 0] for chip in mesh.chips(result)], expected)
+
+
+def all_to_all(tensor, in_dim, out_dim, axis=1, **options):
+    options = {"topology": ttnn.Topology.Linear, "num_links": 1} | options
+    return E.all_to_all_async_generic(tensor, in_dim=in_dim, out_dim=out_dim, cluster_axis=axis, **options)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_an_all_to_all_moves_a_split_to_another_dim(open_mesh, axis):
+    mesh = open_mesh((2, 4))
+    x = torch.randn(2, 4, 32, 128)
+    tensor, chips = mesh.up(x, (0, 1)), (2, 4)[axis]
+    with measure(mesh.device) as m:
+        result = all_to_all(tensor, axis, 3, axis)
+    expected = [line.chunk(chips, -1)[place].unsqueeze(1 - axis) for place, line in lines(x, axis)]
+    torch.testing.assert_close(mesh.chips(result), expected)
+    assert (m.programs, m.collectives) == (1, [("all_to_all_async_generic", axis, 8192 // chips * (chips - 1))])
+
+
+def test_an_all_to_all_may_write_to_one_buffer_back_to_back(mesh):
+    buffer = mesh.allocate([1, 1, 128, 32])
+    for x in torch.randn(2, 1, 1, 128, 128):
+        all_to_all(mesh.up(x, (None, 2)), 2, 3, persistent_output_buffer=buffer)
+        mesh.check(buffer, x, 3)
+
+
+@pytest.mark.parametrize(
+    ("dims", "dtype", "options", "problem"),
+    [
+        ((2, 3), ttnn.bfloat8_b, {}, "cannot be halved"),
+        ((3, 2), ttnn.bfloat8_b, {}, "cannot be halved"),
+        ((2, 3), ttnn.bfloat16, {"num_links": 2}, "2 links"),
+        ((2, 3), ttnn.bfloat16, {"topology": ttnn.Topology.Ring}, "deadlock"),
+    ],
+)
+def test_hazards_of_an_all_to_all(mesh, dims, dtype, options, problem):
+    x = torch.randn(1, 1, 64, 128)
+    mesh.check(all_to_all(mesh.up(x, (None, dims[0])), *dims), x, dims[1])
+    with pytest.raises(Hazard, match=problem):
+        all_to_all(mesh.up(x, (None, dims[0]), dtype=dtype), *dims, **options)
 
 
 def test_every_overload_of_all_gather_async(mesh):

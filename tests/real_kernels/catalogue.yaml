@@ -84,6 +84,12 @@ modules:
     group_norm_without_weights: {<<: *group, input: [1, 3, 5, 12], groups: 3, activation: relu, affine: false}
     filler_zeroed: {<<: *halo, input: [1, 7, 8, 32]}
     filler_replaced_by_edges: {<<: *conv, input: [1, 7, 32, 32], padding_mode: replicate}
+    recut_by_all_to_all: &recut  # shards of 6 and 4 rows become 5 and 5, while the batch holds the split
+      kind: sequential
+      input: [2, 5, 32, 64]
+      layers:
+        a: {kind: upsample, output_layout: tile}
+        b: {kind: halo, dim: height, left: 1, right: 2}
   time:
     reshard: {kind: reshard, input: [16, 4, 4, 32], offset: 1, length: 16}
   sequence:
@@ -94,3 +100,4 @@ modules:
     ring_layer_norm: *layer
   ring_of_rows:
     ring_group_norm: *group
+    ring_all_to_all: {<<: *recut, input: [8, 9, 16, 32]}

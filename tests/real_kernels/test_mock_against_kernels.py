@@ -21,9 +21,9 @@ SECONDS_PER_CASE = 300
 # The relative difference that one op may show. Those that only move values may show none.
 ARITHMETIC = 0.015
 MOVES = """
-    all_gather all_gather_async clone concat copy fill_implicit_tile_padding mesh_partition neighbor_pad_async
-    nlp_create_qkv_heads pad permute repeat reshape slice slice_reshard_async to_layout to_memory_config
-    untilize_with_unpadding upsample where
+    all_gather all_gather_async all_to_all_async_generic clone concat copy fill_implicit_tile_padding mesh_partition
+    neighbor_pad_async nlp_create_qkv_heads pad permute repeat reshape slice slice_reshard_async to_layout
+    to_memory_config untilize_with_unpadding upsample where
 """
 
 

@@ -1,6 +1,6 @@
 """One collective on one axis, as a step: its topology, links, semaphores and synchronisation.
 
-Layers do not call `all_gather` or `reduce_scatter`. They ask the router for a placement.
+Layers do not call `all_gather`, `reduce_scatter` or `all_to_all`. They ask the router for a placement.
 """
 
 from dataclasses import replace
@@ -34,17 +34,29 @@ class Links(NamedTuple):
     chip: Chip
     topologies: tuple[Topology, Topology]
     per_hop: int
+    has_all_to_all: bool
 
     def seconds(self, axis: int, chips: int, received_bytes: float) -> float:
         return estimate.link_seconds(
             self.chip, received_bytes=received_bytes, hops=chips - 1, links=self.per_hop, topology=self.topologies[axis]
         )
 
+    def all_to_all_seconds(self, axis: int, chips: int, share_bytes: float) -> float:
+        """The middle link sets the time, and not what a chip receives: it carries the pieces of all that it parts."""
+        half = chips // 2
+        # On a ring, ttnn sends a piece for the opposite chip one way only. `seconds` halves a ring's bytes.
+        pieces = half * (half + 1) if self.topologies[axis] == "ring" else half * (chips - half)
+        return self.seconds(axis, chips, pieces * share_bytes / chips)
+
 
 def links_of(context: Context) -> Links:
     """A pin of too many links is refused only when a collective is taken."""
-    mesh = context.mesh
-    return Links(mesh.chip, (topology(context, 0), topology(context, 1)), context.collectives.links or mesh.links)
+    mesh, pins = context.mesh, context.collectives
+    # An all-to-all always has a barrier, and takes no tuning. Each of its programs keeps semaphores, for which the plan
+    # has room in L1_SMALL only.
+    is_tuned = bool(pins.workers or pins.chunks or pins.buffers)
+    has_all_to_all = context.sync == "barrier" and not is_tuned and mesh.l1_small_size > 0
+    return Links(mesh.chip, (topology(context, 0), topology(context, 1)), pins.links or mesh.links, has_all_to_all)
 
 
 def topology(context: Context, axis: int) -> Topology:
@@ -132,10 +144,7 @@ def _gather_rows(b: Builder, x: Value, spec: TensorSpec, collective: Collective)
     assert collective.dim is not None
     programs = gather_programs(x.spec.local, "row_major", spec.dtype, collective.dim, b.mesh.shape[axis], arch)
     staged = b.mesh.shape[axis] * (x.spec.dram_bytes(arch) + transposed_bytes(x.spec)) + transposed_bytes(spec)
-    if b.mesh.l1_small_size:  # its two semaphores, which otherwise go to L1
-        b.program_memory.add(
-            ProgramMemory((x.spec.local, x.spec.dtype, collective), l1_small_bytes=2 * arch.dram_alignment)
-        )
+    _count_own_semaphores(b, x, collective)
     return b.emit(
         "all_gather",
         call("ttnn.all_gather", x, dim=collective.dim, cluster_axis=axis),
@@ -146,6 +155,40 @@ def _gather_rows(b: Builder, x: Value, spec: TensorSpec, collective: Collective)
         scratch_dram_bytes=0 if programs == 1 else staged,
         comment="This form takes rows, and keeps its own semaphores.",
         collective=collective,
+    )
+
+
+def _count_own_semaphores(b: Builder, x: Value, collective: Collective, *arguments: int) -> None:
+    """Of an op that makes two for each of its programs. Without L1_SMALL they go to L1."""
+    if b.mesh.l1_small_size:
+        program = (x.spec.local, x.spec.dtype, collective, *arguments)
+        b.program_memory.add(ProgramMemory(program, l1_small_bytes=2 * b.mesh.chip.arch.dram_alignment))
+
+
+def all_to_all(b: Builder, x: Value, axis: int, dim: int) -> Value:
+    """Moves the split of `axis` to `dim`. Shares are whole tiles of the two dims, before and after."""
+    on_axis, chips = x.spec.placement[axis], b.mesh.shape[axis]
+    assert isinstance(on_axis, Shard)
+    spec = replace(x.spec, placement=with_axes(x.spec.placement, (axis,), Shard(dim)))
+    collective = replace(
+        describe(b.context, "all_to_all", axis, dim, spec.bytes // chips * (chips - 1)),
+        sync=None,
+        seconds=links_of(b.context).all_to_all_seconds(axis, chips, spec.bytes),
+    )
+    _decide_links(b, collective)
+    _count_own_semaphores(b, x, collective, on_axis.dim)
+    expression = call(
+        "ttnn.experimental.all_to_all_async_generic",
+        x,
+        in_dim=on_axis.dim,
+        out_dim=dim,
+        cluster_axis=axis,
+        topology=topology_name(collective.topology),
+        num_links=collective.links,
+    )
+    comment = "Joins `in_dim` and splits `out_dim`. This op keeps its own semaphores."
+    return b.emit(
+        "all_to_all", expression, spec, "resplit", l1_bytes=COLLECTIVE_L1_BYTES, comment=comment, collective=collective
     )
 
 

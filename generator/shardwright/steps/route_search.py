@@ -23,7 +23,7 @@ from shardwright.target.placement import (
     with_size,
 )
 
-Op = Literal["relayout", "typecast", "repad", "all_gather", "reduce_scatter", "partition", "divide"]
+Op = Literal["relayout", "typecast", "repad", "all_gather", "reduce_scatter", "all_to_all", "partition", "divide"]
 
 # What a state has on an axis is one of these, or the dim that the axis splits.
 _REPLICATE, _PARTIAL = -1, -2
@@ -116,6 +116,11 @@ class _Search:
             axis: self._work((1 + mesh[axis]) * least) + self._sent(axis, least * (mesh[axis] - 1))
             for axis in self.axes
         }
+        self.least_all_to_all = {
+            axis: self.least_move + links.all_to_all_seconds(axis, mesh[axis], least) if links.has_all_to_all else inf
+            for axis in self.axes
+        }
+        self.split_dims = sorted({dim for dim in goal.on if dim >= 0})
 
     def at_least(self, state: State) -> float:
         """Never more than the cheapest way to the goal costs, so the first route to arrive is the cheapest."""
@@ -136,10 +141,12 @@ class _Search:
                     continue
             if ours == _PARTIAL:
                 seconds += self.least_collective[axis] * (2 if theirs == _REPLICATE else 1)
-                continue
-            if ours >= 0:
-                seconds += self.least_collective[axis]
-            moves += theirs != _REPLICATE
+            elif ours >= 0 and theirs >= 0:
+                directly = self.least_all_to_all[axis] * (2 if ours == theirs else 1)
+                seconds += min(directly, self.least_collective[axis] + self.least_move)
+            else:
+                seconds += self.least_collective[axis] if ours >= 0 else 0
+                moves += theirs != _REPLICATE
         return seconds + moves * self.least_move
 
     def edges(self, state: State) -> Iterator[_Edge]:
@@ -157,6 +164,8 @@ class _Search:
             return self._work(before + after, programs) + self._sent(axis, before * (chips - 1))
         if op == "reduce_scatter":
             return self._work(before + after) + self._sent(axis, after * (chips - 1))
+        if op == "all_to_all":
+            return self._work(before + after) + self.links.all_to_all_seconds(axis, chips, after)
         return self._work(2 * after if op == "partition" else before + after)
 
     def _work(self, dram_bytes: float, programs: int = 1) -> float:
@@ -206,8 +215,13 @@ class _Search:
         if ours >= 0:
             if may_move(ours, local[ours]):
                 yield "all_gather", placed(_REPLICATE), axis, ours
+                # A split may wait on any dim while its own is repadded, or is cut by the other axis.
+                dims = range(len(local)) if ours in self.split_dims else self.split_dims
+                for dim in cuts(dims) if is_tiled and self.links.has_all_to_all else ():
+                    if dim != ours:
+                        yield "all_to_all", placed(dim), axis, dim
         elif ours == _REPLICATE:
-            for dim in cuts(sorted({dim for dim in self.goal.on if dim >= 0})):
+            for dim in cuts(self.split_dims):
                 yield "partition", placed(dim), axis, dim
             if self.goal.on[axis] == _PARTIAL and is_tiled:
                 yield "divide", placed(_PARTIAL), axis, 0

@@ -50,6 +50,8 @@ def _take(b: Builder, x: Value, move: Move) -> Value:
             return collectives.all_gather(b, x, move.axis)
         case "reduce_scatter":
             return collectives.reduce_scatter(b, x, move.axis, move.dim)
+        case "all_to_all":
+            return collectives.all_to_all(b, x, move.axis, move.dim)
         case "partition":
             return collectives.partition(b, x, move.axis, move.dim)
         case "divide":

@@ -1,4 +1,4 @@
-"""Gathers, reductions and partitions along a mesh axis."""
+"""Gathers, reductions, all-to-alls and partitions along a mesh axis."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +9,7 @@ import ttnn
 
 from shardwright.mock.call import Call, Tensor
 from shardwright.mock.ops.exchange import (
+    BYTES_PER_1024,
     Axis,
     as_list,
     asks_for_ring,
@@ -20,6 +21,7 @@ from shardwright.mock.ops.exchange import (
 from shardwright.mock.rules import rule
 from shardwright.mock.shards import Shards
 from shardwright.mock.store import Traits
+from shardwright.target.hardware import TILE
 
 ROUTE = "num_links topology"  # `communicate` reads these
 
@@ -150,6 +152,39 @@ def all_reduce(
     shards = axis.each_line(lambda parts: [_total(parts)] * axis.length, call.values(tensor))
     traits = call.traits(tensor)
     return call.store(result, shards, replace(traits, padding=traits.padding * axis.length))
+
+
+@rule("experimental.all_to_all_async_generic", ignore=ROUTE)
+def all_to_all(
+    call: Call,
+    tensor: Tensor,
+    /,
+    in_dim: int,
+    out_dim: int,
+    cluster_axis: int | None = None,
+    persistent_output_buffer: Tensor = None,
+) -> Tensor:
+    """It always waits at a barrier of its own, so one buffer may serve back to back. ttnn checks its shape."""
+    axis = Axis(call, tensor, cluster_axis)
+    _check_pieces(call, tensor, in_dim, out_dim, axis)
+    result = communicate(call, tensor, axis, stored_bytes(tensor) * (axis.length - 1) // axis.length)
+    shards = axis.each_line(lambda parts: torch.cat(parts, in_dim).chunk(axis.length, out_dim), call.values(tensor))
+    traits = _cut_traits(call, tensor, out_dim, axis)
+    if _is_last(tensor, in_dim):
+        traits = Traits(row_chips=max(traits.row_chips // axis.length, 1))
+    return call.store(result, shards, traits, rounded=True)
+
+
+def _check_pieces(call: Call, tensor: Tensor, in_dim: int, out_dim: int, axis: Axis) -> None:
+    """ttnn allows pieces that end in half a tile of rows, which its kernels take to be half of the tile's bytes."""
+    if in_dim == out_dim:
+        raise call.unwrapped("`in_dim` equal to `out_dim`")
+    piece_rows = {in_dim: tensor.shape[-2], out_dim: tensor.shape[-2] // axis.length}.get(len(tensor.shape) - 2, 0)
+    if piece_rows % TILE == TILE // 2 and tensor.dtype in BYTES_PER_1024:
+        raise call.hazard(
+            f"moves pieces of {piece_rows} rows in {tensor.dtype.name}, whose tiles cannot be halved. Silicon would "
+            f"give wrong values: pad each piece to a multiple of {TILE} rows, or cast to bfloat16"
+        )
 
 
 @rule("mesh_partition")
