@@ -1,6 +1,6 @@
 """Random modules on real kernels: small ones on the simulator, or with --compile wide ones on odd meshes.
 
-python benchmarks/kernel_sweep.py MACHINE [--compile] [--count 100] [--first-seed 0] [--seeds 3 17] [--log FILE]
+python benchmarks/kernel_sweep.py MACHINE [--compile | --graphs] [--count 100] [--first-seed 0] [--seeds 3 17]
 """
 
 import argparse
@@ -8,7 +8,7 @@ import json
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,15 @@ from shardwright.verify.command import verify
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from real_kernels.random_modules import MACHINES, ODD_MESHES, small_module, wide_module
+from real_kernels.random_modules import MACHINES, ODD_MESHES, Drawn, small_graph, small_module, wide_module
 
 CASES_PER_PROCESS = 12
 
 
-def outcomes(machine: str, seeds: Sequence[int], only_compile: bool) -> Iterator[dict[str, Any]]:
-    drawn = {f"seed_{seed}": (wide_module if only_compile else small_module)(machine, seed) for seed in seeds}
+def outcomes(
+    machine: str, seeds: Sequence[int], draw: Callable[[str, int], Drawn], only_compile: bool
+) -> Iterator[dict[str, Any]]:
+    drawn = {f"seed_{seed}": draw(machine, seed) for seed in seeds}
     with tempfile.TemporaryDirectory() as folder:
         for name, case in drawn.items():
             manifest = {"version": 1, "name": name, "meshes": {"mesh": case.mesh}, "modules": {"Layer": case.module}}
@@ -39,6 +41,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("machine", choices=[*MACHINES, *ODD_MESHES])
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--graphs", action="store_true", help="random graphs, and not the other kinds")
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--seeds", type=int, nargs="+", help="these, and no others")
@@ -47,10 +50,11 @@ def main() -> int:
     if options.machine in ODD_MESHES and not options.compile:
         parser.error(f"{options.machine} is for --compile")
     seeds = options.seeds or range(options.first_seed, options.first_seed + options.count)
+    draw = wide_module if options.compile else small_graph if options.graphs else small_module
 
     errors, cases, failed, lacking = defaultdict(list), 0, 0, 0
     for start in range(0, len(seeds), CASES_PER_PROCESS):
-        for outcome in outcomes(options.machine, seeds[start : start + CASES_PER_PROCESS], options.compile):
+        for outcome in outcomes(options.machine, seeds[start : start + CASES_PER_PROCESS], draw, options.compile):
             cases += 1
             if options.log:
                 with options.log.open("a") as log:

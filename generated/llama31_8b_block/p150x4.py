@@ -34,6 +34,7 @@ class DecoderLayer(runtime.Layer, Module):
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
         self.input_layernorm = RmsNorm(mesh_device, ccl_manager)
         self.self_attn = Attention(mesh_device, ccl_manager)
         self.post_attention_layernorm = RmsNorm(mesh_device, ccl_manager)
@@ -42,7 +43,9 @@ class DecoderLayer(runtime.Layer, Module):
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         hidden = self.input_layernorm(x)
-        hidden = self.self_attn(hidden, free_input=True)
+        gathered = all_gather(hidden, self.semaphores)
+        ttnn.deallocate(hidden)
+        hidden = self.self_attn(gathered, free_input=True)
         y = ttnn.add(hidden, x)
         if free_input:
             ttnn.deallocate(x)
@@ -112,7 +115,7 @@ class Attention(runtime.Part, Module):
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather", "reduce_scatter")
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "reduce_scatter")
         # Each chip's columns are its query heads, its key heads, then its value heads.
         self.qkv_weight = Parameter(total_shape=(4096, 6144), device=mesh_device, mesh_axes=[None, 1])
         self.o_weight = Parameter(total_shape=(4096, 4096), device=mesh_device, mesh_axes=[1, None])
@@ -141,13 +144,11 @@ class Attention(runtime.Part, Module):
         }
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        gathered = all_gather(x, self.semaphores)
+        qkv = ttnn.experimental.minimal_matmul(
+            x, self.qkv_weight.data, config=self.qkv_matmul_config, compute_kernel_config=self.compute_config
+        )
         if free_input:
             ttnn.deallocate(x)
-        qkv = ttnn.experimental.minimal_matmul(
-            gathered, self.qkv_weight.data, config=self.qkv_matmul_config, compute_kernel_config=self.compute_config
-        )
-        ttnn.deallocate(gathered)
         q, k, v = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=8, num_kv_heads=2, transpose_k_heads=False)
         ttnn.deallocate(qkv)
         rotated_q = ttnn.experimental.rotary_embedding_hf(q, self.cos(), self.sin())

@@ -253,7 +253,6 @@ class ShortcutResnet(runtime.Part, Module):
         self.conv2 = config.conv2(mesh_device, ccl_manager)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        # Both the norm and the shortcut take tiles.
         tiles = ttnn.to_layout(x, ttnn.TILE_LAYOUT)
         if free_input:
             ttnn.deallocate(x)
@@ -272,7 +271,6 @@ class ShortcutResnetWithTilize(ShortcutResnet):
     """As `ShortcutResnet`, but with more steps: tilize."""
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        # Both the norm and the shortcut take tiles.
         tiles = ttnn.to_layout(x, ttnn.TILE_LAYOUT)
         if free_input:
             ttnn.deallocate(x)

@@ -1,12 +1,15 @@
 """The errors that a user can cause. Anything else that is raised is a bug in Shardwright."""
 
+import copy
 import errno
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import click
 
 FieldPath = tuple[str | int, ...]
+AnyPlanError = TypeVar("AnyPlanError", bound="PlanError")
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -51,18 +54,27 @@ class ShardwrightError(Exception):
 class PlanError(Exception):
     """A layer cannot be planned as asked. The message says why, and what would help.
 
-    `path` names the field to blame, from the layer that raised. Enclosing layers prefix it on the way up,
-    and the planner turns it into a line of the manifest.
+    `path` names the field to blame, from the layer that raised. Each enclosing layer raises a copy that says where
+    that one is, and the planner turns the path into a line of the manifest.
     """
 
     def __init__(self, message: str, *path: str | int) -> None:
         super().__init__(message)
         self.message = message
         self.path: FieldPath = path
-        # Where it happened, filled in on the way up.
+        self.field: FieldPath = path  # as the layer that raised gave it
         self.layer = ""  # the dotted path within the module
         self.shape: tuple[int, ...] = ()  # of the module's input
         self.module = ""
+
+    def but(self: AnyPlanError, **changes: object) -> AnyPlanError:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def within(self: AnyPlanError, at: FieldPath, layer: str) -> AnyPlanError:
+        """As seen from the layer that has this one under the name `layer`, and its fields at `at`."""
+        return self.but(path=(*at, *self.path), layer=".".join(filter(None, (layer, self.layer))))
 
     def described(self) -> str:
         """The message, after the layer and the input that it is about."""

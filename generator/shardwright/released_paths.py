@@ -14,6 +14,7 @@ MOVED = {
     "hardware": "target.hardware",
     "importing": "importers",
     "layers": "ops",
+    "layers.sequential": "graph.attributes",
     "layers.lowering": "passes.lowering",
     "manifest_paths": "files.manifest_paths",
     "output": "files.output",

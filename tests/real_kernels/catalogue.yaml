@@ -64,7 +64,60 @@ modules:
     attention_causal: {<<: *attention, head_dim: 64, kv_heads: 1, causal: true, qk_norm: true, rope: {theta: 100}}
     attention_joint: {<<: *attention, joint: 32, rope: {tables: true, pairs: adjacent}, dtype: float32}
     attention_joint_ragged: {<<: *attention, input: [1, 50, 64], joint: 7}
+    arithmetic:
+      kind: graph
+      inputs: {x: [2, 7, 40], v: [2, 40]}
+      forward: |
+        x = x + v * x
+        x = (1 - x) / (2 + tanh(x)) - 3 / (2 + sigmoid(v)) - 0.5
+        return quick_gelu(x / 4) * leaky_relu(v, 0.2)
+    activations_of_rows_with_settings:
+      kind: graph
+      inputs: {x: [1, 7, 40]}
+      input_layout: row_major
+      forward: return leaky_relu(quick_gelu(x))
+    means: {kind: graph, inputs: {x: [2, 3, 5, 40]}, forward: "return mean(x, [0, 1, 2]) - mean(x, features)"}
+    cuts:
+      kind: graph
+      inputs: {x: [2, 3, 64, 40]}
+      forward: |
+        left, right = chunk(x, 2, width)
+        x = concat([right, left], height)
+        return pad(concat([x[:, :, :, 3:20], x], features), batch, 1, 1)
+    pixel_shuffles: {kind: graph, inputs: {x: [1, 4, 6, 12]}, forward: "return space_to_depth(x, 2), depth_to_space(x, 2)"}
+    modulation: &modulation
+      kind: graph
+      inputs: {x: [1, 40, 128], temb: [1, 32]}
+      layers:
+        linear: {kind: linear, out_features: 256}
+        norm: {kind: layer_norm, affine: false}
+      forward: |
+        shift, scale = chunk(linear(temb), 2)
+        return norm(x) * (1 + scale) + shift
+    chunks_with_activations:
+      kind: graph
+      inputs: {x: [1, 32, 64]}
+      layers:
+        a: {kind: linear, out_features: 96, activation: silu, bias: false}
+        b: {kind: linear, out_features: 64, activation: gelu}
+        c: {kind: linear, out_features: 64, activation: gelu_tanh}
+        d: {kind: linear, out_features: 64, activation: relu, dtype: float32}
+      forward: |
+        x, y, z = chunk(a(x), 3)
+        x, _ = chunk(b(x), 2)
+        _, y = chunk(c(y), 2)
+        z, _ = chunk(d(z), 2)
+        return x, y, z
+    state:
+      kind: graph
+      inputs: {x: [1, 7, 40]}
+      state: {total: [1, 7, 40]}
+      forward: |
+        total = total + x
+        return total
   tensor:
+    modulation_fused: {<<: *modulation, input_placement: sharded, pins: {norm: {form: fused}, linear: {split: out}}}
+    modulation_gathered: {<<: *modulation, input_placement: sharded, pins: {norm: {form: gathered}, linear: {split: in}}}
     row_parallel: {<<: *linear, split: in, output_placement: replicated}
     row_parallel_with_buffers: {<<: *linear, split: in, output_placement: replicated, sync: buffer}
     cut: {<<: *linear, split: in, input_placement: replicated, sync: host}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import norm_cases
 import patch_sweep
+import random_graphs
 import transformer_cases
 from shardwright.errors import ShardwrightError
 from shardwright.verify.budget import simulation_seconds
@@ -41,7 +42,14 @@ def small_module(machine, seed):
     rng = random.Random(f"{machine} {seed}")
     if seed % DECODER_EVERY == DECODER_EVERY - 1:
         return next(_planned(rng, MACHINES[machine], _decoder))[0]
-    draw = SMALL_KINDS[seed % len(SMALL_KINDS)]
+    return _quick(rng, machine, SMALL_KINDS[seed % len(SMALL_KINDS)])
+
+
+def small_graph(machine, seed):
+    return _quick(random.Random(f"graph {machine} {seed}"), machine, _graph)
+
+
+def _quick(rng, machine, draw):
     for drawn, plan in _planned(rng, MACHINES[machine], draw):
         (mesh,) = plan.meshes
         cases = mesh.modules[0].cases
@@ -139,6 +147,11 @@ def _weightless(rng, mesh):
 
 def _chain(rng, mesh):
     return Drawn(patch_sweep.random_chain(rng), _for_images(rng, mesh))
+
+
+def _graph(rng, mesh):
+    graph = random_graphs.random_graph(rng, steps=3)
+    return Drawn(graph, random_graphs.random_mesh(rng, graph, mesh["system"], [mesh["shape"]]))
 
 
 def _decoder(rng, mesh):

@@ -12,7 +12,7 @@ import shardwright
 import shardwright_templates
 from real_kernels.catalogue import CASES
 from real_kernels.forms import NO_KERNEL, forms_in
-from real_kernels.random_modules import small_module
+from real_kernels.random_modules import small_graph, small_module
 from shardwright.manifest import find_manifests, load_manifest
 from shardwright.manifest.kinds import AnyLayer
 from shardwright.passes.planner import plan_manifest
@@ -23,6 +23,7 @@ GENERATOR, RUNTIME = Path(shardwright.__file__).parent, Path(shardwright_templat
 # Ops whose names the generator puts together. A new pattern has to be listed here with all that it can spell.
 SPELLED = {
     "ttnn.{function}": ["ttnn.silu", "ttnn.relu", "ttnn.sigmoid", "ttnn.tanh", "ttnn.add", "ttnn.multiply"],
+    "ttnn.{name}": ["ttnn.add", "ttnn.subtract", "ttnn.multiply", "ttnn.addcmul"],
     "ttnn.{norm.op}": ["ttnn.rms_norm", "ttnn.layer_norm"],
     "ttnn.{norm.op}_pre_all_gather": ["ttnn.rms_norm_pre_all_gather", "ttnn.layer_norm_pre_all_gather"],
     "ttnn.{norm.op}_post_all_gather": ["ttnn.rms_norm_post_all_gather", "ttnn.layer_norm_post_all_gather"],
@@ -87,8 +88,8 @@ def test_a_new_op_is_noticed():
 @pytest.mark.parametrize("machine", ["wormhole", "two"])
 def test_every_form_of_random_modules_has_a_case(machine):
     for seed in range(60):
-        drawn = small_module(machine, seed)
-        assert forms_in(drawn.plan()) - catalogued() == set(), drawn
+        for drawn in (small_module(machine, seed), small_graph(machine, seed)):
+            assert forms_in(drawn.plan()) - catalogued() == set(), drawn
 
 
 def test_every_form_of_real_models_has_a_case():
@@ -103,4 +104,5 @@ def test_a_new_form_is_noticed():
 
 def test_the_sweep_draws_every_kind():
     kinds = {get_args(spec.model_fields["kind"].annotation)[0] for spec in get_args(get_args(AnyLayer)[0])}
-    assert {small_module("wormhole", seed).module["kind"] for seed in range(120)} == kinds
+    drawn = [small_graph("wormhole", 0), *(small_module("wormhole", seed) for seed in range(120))]
+    assert {case.module["kind"] for case in drawn} == kinds

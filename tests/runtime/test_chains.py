@@ -169,7 +169,7 @@ def test_shapes_plan_alike_in_any_order(module, parallel, shapes):
     plans = set()
     for order in permutations(shapes):
         plan = module_plan({**module, "input": order}, {"shape": [2, 2], "parallel": parallel})
-        assert tuple(plan.user_shape(case.inputs[0].spec) for case in plan.cases) == order
+        assert tuple(case.input_types["x"].shape for case in plan.cases) == order
         plans.add(frozenset((case.inputs, case.outputs, case.steps) for case in plan.cases))
     assert len(plans) == 1
 

@@ -6,7 +6,7 @@ import pytest
 
 from runtime.samples import CONV, STACK, TENSOR
 from shardwright.errors import ShardwrightError
-from shardwright.ops.sequential import RESERVED_NAMES
+from shardwright.graph.attributes import RESERVED_NAMES
 from shardwright.verify.command import CHECKED_TTNN
 from support import generated_class, import_plan, manifest_of, plan_of
 

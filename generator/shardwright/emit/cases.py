@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from shardwright.steps.records import LayerPlan, Value
+from shardwright.graph.types import TensorType
+from shardwright.steps.records import LayerPlan
 from shardwright.target.expressions import Attribute, Expression, Name, call, dict_of, dtype_name, layout_name
-from shardwright.target.placement import Partial, Shard, TensorSpec, shape_text, user_shape
+from shardwright.target.placement import Partial, Shard, TensorSpec, shape_text
 
 
-def size_labels(cases: Sequence[LayerPlan], tokens: bool) -> list[str]:
+def size_labels(cases: Sequence[LayerPlan]) -> list[str]:
     """The shortest of an image's size, the whole shape, and that with a number, that tells the cases apart."""
-    shapes = [_user_shape(case.inputs[0].spec, tokens) for case in cases]
+    shapes = [next(iter(case.input_types.values())).shape for case in cases]
     for first in (1, 0):
         sizes = (shape_text(shape[first:-1]) for shape in shapes)
         labels = [f"{case.mode}_{size}" if case.mode else size for case, size in zip(cases, sizes, strict=True)]
@@ -18,19 +19,20 @@ def size_labels(cases: Sequence[LayerPlan], tokens: bool) -> list[str]:
     return [f"{label}_{number}" for number, label in enumerate(labels, 1)]
 
 
-def _user_shape(spec: TensorSpec, tokens: bool) -> tuple[int, ...]:
-    return user_shape(spec.shape, tokens and spec.shape[1] == 1)
-
-
-def case_record(case: LayerPlan, tokens: bool) -> Expression:
-    def named(values: Sequence[Value]) -> Expression:
-        return dict_of({value.name: _spread(value.spec, tokens) for value in values})
-
-    fields = {"input": _spread(case.inputs[0].spec, tokens), "output": _spread(case.outputs[0].spec, tokens)}
-    if len(case.inputs) > 1:
-        fields["more_inputs"] = named(case.inputs[1:])
-    if len(case.outputs) > 1:
-        fields["more_outputs"] = named(case.outputs[1:])
+def case_record(case: LayerPlan) -> Expression:
+    fields: dict[str, Expression] = {}
+    more: dict[str, Expression] = {}
+    for side, types, values in (("input", case.input_types, case.inputs), ("output", case.output_types, case.outputs)):
+        (first, fields[side]), *others = (
+            (name, _spread(value.spec, types[name])) for name, value in zip(types, values, strict=True)
+        )
+        if others:
+            more[f"more_{side}s"] = dict_of(dict(others))
+        if first != "x":
+            more[f"{side}_name"] = first
+    fields |= more
+    if case.given_up[1:]:
+        fields["also_freed"] = tuple(case.inputs[index].name for index in case.given_up[1:])
     if case.mode:
         fields["mode"] = case.mode
     return call("runtime.Case", **fields)
@@ -50,7 +52,7 @@ def inner_dispatch(cases: Sequence[LayerPlan]) -> tuple[Expression, Expression]:
     return forms, call("runtime.shard_forms", *arguments)
 
 
-def _spread(spec: TensorSpec, tokens: bool) -> Expression:
+def _spread(spec: TensorSpec, its_type: TensorType) -> Expression:
     """Settings at the runtime's default are left out."""
     fields: dict[str, Expression] = {"local": spec.local}
     split = tuple(on.dim if isinstance(on, Shard) else "sum" if on == Partial() else None for on in spec.placement)
@@ -62,4 +64,6 @@ def _spread(spec: TensorSpec, tokens: bool) -> Expression:
         fields["layout"] = layout_name(spec.layout)
     if spec.l1:
         fields["memory_config"] = call("runtime.width_sharded", grid=spec.l1.grid, shard=spec.l1.shard)
-    return call("runtime.Spread", _user_shape(spec, tokens), **fields)
+    if len(its_type.shape) == 2 and its_type.slots[0]:
+        fields["has_batch"] = False
+    return call("runtime.Spread", its_type.shape, **fields)

@@ -38,7 +38,6 @@ class Draft:
     height: int  # 0 if it has no children
     # These say where it was first used, and serve only to name it.
     plan: LayerPlan
-    tokens: bool
     parent: str
     attribute: str
 
@@ -53,31 +52,27 @@ class Drafter:
         self._by_code: dict[str, Draft] = {}
 
     def module(self, module: ModulePlan) -> Code:
-        children = self._children(module.layer, module.tokens)
-        return _code(module.layer, children, self._mesh_shape, module.tokens, is_exported=True)
+        children = self._children(module.layer)
+        return _code(module.layer, children, self._mesh_shape, is_exported=True)
 
-    def _children(self, layer: Specialisation, tokens: bool) -> dict[str, Draft]:
+    def _children(self, layer: Specialisation) -> dict[str, Draft]:
         parent = layer.cases[0].class_name
-        return {name: self._draft(child, tokens, parent, name) for name, child in layer.children.items()}
+        return {name: self._draft(child, parent, name) for name, child in layer.children.items()}
 
-    def _draft(self, layer: Specialisation, tokens: bool, parent: str, attribute: str) -> Draft:
+    def _draft(self, layer: Specialisation, parent: str, attribute: str) -> Draft:
         if layer not in self._by_layer:
-            children = self._children(layer, tokens)
-            code = _code(layer, children, self._mesh_shape, tokens, is_exported=False)
+            children = self._children(layer)
+            code = _code(layer, children, self._mesh_shape, is_exported=False)
             if (key := repr(code)) not in self._by_code:  # `==` would take 1 for True and for 1.0
                 height = max((child.height + 1 for child in children.values()), default=0)
-                self.inner.append(
-                    Draft(Maker(len(self.inner)), code, height, layer.cases[0], tokens, parent, attribute)
-                )
+                self.inner.append(Draft(Maker(len(self.inner)), code, height, layer.cases[0], parent, attribute))
                 self._by_code[key] = self.inner[-1]
             self._by_layer[layer] = self._by_code[key]
         return self._by_layer[layer]
 
 
-def _code(
-    layer: Specialisation, children: Mapping[str, Draft], mesh_shape: Shape, tokens: bool, *, is_exported: bool
-) -> Code:
-    first, sizes = layer.cases[0], size_labels(layer.cases, tokens)
+def _code(layer: Specialisation, children: Mapping[str, Draft], mesh_shape: Shape, *, is_exported: bool) -> Code:
+    first, sizes = layer.cases[0], size_labels(layer.cases)
     # An inner class serves layers of many sizes, so it numbers its cases.
     labels = sizes if is_exported else [f"case_{number}" for number in range(1, len(sizes) + 1)]
     members = Members(layer, labels, sizes)
@@ -96,9 +91,9 @@ def _code(
     return Code(
         name=first.class_name,
         summary=first.summary,
-        mixins=first.mixins,
+        mixins=(*first.mixins, "runtime.Stateful") if is_exported and first.has_state else first.mixins,
         layout_hash=its_hash,
-        declarations=tuple(_declarations(layer.cases, its_hash, tokens, is_exported)),
+        declarations=tuple(_declarations(layer.cases, its_hash, is_exported)),
         attributes=attributes,
         children=_by_attribute(children),
         conversions=tuple(members.conversions()),
@@ -108,13 +103,15 @@ def _code(
     )
 
 
-def _declarations(cases: Sequence[LayerPlan], its_hash: str, tokens: bool, is_exported: bool) -> Iterator[Assignment]:
+def _declarations(cases: Sequence[LayerPlan], its_hash: str, is_exported: bool) -> Iterator[Assignment]:
     if is_exported:
         yield Assignment(Name("MESH"), Name("MESH"))
-        yield Assignment(Name("CASES"), tuple(case_record(case, tokens) for case in cases))
+        yield Assignment(Name("CASES"), tuple(case_record(case) for case in cases))
     yield Assignment(Name("LAYOUT_HASH"), its_hash)
     if settings := dict(cases[0].settings):
-        if settings.get("kind") == "attention" and tokens:  # a shorter sliding window would change the result
+        if (
+            settings.get("kind") == "attention" and len(cases[0].input_types["x"].shape) < 4
+        ):  # a shorter sliding window would change the result
             settings["longest_input"] = max(case.inputs[0].spec.shape[2] for case in cases)
         yield Assignment(Name("SETTINGS"), call("runtime.Settings", **settings))
     if checkpoint := declaration(cases[0].declared):
@@ -134,7 +131,7 @@ def _dispatching(
 
 
 def _by_attribute(children: Mapping[str, Draft]) -> tuple[tuple[str, Maker | tuple[Maker, ...]], ...]:
-    items: dict[str, list[Maker]] = {}
-    for name, child in children.items():
-        items.setdefault(name.partition(".")[0], []).append(child.maker)
+    items: dict[str, list[Maker]] = {name.partition(".")[0]: [] for name in children}
+    for name in sorted(children, key=lambda name: int(name.partition(".")[2] or 0)):  # `forward` may have another order
+        items[name.partition(".")[0]].append(children[name].maker)
     return tuple((name, makers[0] if name in children else tuple(makers)) for name, makers in items.items())

@@ -6,6 +6,7 @@ A family has one class for each run of calls. The first has the constructor, and
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 from shardwright.emit.drafts import Code
@@ -119,7 +120,12 @@ class _Writer:
             if not isinstance(first, tuple):
                 yield Assignment(target, call(self._merger.merge(makers, name), DEVICE, MANAGER))
             elif any(len(set(items)) > 1 for items in makers.values()):
-                yield Assignment(target, call(_MAKE, DEVICE, MANAGER), each=(_MAKE, self._merger.merge(makers, name)))
+                runs = {at: tuple((maker, len(list(run))) for maker, run in groupby(its)) for at, its in makers.items()}
+                if all(2 * len(runs[at]) < len(its) for at, its in makers.items()):
+                    items: Expression = call("runtime.in_runs", self._merger.merge(runs, name))
+                else:
+                    items = self._merger.merge(makers, name)
+                yield Assignment(target, call(_MAKE, DEVICE, MANAGER), each=(_MAKE, items))
             else:
                 item = name.removesuffix("s") or name
                 made = call(

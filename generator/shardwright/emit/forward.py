@@ -28,7 +28,7 @@ def statements(plan: LayerPlan, member: Callable[[Symbol], Expression]) -> tuple
 
     body = []
     for index, step in enumerate(plan.steps):
-        is_op = not step.child and step.frees is None
+        is_op = not step.child and not step.frees
         statement = _op(step, meaning) if is_op else Statement(resolved(step.expression, meaning))
         for value in step.results:
             names[value.id] = variables.take(value.name, index, last_use.get(value.id, 0))
@@ -58,9 +58,9 @@ def _op(step: Step, meaning: Callable[[Symbol], Expression]) -> Statement:
 
 
 def _with_free(statement: Statement, step: Step, plan: LayerPlan) -> Statement:
-    if step.frees is None:
+    if not step.frees:
         return statement
-    is_callers = step.frees.buffer == plan.inputs[0].buffer
+    is_callers = step.frees[0].buffer in plan.given_up_buffers
     if not step.child:
         return replace(statement, condition=FREE_INPUT) if is_callers else statement
     assert isinstance(statement.expression, Call)

@@ -31,12 +31,13 @@ class Members:
     def __init__(self, layer: Specialisation, labels: Sequence[str], sizes: Sequence[str]) -> None:
         self._layer = layer
         variants = Counter(member.name for member in layer.members)
+        children = {name.partition(".")[0] for name in layer.children}
         self._names: dict[Member, str] = {}
         for case, label, size in zip(layer.cases, labels, sizes, strict=True):
             for member in (member for member in case.members if member not in self._names):
                 suffix = size if isinstance(member, Parameter) else label
                 name = member.name if variants[member.name] == 1 else f"{member.name}_{suffix}"
-                while name in self._names.values():
+                while name in self._names.values() or name in children:
                     name = f"next_{name}"
                 self._names[member] = name
 

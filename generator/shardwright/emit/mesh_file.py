@@ -67,6 +67,8 @@ def _summary(plan: MeshPlan, view: FileView) -> Iterator[str]:
     mesh, (rows, columns) = plan.mesh, plan.mesh.shape
     layout = f", with `parallel: {roles_text(plan.roles)}`" if mesh.chips > 1 else ""
     yield f"Layers for {rows}x{columns} of a {mesh.system.name}{layout}."
+    for module in (module for module in plan.modules if module.roles != plan.roles):
+        yield f"`{module.name}` has `parallel: {roles_text(module.roles)}`."
     if _needs_submesh(mesh):
         yield (
             f"Open all {mesh.system.chips} chips, and take this mesh with `create_submesh`. A fabric on only a "

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from shardwright.emit.drafts import Draft
 from shardwright.emit.views import Maker
-from shardwright.steps.context import CHANNELS
 from shardwright.steps.records import LayerPlan
 from shardwright.target.expressions import Name
 from shardwright.target.placement import shape_text
@@ -47,6 +46,8 @@ class Traits(NamedTuple):
         for step in (step for step in plan.steps if step.kind not in _NO_WORK):
             if step.kind != "relayout":
                 words.append(step.child[0].name.partition(".")[0] if step.child else step.kind)
+                if step.collective and step.kind.endswith("_norm"):
+                    words.append("exchange")
             elif words or converts:
                 words.append("tilize" if step.results[0].spec.layout == "tile" else "untilize")
             else:
@@ -103,9 +104,9 @@ def row_names(rows: Sequence[tuple[Draft, Name]], names: Names) -> dict[Maker, N
 
 
 def _sizes(draft: Draft) -> str:
-    given, result = draft.plan.inputs[0].spec.shape, draft.plan.outputs[0].spec.shape
-    channels = "_to_".join(map(str, dict.fromkeys((given[CHANNELS], result[CHANNELS]))))
-    return f"_{channels}" if draft.tokens else f"_{channels}_at_{shape_text(given[1:3])}"
+    given, result = (next(iter(types.values())).shape for types in (draft.plan.input_types, draft.plan.output_types))
+    channels = "_to_".join(map(str, dict.fromkeys((given[-1], result[-1]))))
+    return f"_{channels}" if len(given) < 4 else f"_{channels}_at_{shape_text(given[1:-1])}"
 
 
 def _camel(words: str) -> str:

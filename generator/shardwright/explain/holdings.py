@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from itertools import product
 
+from shardwright.graph.types import TensorType
 from shardwright.target.placement import MeshShape, Partial, TensorSpec, shape_text
 
 Position = tuple[int, int]  # a chip's row and column
 
-_IMAGE_DIMS = ("batch", "rows", "columns", "channels")
-_TOKEN_DIMS = ("batch", "", "tokens", "features")
+_WORDS = {"height": "rows", "width": "columns", "sequence": "tokens", "time": "frames"}
 
 
 @dataclass(frozen=True)
@@ -63,25 +63,28 @@ def place_along(axes: tuple[int, ...], chip: Position, mesh: MeshShape) -> int:
     return index
 
 
-def describe_tensor(spec: TensorSpec, *, tokens: bool) -> TensorReport:
-    names = _TOKEN_DIMS if tokens else _IMAGE_DIMS
-    parts = [f"{names[dim] or 'heads'} over {axes_text(spec.axes(dim))}" for dim in range(4) if spec.axes(dim)]
+def _dim_words(its_type: TensorType) -> list[str]:
+    words = {**_WORDS, "features": "channels"} if len(its_type.shape) > 3 else _WORDS
+    return [words.get(name or "", name or "") for name in its_type.device_names]
+
+
+def describe_tensor(spec: TensorSpec, its_type: TensorType) -> TensorReport:
+    parts = [
+        f"{word} over {axes_text(spec.axes(dim))}" for dim, word in enumerate(_dim_words(its_type)) if spec.axes(dim)
+    ]
     parts += [f"partial sums over axis {axis}" for axis, on in enumerate(spec.placement) if isinstance(on, Partial)]
     parts = parts or ["replicated"]
     if spec.l1:
         parts.append(f"in the L1 of {shape_text(spec.l1.grid)} cores")
-    shape, chip_shape = (
-        (sizes[0], *sizes[2:]) if tokens and spec.shape[1] == 1 else sizes for sizes in (spec.shape, spec.local)
-    )
-    return TensorReport(shape, chip_shape, spec.dtype, spec.layout, ", ".join(parts))
+    return TensorReport(its_type.shape, its_type.from_device(spec.local), spec.dtype, spec.layout, ", ".join(parts))
 
 
 def axes_text(axes: tuple[int, ...]) -> str:
     return f"axis {axes[0]}" if len(axes) == 1 else "both axes"
 
 
-def holdings(spec: TensorSpec, *, tokens: bool) -> tuple[Holding, ...]:
-    names = _TOKEN_DIMS if tokens else _IMAGE_DIMS
+def holdings(spec: TensorSpec, its_type: TensorType) -> tuple[Holding, ...]:
+    names = _dim_words(its_type)
 
     def share(dim: int, chip: Position) -> Share:
         length, whole = spec.local[dim], spec.shape[dim]
@@ -89,5 +92,5 @@ def holdings(spec: TensorSpec, *, tokens: bool) -> tuple[Holding, ...]:
         stop = min(start + length, whole)
         return Share(names[dim], start, stop, length - (stop - start))
 
-    split = [dim for dim in range(4) if spec.axes(dim)]
+    split = [dim for dim in range(len(names)) if spec.axes(dim)]
     return tuple(Holding(chip, tuple(share(dim, chip) for dim in split)) for chip in positions(spec.mesh))

@@ -7,6 +7,7 @@ from shardwright.explain.heads import HeadsReport, describe_heads
 from shardwright.explain.holdings import Holding, TensorReport, describe_tensor, holdings
 from shardwright.passes.plan import MeshPlan, ModulePlan, Plan, Specialisation, roles_text
 from shardwright.steps.context import Mesh
+from shardwright.steps.liveness import own_frees
 from shardwright.steps.records import LayerPlan, join_path
 from shardwright.target.decisions import Decision
 
@@ -149,18 +150,26 @@ def _module(module: ModulePlan, mesh: Mesh) -> ModuleReport:
 def _case(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> CaseReport:
     return CaseReport(
         mode=case.mode,
-        inputs=tuple(describe_tensor(value.spec, tokens=module.tokens) for value in case.inputs),
-        outputs=tuple(describe_tensor(value.spec, tokens=module.tokens) for value in case.outputs),
-        input_holdings=holdings(case.inputs[0].spec, tokens=module.tokens),
-        output_holdings=holdings(case.outputs[0].spec, tokens=module.tokens),
+        inputs=_inputs(case),
+        outputs=_outputs(case),
+        input_holdings=holdings(case.inputs[0].spec, next(iter(case.input_types.values()))),
+        output_holdings=holdings(case.outputs[0].spec, next(iter(case.output_types.values()))),
         programs=case.programs,
         received_bytes=case.received_bytes,
         estimated_seconds=case.seconds,
         peak_l1_bytes=case.peaks.l1_bytes,
         peak_dram_bytes=module.peak_dram_bytes(case),
-        layers=tuple(_layers(_Call(case, module.layer), mesh, module.tokens, {})),
+        layers=tuple(_layers(_Call(case, module.layer), mesh, {})),
         collectives=tuple(_collectives(case)),
     )
+
+
+def _inputs(layer: LayerPlan) -> tuple[TensorReport, ...]:
+    return tuple(map(describe_tensor, (x.spec for x in layer.inputs), layer.input_types.values()))
+
+
+def _outputs(layer: LayerPlan) -> tuple[TensorReport, ...]:
+    return tuple(map(describe_tensor, (y.spec for y in layer.outputs), layer.output_types.values()))
 
 
 def _collectives(layer: LayerPlan) -> Iterator[CollectiveReport]:
@@ -183,15 +192,15 @@ class _Call:
     is_in_repeat: bool = False
 
 
-def _layers(call: _Call, mesh: Mesh, tokens: bool, first_paths: dict[LayerPlan, str]) -> Iterator[LayerReport]:
+def _layers(call: _Call, mesh: Mesh, first_paths: dict[LayerPlan, str]) -> Iterator[LayerReport]:
     layer = call.layer
     is_first = first_paths.setdefault(layer, call.path) == call.path
     yield LayerReport(
         path=call.path,
         depth=call.depth,
         kind=layer.kind,
-        input=describe_tensor(layer.inputs[0].spec, tokens=tokens),
-        output=describe_tensor(layer.outputs[0].spec, tokens=tokens),
+        input=_inputs(layer)[0],
+        output=_outputs(layer)[0],
         programs=layer.programs,
         l1_bytes=layer.peaks.l1_bytes,
         dram_bytes=layer.peaks.dram_bytes_if_input_freed if call.frees_input else layer.peaks.dram_bytes,
@@ -207,7 +216,7 @@ def _layers(call: _Call, mesh: Mesh, tokens: bool, first_paths: dict[LayerPlan, 
     for step in layer.steps:
         if step.child:
             name, child = step.child[0].name, step.child[1]
-            frees = step.frees is not None and (call.frees_input or step.frees.buffer != layer.inputs[0].buffer)
-            path = join_path(call.path, name)
+            frees = bool(step.frees if call.frees_input else own_frees(step, layer.given_up_buffers))
+            path = join_path(call.path, step.child[0].path)
             inner = _Call(child, call.owner.children[name], path, call.depth + 1, frees, not is_first)
-            yield from _layers(inner, mesh, tokens, first_paths)
+            yield from _layers(inner, mesh, first_paths)

@@ -5,17 +5,9 @@ from shardwright.explain.report import CaseReport, CollectiveReport, MeshReport
 from shardwright.target.decisions import Decision
 from shardwright.target.placement import shape_text
 from shardwright.target.sizes import KIB, size_text
+from shardwright.target.sizes import time_text as time_text
 
 COLLECTIVE_COLUMNS = ("#", "layer", "op", "axis", "dim", "topology", "links", "layout", "sync", "received", "est. time")
-
-
-def time_text(seconds: float | None) -> str:
-    if seconds is None:
-        return "-"
-    for unit, name in ((1, "s"), (1e-3, "ms")):
-        if seconds >= unit:
-            return f"{seconds / unit:.2f} {name}"
-    return f"{seconds * 1e6:.1f} us"
 
 
 def bytes_text(size: int) -> str:

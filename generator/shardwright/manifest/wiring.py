@@ -192,7 +192,7 @@ class _Wirer:
         x = self._tensor(term.owner)
         for dim, ends in enumerate(term.ranges):
             if ends != (None, None):
-                start, stop = (end and self._option("index", end) for end in ends)
+                start, stop = (self._option("index", end) if end else None for end in ends)
                 (x,) = self._add("slice", False, {"x": x}, {"dim": dim, "start": start, "stop": stop}, 1, term.at)
         return x
 

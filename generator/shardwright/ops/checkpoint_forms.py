@@ -1,7 +1,6 @@
 """The forms that a checkpoint may give a layer's projections in: with or without each bias, separate or fused."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 
 from shardwright.steps.builder import Builder
 
@@ -11,9 +10,9 @@ def has_bias(bias: bool | Collection[str], projection: str) -> bool:
 
 
 def allow_absent_biases(b: Builder, projections: Iterable[str]) -> None:
-    b.checkpoint = replace(b.checkpoint, optional=(*b.checkpoint.optional, *(f"{name}.bias" for name in projections)))
+    b.declare(optional=(*b.checkpoint.optional, *(f"{name}.bias" for name in projections)))
 
 
 def allow_fused(b: Builder, fused: str, parts: Iterable[str]) -> None:
     """Lets the projection `fused` stand for `parts`, stacked in that order unless `keys` gives another."""
-    b.checkpoint = replace(b.checkpoint, fused={**b.checkpoint.fused, fused: tuple(parts)})
+    b.declare(fused={**b.checkpoint.fused, fused: tuple(parts)})

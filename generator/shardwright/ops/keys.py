@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from shardwright.errors import PlanError
 from shardwright.manifest.keys import KeyForm
-from shardwright.manifest.layer import LayerSpec
-from shardwright.ops.kind import near_miss
+from shardwright.manifest.scalars import did_you_mean
 from shardwright.steps.builder import Builder
 from shardwright_templates.package._checkpoint import Source, Stored, Table, ask_for_order, covering
 
@@ -19,10 +18,12 @@ _EITHER_WAY = r"query_key_value"  # by head in GPT-NeoX, BLOOM and Falcon, and s
 _OUR_FUSED = r"(qkv|gate_up)_proj\.(weight|bias)$"
 
 
-def declare_keys(b: Builder, spec: LayerSpec) -> None:
-    keys = {ours: _stored(ours, theirs) for ours, theirs in spec.keys.items() if ours not in b.handled_keys}
+def declare_keys(b: Builder, written: Mapping[str, str | KeyForm], *, only_renames: str | None) -> None:
+    """`only_renames` is the layer's kind, if it only holds layers that have `keys` of their own."""
+    keys = {ours: _stored(ours, theirs) for ours, theirs in written.items()}
     if not keys:
         return
+    before = b.table()
     written_as: dict[str, str] = {}
     for fused, parts in b.checkpoint.fused.items():
         for suffix in ("", ".weight", ".bias"):
@@ -32,15 +33,15 @@ def declare_keys(b: Builder, spec: LayerSpec) -> None:
                 keys[ours], written_as[ours] = key, parts[0] + suffix
             if ours in keys:
                 keys[ours] = _ordered(b, keys[ours], fused, parts, written_as.get(ours, ours))
-    _check_names(b, spec, keys)
+    _check_names(b, keys, only_renames)
     plain = {ours: key.name if key == Stored(key.name) else key for ours, key in keys.items()}
-    b.checkpoint = replace(b.checkpoint, keys=plain)
+    b.declare(keys=plain)
     unrenamed = replace(b.checkpoint, keys={ours: ours for ours in keys}).table(b.child_tables())
     for entry in unrenamed.entries.values():
         for source in entry.sources:
             if name := covering(source.name, keys):
                 _check_form(keys[name], source, written_as.get(name, name))
-    _check_distinct(b.table())
+    _check_distinct(b.table(), before)
 
 
 def _stored(ours: str, theirs: str | KeyForm) -> Stored:
@@ -49,7 +50,7 @@ def _stored(ours: str, theirs: str | KeyForm) -> Stored:
     return Stored(**{**dict(theirs), "name": theirs.name or ours})
 
 
-def _check_names(b: Builder, spec: LayerSpec, keys: Mapping[str, Stored]) -> None:
+def _check_names(b: Builder, keys: Mapping[str, Stored], only_renames: str | None) -> None:
     sources = (source for entry in b.table().entries.values() for source in entry.sources)
     names = [source.name for source in sources if source.standing == "listed" or _is_named_fused(source)]
     names += (f"{fused}.{leaf}" for fused in b.checkpoint.fused for leaf in ("weight", "bias"))
@@ -58,11 +59,11 @@ def _check_names(b: Builder, spec: LayerSpec, keys: Mapping[str, Stored]) -> Non
     for name, key in keys.items():
         if name not in ours:
             known = ", ".join(sorted({path[0] for path in paths})[:12]) or "no weights"
-            advice = near_miss(name, sorted(ours)) or f"It has {known}."
-            message = f"`keys` maps our names to the checkpoint's, and this layer has no `{name}`. {advice}"
+            advice = did_you_mean(name, sorted(ours)) or f" It has {known}."
+            message = f"`keys` maps our names to the checkpoint's, and this layer has no `{name}`.{advice}"
             raise PlanError(message, "keys", name)
-        if spec.kind == "sequential" and key != Stored(key.name):
-            message = "a `sequential`'s `keys` only rename. Say how a tensor is stored in the `keys` of its own layer."
+        if only_renames and key != Stored(key.name):
+            message = f"a `{only_renames}`'s `keys` only rename. Say how a tensor is stored in its own layer's `keys`."
             raise PlanError(message, "keys", name)
 
 
@@ -110,15 +111,16 @@ def _check_form(key: Stored, source: Source, written: str) -> None:
             raise PlanError(f"{message} Write [{span[0]}, {span[0] + size}].", "keys", written, field)
 
 
-def _check_distinct(table: Table) -> None:
-    """Only slices, and the parts of one fused projection, share a tensor."""
+def _check_distinct(table: Table, before: Table) -> None:
+    """Only slices, the parts of one fused projection, and the calls of one layer share a tensor."""
     firsts: dict[str, tuple[str, Source]] = {}
     for path, entry in table.entries.items():
         source = entry.listed
         first_path, first = firsts.setdefault(source.name, (path, source))
         are_parts = source.parts and first_path.replace(first.part, "") == path.replace(source.part, "")
         are_slices = all(one.form.rows or (one.form.columns and len(one.whole) > 1) for one in (source, first))
-        if path != first_path and not (are_parts and first.parts == source.parts) and not are_slices:
+        were_one = before.entries[path].listed == before.entries[first_path].listed
+        if not were_one and not (are_parts and first.parts == source.parts) and not are_slices:
             message = (
                 f"`keys` gives two tensors the name `{source.name}`. Give each its own, or its `rows` of that one."
             )

@@ -1,16 +1,20 @@
-"""The hooks that every layer kind has. See docs/architecture.md."""
+"""The hooks that every primitive has. See docs/architecture.md."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from difflib import get_close_matches
-from typing import ClassVar, Generic, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from shardwright.errors import PlanError
+from shardwright.graph.blueprint import Split
+from shardwright.graph.nodes import Types
+from shardwright.graph.types import DEVICE_RANK, TensorType
 from shardwright.manifest.layer import LayerSpec
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import BATCH, CHANNELS, HEIGHT, WIDTH, Context
 from shardwright.steps.records import Value
-from shardwright.target.hardware import Layout
+from shardwright.target.expressions import Expression
+from shardwright.target.hardware import TILE, Layout
 from shardwright.target.placement import Shape, TensorSpec
 
 Spec = TypeVar("Spec", bound=LayerSpec)
@@ -19,44 +23,80 @@ ALL_DIMS = (BATCH, HEIGHT, WIDTH, CHANNELS)
 OUTER_DIMS = (BATCH, HEIGHT, WIDTH)
 
 
+class Strategy(NamedTuple):
+    """One way to run a layer. Lowering it gives its result's placement and its cost."""
+
+    takes: TensorSpec | None = None  # what the caller converts the first input to. None: it passes it as it is
+    split: Split | None = None
+    is_for_sharing: bool = False  # the layer would convert as much itself, so this pays only if others need it too
+
+
 class Kind(ABC, Generic[Spec]):
-    """Shapes are those of the device, of rank 4. A context already holds the layer's own dtype and settings."""
+    """Shapes and placements are those of the device. A context already holds the layer's own dtype and settings."""
 
     purpose: ClassVar[str]  # the docstring of a class that serves layers of several sizes
+    compared: ClassVar[tuple[str, ...]] = ()  # the fields that `from_torch` compares with a module's
     boundary_layout: ClassVar[Layout] = "tile"  # of a module's input and output, unless the manifest says otherwise
+    max_rank: ClassVar[int] = DEVICE_RANK  # it gets a longer tensor with its leading dims as one batch
+    applies_activation: ClassVar[bool] = False  # its field `activation` can take in one that follows it
+    chooses_layout: ClassVar[bool] = False  # it reads `context.next_layout`
+    result_depends_on_roles: ClassVar[bool] = False  # so the search may not give it others than the module's
+
+    def infer(self, spec: Spec, inputs: Types, context: Context) -> TensorType | Types:
+        """The type of each result. `context` is only for a kind whose result depends on the roles."""
+        return inputs["x"]
+
+    def further_inputs(self, spec: Spec, given: Types) -> Types:
+        """The types of its inputs after `x`. `given` has `x`, and those that its caller passes."""
+        return {}
+
+    def strategies(self, spec: Spec, given: TensorSpec, context: Context) -> Iterable[Strategy]:
+        """The first is the one that the layer takes when nothing else is known. By default it accepts any placement."""
+        tiles = replace(given, layout="tile", dtype=context.dtype, l1=None).soiled()
+        yield Strategy()
+        if self.wanted_layout(spec, context) == "tile":
+            yield Strategy(tiles, is_for_sharing=True)
+        for dims in (context.all_dims, context.all_dims[:-1]):
+            yield Strategy(
+                context.split(given, dims, {CHANNELS: TILE}, self.wanted_layout(spec, context) or given.layout)
+            )
 
     @abstractmethod
     def lower(self, b: Builder, spec: Spec, x: Value) -> Value | tuple[Value, ...]:
-        """Adds the steps. `x` may lie in any way, so route it. Leave the result as it comes: the consumer routes it."""
+        """Adds the steps. `x` may have any placement, so route it. Never convert the result for the next layer."""
+
+    def settings(self, spec: Spec, inputs: Types) -> Mapping[str, Expression]:
+        """What its weights' shapes do not show, for `from_torch` to compare."""
+        return {name: value for name in ("kind", *self.compared) if (value := getattr(spec, name)) is not None}
 
     def wanted_input(self, spec: Spec, shape: Shape, context: Context) -> TensorSpec:
-        """How a module of this kind takes its input, unless the manifest says otherwise."""
-        return context.split(context.whole(shape), ALL_DIMS)
+        """How a module that begins with this layer takes its input, unless the manifest says otherwise."""
+        return context.split(context.whole(shape), context.all_dims)
 
     def wanted_layout(self, spec: Spec, context: Context) -> Layout | None:
         """What the layer before should yield, if it can choose. None: either is as good."""
         return "tile"
 
     def alignment(self, spec: Spec, dim: int, after: int) -> int:
-        """The multiple that shares of the input's `dim` should be, for the output's to be multiples of `after`."""
+        """The multiple that shards of the input's `dim` should be, for the output's to be multiples of `after`."""
         return after
 
-    def cases(self, spec: Spec, shapes: Sequence[Shape]) -> list[tuple[Spec, Shape]]:
-        """What to plan for a module with these input shapes. All cases share the weights."""
-        return [(spec, shape) for shape in shapes]
+    def modes(self, spec: Spec, shapes: Sequence[Shape]) -> list[list[Spec]]:
+        """What a module plans for each of its input shapes. All share the weights."""
+        return [[spec] for _ in shapes]
 
 
-def near_miss(name: str, known: Sequence[str]) -> str | None:
-    """The suggestion for a name that a field gives and the layer does not have."""
-    near = get_close_matches(name, known, n=1)
-    return f"Did you mean `{near[0]}`?" if near else None
+def require_images(spec: LayerSpec, x: TensorType) -> TensorType:
+    if len(x.shape) < 4:
+        raise PlanError(f"`{spec.kind}` takes [N, H, W, C], and its input has {_count(x)}.", "input")
+    return x
 
 
-def require_images(spec: LayerSpec, context: Context) -> None:
-    if context.tokens:
-        raise PlanError(f"`{spec.kind}` takes [N, H, W, C], and its input has three dims.", "input")
+def require_tokens(spec: LayerSpec, x: TensorType) -> TensorType:
+    if len(x.shape) != 3:
+        raise PlanError(f"`{spec.kind}` takes [B, S, D], and its input has {_count(x)}.", "input")
+    return x
 
 
-def require_tokens(spec: LayerSpec, context: Context) -> None:
-    if not context.tokens:
-        raise PlanError(f"`{spec.kind}` takes [B, S, D], and its input has four dims.", "input")
+def _count(x: TensorType) -> str:
+    return ("one dim", "two dims", "three dims", "four dims")[len(x.shape) - 1]

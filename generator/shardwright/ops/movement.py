@@ -4,6 +4,8 @@ from dataclasses import replace
 from math import prod
 
 from shardwright.errors import PlanError
+from shardwright.graph.nodes import Types
+from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.movement import HaloSpec, ReshardForm, ReshardSpec
 from shardwright.ops.kind import ALL_DIMS, Kind, Spec, require_images
 from shardwright.ops.norm_parts import choose_form
@@ -38,14 +40,20 @@ class Halo(_RowMajorKind[HaloSpec]):
     """The result is the chips' windows side by side, so its length depends on the mesh."""
 
     purpose = "Extends each chip's shard with the edges of its neighbours."
+    result_depends_on_roles = True
+
+    def infer(self, spec: HaloSpec, inputs: Types, context: Context) -> TensorType:
+        x, dim = require_images(spec, inputs["x"]), IMAGE_DIMS[spec.dim]
+        shards = _in_halo_shares(spec, context.whole(x.shape), context)
+        return x.resized(dim, shards.chips(dim) * (spec.left + shards.local[dim] + spec.right))
 
     def wanted_input(self, spec: HaloSpec, shape: Shape, context: Context) -> TensorSpec:
         return _in_halo_shares(spec, context.whole(shape), context)
 
     def lower(self, b: Builder, spec: HaloSpec, x: Value) -> Value:
-        require_images(spec, b.context)
-        b.class_name = "Halo"
-        b.summary = f"Extends each chip's {spec.dim} by {spec.left} before and {spec.right} after ({spec.mode})."
+        b.describe(
+            "Halo", f"Extends each chip's {spec.dim} by {spec.left} before and {spec.right} after ({spec.mode})."
+        )
         dim, target = IMAGE_DIMS[spec.dim], _in_halo_shares(spec, x.spec, b.context)
         axes, share, chips = target.axes(dim), target.local[dim], target.chips(dim)
         if not axes:
@@ -70,10 +78,13 @@ def _in_halo_shares(spec: HaloSpec, given: TensorSpec, context: Context) -> Tens
 class Reshard(_RowMajorKind[ReshardSpec]):
     purpose = "Takes a range of one dim, and shards it evenly again."
 
+    def infer(self, spec: ReshardSpec, inputs: Types, context: Context) -> TensorType:
+        return require_images(spec, inputs["x"]).resized(IMAGE_DIMS[spec.dim], spec.length)
+
     def lower(self, b: Builder, spec: ReshardSpec, x: Value) -> Value:
-        require_images(spec, b.context)
-        b.class_name = "Reshard"
-        b.summary = f"Takes {spec.length} of the {spec.dim} from {spec.offset} on, and shares them out evenly again."
+        b.describe(
+            "Reshard", f"Takes {spec.length} of the {spec.dim} from {spec.offset} on, and shares them out evenly again."
+        )
         dim = IMAGE_DIMS[spec.dim]
         if spec.offset >= x.spec.shape[dim]:
             raise PlanError(f"the {spec.dim} is {x.spec.shape[dim]} long, so nothing lies at {spec.offset}.", "offset")

@@ -12,7 +12,7 @@ from shardwright.steps.compute import math_fidelity
 from shardwright.steps.context import CHANNELS, Context
 from shardwright.steps.records import Collective, Resident, Value
 from shardwright.steps.router import route
-from shardwright.target.expressions import MESH_DEVICE, Call, Expression, Name, call, dtype_name, list_of
+from shardwright.target.expressions import MESH_DEVICE, Call, Expression, call, dtype_name, list_of
 from shardwright.target.hardware import VALUE_BYTES, DType
 from shardwright.target.placement import (
     REPLICATED,
@@ -123,13 +123,8 @@ def times_matrix(b: Builder, x: Value, other: Expression, columns: int, name: st
     return b.emit("matmul", expression, spec, name, flops=flops, fidelity=fidelity, l1_bytes=MATMUL_L1_BYTES)
 
 
-def unary(name: str, *parameters: float) -> Call:
-    """A function that a binary op applies to an operand or to its result, in the same program."""
-    return call("ttnn.UnaryWithParam", Name(f"ttnn.UnaryOpType.{name.upper()}"), *parameters)
-
-
 def inverse_deviation(b: Builder, variance: Value, eps: float) -> Value:
-    return binary(b, "add", variance, eps, "scale", after=b.constant("rsqrt", list_of(unary("rsqrt"))))
+    return binary(b, "add", variance, eps, "scale", after=b.constant("rsqrt", list_of(on_chip.unary("rsqrt"))))
 
 
 def binary(

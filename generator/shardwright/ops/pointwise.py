@@ -3,6 +3,8 @@
 from dataclasses import replace
 from math import gcd
 
+from shardwright.graph.nodes import Types
+from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.movement import ActivationSpec, UpsampleSpec
 from shardwright.ops.kind import Kind, require_images
 from shardwright.steps import on_chip
@@ -16,17 +18,23 @@ from shardwright.target.hardware import TILE, TILE_BYTES, Layout, div_up
 
 class Activation(Kind[ActivationSpec]):
     purpose = "An activation."
+    compared = ("function",)
 
     def wanted_layout(self, spec: ActivationSpec, context: Context) -> Layout | None:
         return None
 
     def lower(self, b: Builder, spec: ActivationSpec, x: Value) -> Value:
-        b.class_name, b.summary = spec.function.title().replace("_", ""), f"Applies {spec.function}."
+        b.describe(spec.function.title().replace("_", ""), f"Applies {spec.function}.")
         return on_chip.activate(b, _in_own_dtype(b, x), spec.function)
 
 
 class Upsample(Kind[UpsampleSpec]):
     purpose = "Repeats each pixel down and across."
+    compared = ("scale_factor", "mode")
+
+    def infer(self, spec: UpsampleSpec, inputs: Types, context: Context) -> TensorType:
+        x, (down, across) = require_images(spec, inputs["x"]), spec.scale_factor
+        return x.resized(HEIGHT, x.shape[HEIGHT] * down).resized(WIDTH, x.shape[WIDTH] * across)
 
     def wanted_layout(self, spec: UpsampleSpec, context: Context) -> Layout | None:
         return "row_major"
@@ -35,9 +43,8 @@ class Upsample(Kind[UpsampleSpec]):
         return after // gcd(after, spec.scale_factor[dim - HEIGHT]) if dim in (HEIGHT, WIDTH) else after
 
     def lower(self, b: Builder, spec: UpsampleSpec, x: Value) -> Value:
-        require_images(spec, b.context)
         down, across = spec.scale_factor
-        b.class_name, b.summary = "Upsample", f"Repeats each pixel {down} times down and {across} times across."
+        b.describe("Upsample", f"Repeats each pixel {down} times down and {across} times across.")
         return upsample(b, x, spec.scale_factor)
 
 

@@ -1,5 +1,6 @@
 """Linear maps of the last dim, with their output or their input features split over the `tensor` role's chips."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from shardwright.manifest.layer import Activation
@@ -80,13 +81,27 @@ def project_columns(
     dtype: DType | None = None,
 ) -> Value:
     """Each chip holds all features of `x`, and computes its share of the result's, or without `is_split` all."""
+    operands, result = _columns(b, x, projection, is_split, dtype or b.context.dtype)
+    config = projection.attribute("matmul_config")
+    return matmul.multiply(b, x, operands, result, name, config=config, activation=activation, pinned=projection.blocks)
+
+
+def project_chunks(
+    b: Builder, x: Value, projection: Projection, chunks: int, *, is_split: bool, activation: Activation | None
+) -> tuple[TensorSpec, Sequence[Value]]:
+    """As `project_columns`, but each chip cuts its columns into equal parts. Gives the uncut result's placement too."""
+    operands, result = _columns(b, x, projection, is_split, b.context.dtype)
+    return result, matmul.multiply_in_chunks(b, x, operands, result, chunks, activation, projection.blocks)
+
+
+def _columns(
+    b: Builder, x: Value, projection: Projection, is_split: bool, dtype: DType
+) -> tuple[matmul.Operands, TensorSpec]:
     axes = b.context.axes(FEATURES) if is_split else ()
     width = tiled_shares(projection.out_features, b.context) if axes else projection.out_features
     operands = _operands(b, projection, (x.spec.padded[FEATURES], width), 1, axes)
     placement = with_axes(x.spec.placement, axes, Shard(FEATURES))
-    result = _result(x.spec, projection.out_features, width, placement, dtype or b.context.dtype)
-    config = projection.attribute("matmul_config")
-    return matmul.multiply(b, x, operands, result, name, config=config, activation=activation, pinned=projection.blocks)
+    return operands, _result(x.spec, projection.out_features, width, placement, dtype)
 
 
 def project_rows(

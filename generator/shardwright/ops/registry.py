@@ -1,36 +1,28 @@
-"""Where each kind is planned. A kind's module is imported when a manifest first names it."""
+"""What lowers each primitive. `graph/library/` has the kinds that are made of these."""
 
-from functools import cache
-from importlib import import_module
 from typing import Any
 
+from shardwright.ops.attention import Attention
+from shardwright.ops.conv2d import Conv2d
+from shardwright.ops.group_norm import GroupNorm
 from shardwright.ops.kind import Kind
+from shardwright.ops.layer_norm import LayerNorm
+from shardwright.ops.linear import Linear
+from shardwright.ops.movement import Halo, Reshard
+from shardwright.ops.pointwise import Activation, Upsample
+from shardwright.ops.rms_norm import RmsNorm
+from shardwright.ops.vae_attention import MidAttention
 
-_KINDS = {
-    "activation": "pointwise.Activation",
-    "attention": "attention.Attention",
-    "conv2d": "conv2d.Conv2d",
-    "group_norm": "group_norm.GroupNorm",
-    "halo": "movement.Halo",
-    "layer_norm": "layer_norm.LayerNorm",
-    "linear": "linear.Linear",
-    "mlp": "mlp.Mlp",
-    "reshard": "movement.Reshard",
-    "rms_norm": "rms_norm.RmsNorm",
-    "sequential": "sequential.Sequential",
-    "upsample": "pointwise.Upsample",
-    "vae_decoder": "vae.decoder.Decoder",
-    # Parts of the decoder, which no manifest names.
-    "vae_attention": "vae.attention.MidAttention",
-    "vae_mid_block": "vae.blocks.MidBlock",
-    "vae_resnet": "vae.blocks.Resnet",
-    "vae_up_block": "vae.blocks.UpBlock",
-    "vae_upsampler": "vae.blocks.Upsampler",
+PRIMITIVES: dict[str, Kind[Any]] = {
+    "activation": Activation(),
+    "attention": Attention(),
+    "conv2d": Conv2d(),
+    "group_norm": GroupNorm(),
+    "halo": Halo(),
+    "layer_norm": LayerNorm(),
+    "linear": Linear(),
+    "reshard": Reshard(),
+    "rms_norm": RmsNorm(),
+    "upsample": Upsample(),
+    "vae_attention": MidAttention(),  # a part of the decoder, which no manifest names
 }
-
-
-@cache
-def kind_named(name: str) -> Kind[Any]:
-    module, _, class_name = _KINDS[name].rpartition(".")
-    kind: Kind[Any] = getattr(import_module(f"shardwright.ops.{module}"), class_name)()
-    return kind

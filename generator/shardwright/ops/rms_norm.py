@@ -23,12 +23,13 @@ TT_TRANSFORMERS_AXIS = 1  # that it splits features over
 
 class RmsNorm(Kind[RmsNormSpec]):
     purpose = "RMS norm over the features."
+    compared = ("eps", "unit_offset")
 
-    def cases(self, spec: RmsNormSpec, shapes: Sequence[Shape]) -> list[tuple[RmsNormSpec, Shape]]:
+    def modes(self, spec: RmsNormSpec, shapes: Sequence[Shape]) -> list[list[RmsNormSpec]]:
         if "decode" in spec.mode and not any("decode" in _modes(spec, shape) for shape in shapes):
             message = f"no input has at most {TILE} tokens, so none would be decoded. Add one, as [1, {TILE}, "
             raise PlanError(f"{message}{shapes[0][FEATURES]}].", "mode")
-        return [(spec.model_copy(update={"mode": (mode,)}), shape) for shape in shapes for mode in _modes(spec, shape)]
+        return [[spec.model_copy(update={"mode": (mode,)}) for mode in _modes(spec, shape)] for shape in shapes]
 
     def wanted_input(self, spec: RmsNormSpec, shape: Shape, context: Context) -> TensorSpec:
         wanted = context.split(context.whole(shape), () if spec.input_placement == "replicated" else ALL_DIMS)
@@ -37,16 +38,16 @@ class RmsNorm(Kind[RmsNormSpec]):
 
     def lower(self, b: Builder, spec: RmsNormSpec, x: Value) -> Value:
         features = x.spec.shape[FEATURES]
-        b.mode, b.class_name = _modes(spec, x.spec.shape)[0], "RmsNorm"
-        b.summary = f"RMS norm of {features} features, which scales by {'1 + ' * spec.unit_offset}its weight."
-        b.mixins.append("norms.Updatable")
+        mode, scale = _modes(spec, x.spec.shape)[0], "1 + its weight" if spec.unit_offset else "its weight"
+        b.describe("RmsNorm", f"RMS norm of {features} features, which scales by {scale}.", mode=mode)
+        b.mix_in("norms.Updatable")
         x = tiled(b, x)
         if b.is_module and b.context.host == "tt_transformers":
             weight = _stand_in(b, spec, x.spec)
         else:
             weight = _gamma(b, "weight", spec, x.spec)
         norm = RowNorm("rms_norm", spec.eps * _real_share(x.spec), weight)
-        return decode.normalise(b, spec, norm, x) if b.mode == "decode" else normalise(b, norm, x, spec.form)
+        return decode.normalise(b, spec, norm, x) if mode == "decode" else normalise(b, norm, x, spec.form)
 
 
 def _modes(spec: RmsNormSpec, shape: Shape) -> tuple[Mode, ...]:
@@ -89,7 +90,7 @@ def _stand_in(b: Builder, spec: RmsNormSpec, x: TensorSpec) -> Parameter:
         "UNIT_OFFSET": spec.unit_offset,
         "AXES": DictOf(topologies),
     }
-    b.facts.append(Facade(Name("tt_transformers.RMSNorm"), settings))
+    b.note(Facade(Name("tt_transformers.RMSNorm"), settings))
 
     copies: dict[tuple[int, ...], Parameter] = {(): _gamma(b, "gamma", spec, whole)}
     if axes:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from shardwright.errors import PlanError
-from shardwright.manifest.kinds import SequentialSpec
+from shardwright.manifest.kinds import GraphSpec, SequentialSpec
 from shardwright.manifest.layer import LayerSpec
 from shardwright.manifest.mesh import MeshSpec
 from shardwright.passes.plan import MeshPlan, roles_text
@@ -32,10 +32,10 @@ class _Change:
         return mesh.model_copy(update={self.field: self.value}) if is_replaced else mesh
 
     def on_layer(self, layer: LayerSpec, default: str | None) -> LayerSpec:
-        if isinstance(layer, SequentialSpec):
+        if isinstance(layer, GraphSpec | SequentialSpec):
             inner = {name: self.on_layer(child, None) for name, child in layer.layers.items()}
             layer = layer.model_copy(update={"layers": inner})
-        is_replaced = self.field in LayerSpec.model_fields and self._replaces(getattr(layer, self.field) or default)
+        is_replaced = self.field != "parallel" and self._replaces(getattr(layer, self.field) or default)
         return layer.model_copy(update={self.field: self.value}) if is_replaced else layer
 
     def _replaces(self, value: object) -> bool:

@@ -30,11 +30,11 @@ def surprising_costs(module: ModulePlan, plan: MeshPlan) -> Iterator[PlanWarning
             ("input",),
         )
 
-    unsplit = any(role != "tensor" and chips > 1 for role, chips in zip(plan.roles, plan.mesh.shape, strict=True))
-    is_auto = bool(plan.alternatives)
+    unsplit = any(role != "tensor" and chips > 1 for role, chips in zip(module.roles, plan.mesh.shape, strict=True))
+    is_auto = bool(module.alternatives if module.decisions else plan.alternatives)
     if is_auto and unsplit and one_shape > much and "copies" not in module.spec.model_fields_set:
         yield PlanWarning(
-            f"`parallel: auto` chose `{roles_text(plan.roles)}` for one copy, which replicates weights and takes "
+            f"`parallel: auto` chose `{roles_text(module.roles)}` for one copy, which replicates weights and takes "
             f"{size_text(one_shape)} on each chip. Say with `copies` how many the pipeline loads, even if it is 1."
         )
 

@@ -1,6 +1,6 @@
 """`parallel: auto`: tries every use of the axes, and keeps the one with the least estimated time."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import product
 from math import inf
@@ -8,27 +8,36 @@ from math import inf
 from shardwright.errors import DoesNotFit, PlanError
 from shardwright.manifest.layer import LayerSpec
 from shardwright.manifest.mesh import Role
-from shardwright.passes.modules import input_shapes
+from shardwright.passes.choices import is_cheaper
+from shardwright.passes.modules import input_types
 from shardwright.passes.plan import Alternative, MeshPlan, roles_text
-from shardwright.steps.context import IMAGE_DIMS, TOKEN_DIMS, Mesh, Roles
+from shardwright.steps.context import Mesh, Roles, role_of
 from shardwright.target.decisions import decide
-from shardwright.target.placement import device_shape
 from shardwright.target.sizes import size_text
 
-_PREFERENCE: tuple[Role, ...] = ("batch", "height", "width", "sequence", "tensor")  # where estimates are equal
+_PREFERENCE: tuple[Role, ...] = ("batch", "height", "width", "sequence", "time", "tensor")  # where estimates are equal
+
+# Improves on the best plan, given the other layouts that fit, best first.
+Refine = Callable[[MeshPlan, Sequence[Roles]], MeshPlan]
 
 
 def candidate_roles(mesh: Mesh, modules: Iterable[LayerSpec]) -> list[Roles]:
-    """A role is tried if it splits some input. `time` is not, since it splits the same dim as `batch`."""
-    useful: set[Role] = {"tensor"}
-    for shape in (shape for spec in modules for shape in input_shapes(spec) if len(shape) in (3, 4)):
-        dims, sizes = TOKEN_DIMS if len(shape) == 3 else IMAGE_DIMS, device_shape(shape)
-        useful.update(role for role, dim in dims.items() if sizes[dim] > 1)
+    """A role is tried if it splits some input."""
+    useful: set[Role | None] = {"tensor"}
+    for spec in modules:
+        try:
+            types = [its for case in input_types(spec) for its in case.values()]
+        except PlanError:  # planning the module reports it
+            continue
+        useful.update(role_of(name) for its in types for name, size in its.sizes.items() if size > 1)
     choices: list[Role | None] = [*(role for role in _PREFERENCE if role in useful), None]
     return list(product(choices if mesh.shape[0] > 1 else [None], choices if mesh.shape[1] > 1 else [None]))
 
 
-def choose_layout(candidates: Iterable[Roles], plan: Callable[[Roles], MeshPlan]) -> MeshPlan:
+def choose_layout(
+    candidates: Iterable[Roles], plan: Callable[[Roles], MeshPlan], refine: Refine, price: float
+) -> MeshPlan:
+    """`price` is the seconds that a byte of weights counts as, where the modules of a mesh are short of DRAM."""
     plans: list[MeshPlan] = []
     failures: list[tuple[Roles, PlanError]] = []
     for roles in candidates:
@@ -41,17 +50,23 @@ def choose_layout(candidates: Iterable[Roles], plan: Callable[[Roles], MeshPlan]
         if len({error.message for _, error in failures}) > 1:
             layout = f"`parallel: {roles_text(roles)}`"
             lead = f"The nearest is {layout}:" if isinstance(nearest, DoesNotFit) else f"With {layout},"
-            nearest.message = f"no layout works. {lead} {nearest.message}"
+            nearest = nearest.but(message=f"no layout works. {lead} {nearest.message}")
         raise nearest
 
-    best, *others = sorted(plans, key=lambda plan: round(_seconds(plan), 9))
+    best, *others = sorted(plans, key=lambda plan: round(cost_of(plan, price), 9))
+    best = refine(best, [other.roles for other in others])
     alternatives = (
-        Alternative(best.roles, _seconds(best), "has the least estimated time"),
-        *(Alternative(other.roles, _seconds(other), _why_slower(other, best)) for other in others),
+        Alternative(best.roles, best.seconds, "has the least estimated time"),
+        *(Alternative(other.roles, other.seconds, _why_slower(other, best)) for other in others),
         *(Alternative(roles, None, error.described()) for roles, error in failures),
     )
     reason = f"the least estimated time of {len(plans)} layouts that fit" if others else "the only layout that fits"
+    reason += ", with a charge for weights since the mesh's modules are short of DRAM" if price else ""
     return replace(best, decisions=(decide("parallel", roles_text(best.roles), reason),), alternatives=alternatives)
+
+
+def cost_of(plan: MeshPlan, price: float) -> float:
+    return plan.seconds + price * plan.resident_bytes
 
 
 def _distance(error: PlanError) -> tuple[int, float]:
@@ -61,15 +76,14 @@ def _distance(error: PlanError) -> tuple[int, float]:
     return 1 if error.module else 0, error.short_bytes or inf
 
 
-def _seconds(plan: MeshPlan) -> float:
-    return sum(module.spec.copies * case.seconds for module in plan.modules for case in module.cases)
-
-
 def _why_slower(plan: MeshPlan, best: MeshPlan) -> str:
     def totals(of: MeshPlan) -> tuple[int, int]:
         cases = [case for module in of.modules for case in module.cases * module.spec.copies]
         return sum(case.programs for case in cases), sum(case.received_bytes for case in cases)
 
+    if is_cheaper(plan.seconds, best.seconds):
+        kept, best_kept = size_text(plan.resident_bytes), size_text(best.resident_bytes)
+        return f"is faster, but keeps {kept} on each chip against {best_kept}"
     (programs, received), (best_programs, best_received) = totals(plan), totals(best)
     causes = []
     if received > best_received:
@@ -78,7 +92,7 @@ def _why_slower(plan: MeshPlan, best: MeshPlan) -> str:
         causes.append(f"runs {programs} programs against {best_programs}")
     if any(role is None and chips > 1 for role, chips in zip(plan.roles, plan.mesh.shape, strict=True)):
         causes.append("repeats its work along an axis")
-    ratio = _seconds(plan) / _seconds(best)
+    ratio = plan.seconds / best.seconds
     if ratio < 1 + 1e-6:
         return "is estimated to take as long, and comes later in the order of preference"
     return f"takes {ratio:.2f} times as long: it {' and '.join(causes) or 'gives each chip more work or more padding'}"

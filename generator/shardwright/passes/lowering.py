@@ -1,113 +1,113 @@
-"""From one layer of a manifest to its plan, with the fields that every kind shares."""
+"""Lowers primitives, functions and conversions to steps. That is also how the search learns what each costs."""
 
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
 from shardwright.errors import PlanError
-from shardwright.manifest.layer import LayerSpec, Spread
+from shardwright.graph.nodes import FunctionCall, Primitive
+from shardwright.manifest.layer import LayerSpec
+from shardwright.ops.functions import FUNCTIONS
 from shardwright.ops.keys import declare_keys
-from shardwright.ops.kind import ALL_DIMS
-from shardwright.ops.registry import kind_named
-from shardwright.ops.settings import settings_of
+from shardwright.ops.registry import PRIMITIVES
+from shardwright.passes.boundary import asked_for
+from shardwright.passes.demands import Demands
+from shardwright.passes.expand import Expander
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context
-from shardwright.steps.liveness import find_peaks, with_frees
 from shardwright.steps.records import LayerPlan, Value
 from shardwright.steps.router import route
 from shardwright.target.hardware import Layout
-from shardwright.target.placement import Shape, TensorSpec, shape_text, user_shape
+from shardwright.target.placement import TensorSpec
+
+Result = TypeVar("Result")
+
+
+class Trial(NamedTuple):
+    results: tuple[TensorSpec, ...]
+    seconds: float
+    l1_bytes: int
 
 
 class Lowering:
-    """Plans layers, and equal ones only once."""
+    """One for each mesh. It does nothing twice, and so remembers failures too."""
 
     def __init__(self) -> None:
-        self._plans: dict[tuple[str, TensorSpec, Context], LayerPlan] = {}
+        self.expander, self.demands = Expander(), Demands()
+        self._known: dict[Hashable, Any] = {}
 
-    def module(self, spec: LayerSpec, shape: Shape, context: Context) -> LayerPlan:
-        """A layer that the user calls, and whose input therefore lies as the layer would like."""
-        kind = kind_named(spec.kind)
-        context = replace(context, next_layout=kind.boundary_layout).within(spec)
-        wanted = replace(kind.wanted_input(spec, shape, context), dtype=context.dtype, layout="tile")
-        layout = spec.input_layout or _boundary_layout(spec, context)
-        # Its input may be another module's output, whose filler need not be zero.
-        given = _asked_for(wanted, spec.input_placement, layout, context, "input").soiled()
-        return self._plan(spec, given, context, spec.output_layout or _boundary_layout(spec, context), is_module=True)
+    def remembered(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        if (known := self._known.get(key)) is None:
+            try:
+                known = compute()
+            except PlanError as error:
+                known = error.with_traceback(None)
+            self._known[key] = known
+        if isinstance(known, PlanError):
+            raise known.but()
+        return known
+
+    def primitive(self, layer: Primitive, given: TensorSpec, context: Context) -> LayerPlan:
+        """`context` is the layer's own."""
+        return self.remembered(
+            (layer, given, context), lambda: self.plan(layer, given, context, layer.spec.output_layout)
+        )
 
     def child(self, spec: LayerSpec, given: TensorSpec, context: Context) -> LayerPlan:
-        key = (repr(spec), given, context)
-        if key not in self._plans:
-            _check_stated_input(spec, given, context)
-            self._plans[key] = self._plan(spec, given, context.within(spec), spec.output_layout)
-        return self._plans[key]
+        """For a primitive that has another inside it. `context` is the outer one's."""
+        inputs = {"x": context.type_of(given)}
+        return self.primitive(self.expander.primitive(spec, inputs, context), given, context.calling(spec, inputs))
 
-    def _plan(
-        self,
-        spec: LayerSpec,
-        given: TensorSpec,
-        context: Context,
-        output_layout: Layout | None,
-        *,
-        is_module: bool = False,
+    def plan(
+        self, layer: Primitive, given: TensorSpec, context: Context, layout: Layout | None, *, is_module: bool = False
     ) -> LayerPlan:
-        b = Builder(context, given, self.child, is_module=is_module)
-        x = route(b, b.inputs[0], _asked_for(given, spec.input_placement, spec.input_layout, context, "input"))
-        results = kind_named(spec.kind).lower(b, spec, x)
-        outputs = tuple(
-            _finish(b, spec, y, output_layout) for y in (results if isinstance(results, tuple) else [results])
-        )
-        declare_keys(b, spec)
-        steps = with_frees(b.steps, b.inputs, outputs)
-        return LayerPlan(
-            kind=spec.kind,
-            class_name=b.class_name,
-            summary=b.summary,
-            purpose=kind_named(spec.kind).purpose,
-            mode=b.mode,
-            inputs=tuple(b.inputs),
-            outputs=outputs,
-            steps=steps,
-            members=tuple(b.members),
-            program_memory=frozenset(b.program_memory),
-            declared=b.checkpoint,
-            settings=settings_of(spec, given.shape),
-            mixins=tuple(b.mixins),
-            decisions=tuple(b.decisions),
-            facts=tuple(b.facts),
-            peaks=find_peaks(steps, b.inputs, context.mesh.chip.arch),
-        )
+        spec, kind = layer.spec, PRIMITIVES[layer.spec.kind]
+        b = Builder(context, given, self.child, types=layer.inputs, is_module=is_module)
+        x = route(b, b.inputs[0], asked_for(given, spec.input_placement, spec.input_layout, context, "input"))
+        results = kind.lower(b, spec, x)
+        outputs: list[Value] = []
+        for y, its_type in zip(
+            results if isinstance(results, tuple) else [results], layer.results.values(), strict=True
+        ):
+            assert y.spec.shape == its_type.device_shape, (spec, y.spec, its_type)
+            target = asked_for(y.spec, spec.output_placement, layout, b.context.for_type(its_type), "output")
+            outputs.append(own_result(b, replace(route(b, y, target), name=y.name), outputs))
+        declare_keys(b, spec.keys, only_renames=None)
+        return b.finish(spec.kind, kind.purpose, outputs, layer.results, kind.settings(spec, layer.inputs))
+
+    def conversion(self, source: TensorSpec, target: TensorSpec, context: Context) -> Trial:
+        if source.serves_as(target):
+            return Trial((source,), 0.0, 0)
+        key = (source, target, context.for_routing)
+        return self.remembered(key, lambda: self._trial([source], context, lambda b, x: [route(b, x[0], target)]))
+
+    def function(self, call: FunctionCall, operands: tuple[TensorSpec, ...], context: Context) -> Trial:
+        def lower(b: Builder, values: Sequence[Value]) -> Sequence[Value]:
+            return FUNCTIONS[call.name].lower(b, call, values)
+
+        return self.remembered((call, operands, context.for_routing), lambda: self._trial(operands, context, lower))
+
+    def _trial(
+        self,
+        operands: Sequence[TensorSpec],
+        context: Context,
+        lower: Callable[[Builder, Sequence[Value]], Sequence[Value]],
+    ) -> Trial:
+        b = Builder(context, operands[0], self.child)
+        results = lower(b, [b.inputs[0], *(b.value("operand", spec) for spec in operands[1:])])
+        l1_bytes = max((step.l1_bytes for step in b.steps), default=0)
+        return Trial(tuple(y.spec for y in results), sum(step.seconds for step in b.steps), l1_bytes)
 
 
-def _boundary_layout(spec: LayerSpec, context: Context) -> Layout:
-    return "tile" if context.dtype == "bfloat8_b" else kind_named(spec.kind).boundary_layout
-
-
-def _asked_for(
-    spec: TensorSpec, placement: Spread | None, layout: Layout | None, context: Context, side: str
-) -> TensorSpec:
-    """`spec` as the manifest asks for an input or an output."""
-    if layout == "row_major" and context.dtype == "bfloat8_b":
-        raise PlanError("bfloat8_b exists in tiles only. Use `tile`, or another `dtype`.", f"{side}_layout")
-    if placement:
-        placed = context.split(spec, ALL_DIMS if placement == "sharded" else (), layout=spec.layout)
-        if (placed.placement, placed.padded) != (spec.placement, spec.padded):
-            spec = placed
-    if layout and layout != spec.layout:
-        spec = replace(spec, dtype=context.dtype, l1=None).in_layout(layout)
-    return spec
-
-
-def _finish(b: Builder, spec: LayerSpec, y: Value, layout: Layout | None) -> Value:
-    name = y.name
-    y = route(b, y, _asked_for(y.spec, spec.output_placement, layout, b.context, "output"))
-    if not b.owns(y):
-        what = "a persistent buffer, which later calls overwrite" if y.buffer is None else "the caller's own tensor"
-        y = on_chip.clone(b, y, f"The result must not be {what}.")
-    return replace(y, name=name)
-
-
-def _check_stated_input(spec: LayerSpec, given: TensorSpec, context: Context) -> None:
-    arrives = user_shape(given.shape, context.tokens)
-    if spec.input and arrives not in spec.input:
-        message = f"`input` does not list {shape_text(arrives)}, which is what this layer gets. Leave it out."
-        raise PlanError(message, "input")
+def own_result(b: Builder, y: Value, earlier: Sequence[Value]) -> Value:
+    """The caller may free each result, so each has memory of its own."""
+    if y.buffer is None:
+        what = "a persistent buffer, which later calls overwrite"
+    elif not b.owns(y):
+        what = "the caller's own tensor"
+    elif any(y.buffer == other.buffer for other in earlier):
+        what = "another result"
+    else:
+        return y
+    return replace(on_chip.clone(b, y, f"The result must not be {what}."), name=y.name)

@@ -6,6 +6,7 @@ from heapq import nlargest
 from shardwright.errors import DoesNotFit
 from shardwright.passes.plan import ModulePlan
 from shardwright.steps.context import Mesh
+from shardwright.steps.liveness import own_frees
 from shardwright.steps.records import LayerPlan, ProgramMemory
 from shardwright.target.hardware import Architecture, div_up
 from shardwright.target.sizes import FREE_L1_ADVICE, size_text
@@ -25,8 +26,7 @@ def gap_bytes(case: LayerPlan, arch: Architecture) -> int:
 def _freed_sizes(layer: LayerPlan, arch: Architecture) -> Iterator[int]:
     """In order, with a 0 for each step that allocates."""
     for step in layer.steps:
-        if step.frees and step.frees.buffer != layer.inputs[0].buffer:
-            yield step.frees.spec.dram_bytes(arch)
+        yield from (value.spec.dram_bytes(arch) for value in own_frees(step, layer.given_up_buffers))
         if step.child:
             yield from _freed_sizes(step.child[1], arch)
         elif step.programs:
@@ -42,16 +42,14 @@ def _call_bytes(case: LayerPlan, weights: int, mesh: Mesh) -> int:
 def check_call(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> None:
     weights = module.layer.dram_bytes
     if (needed := weights + _call_bytes(case, weights, mesh)) > mesh.dram_budget:
-        gaps = needed - module.peak_dram_bytes(case)
-        parts = f"Weights take {size_text(weights)}" + f", and {size_text(gaps)} is allowed for gaps" * bool(gaps)
-        error = DoesNotFit(f"each chip needs {_shortfall('DRAM', needed, mesh.dram_budget)}. {parts}.")
-        error.short_bytes = needed - mesh.dram_budget
-        error.layer = case.peaks.dram_at
-        raise error
+        parts = f"Weights take {size_text(weights)}"
+        if gaps := needed - module.peak_dram_bytes(case):
+            parts += f", and {size_text(gaps)} is allowed for gaps"
+        message = f"each chip needs {_shortfall('DRAM', needed, mesh.dram_budget)}. {parts}."
+        raise DoesNotFit(message, short_bytes=needed - mesh.dram_budget).within((), case.peaks.dram_at)
     if (needed := case.peaks.l1_bytes) > mesh.l1_budget:
-        error = DoesNotFit(f"each core needs {_shortfall('L1', needed, mesh.l1_budget)}. {FREE_L1_ADVICE}")
-        error.layer = case.peaks.l1_at
-        raise error
+        message = f"each core needs {_shortfall('L1', needed, mesh.l1_budget)}. {FREE_L1_ADVICE}"
+        raise DoesNotFit(message).within((), case.peaks.l1_at)
 
 
 def resident_bytes(modules: Sequence[ModulePlan]) -> int:

@@ -2,94 +2,182 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import prod
 
 from shardwright.errors import PlanError
-from shardwright.manifest.kinds import SequentialSpec
+from shardwright.graph.nodes import Graph, Layer, Primitive, Types
+from shardwright.manifest.kinds import GraphSpec, SequentialSpec
 from shardwright.manifest.layer import LayerSpec
-from shardwright.ops.registry import kind_named
+from shardwright.ops.registry import PRIMITIVES
+from shardwright.passes.assign import Ending, Search
+from shardwright.passes.boundary import Unplaced, asked_for, boundary_layout, module_input, multiples_of, wanted_input
+from shardwright.passes.choices import Freedom, is_cheaper
+from shardwright.passes.expand import checked_type
+from shardwright.passes.lower_graph import lower_graph
 from shardwright.passes.lowering import Lowering
 from shardwright.passes.memory import check_call
 from shardwright.passes.plan import ModulePlan, Specialisation
 from shardwright.passes.specialise import LookAlikes, Specialiser
-from shardwright.steps.context import BATCH, HEIGHT, WIDTH, Context
+from shardwright.steps.context import Context
 from shardwright.steps.records import LayerPlan
-from shardwright.target.placement import Shape, device_shape, shape_text, user_shape
+from shardwright.target.placement import TensorSpec, shape_text
 
 MAX_SLACK = 64
-MAX_VALUES = 2**40  # in one input: thousands of times what any mesh holds
+# The search's work grows with its width times the nodes, so a small graph is searched in full.
+SEARCH_BUDGET, LEAST_WIDTH, GREATEST_WIDTH = 4096, 16, 1024
 
 
-def input_shapes(spec: LayerSpec) -> tuple[Shape, ...]:
-    """As the manifest gives them. A `sequential` may leave them to its first layer."""
-    if spec.input is None and isinstance(spec, SequentialSpec):
-        return input_shapes(next(iter(spec.layers.values())))
-    return tuple(dict.fromkeys(spec.input or ()))
+def input_types(spec: LayerSpec) -> list[Types]:
+    """For each case, as the manifest gives them. A `sequential` may leave them to its first layer."""
+    if isinstance(spec, GraphSpec) and isinstance(spec.inputs, dict):
+        listed = {
+            name: [checked_type(shape, "inputs", name) for shape in shapes] for name, shapes in spec.inputs.items()
+        }
+        path = "inputs"
+    elif spec.input is None and isinstance(spec, SequentialSpec):
+        return [{"x": next(iter(case.values()))} for case in input_types(next(iter(spec.layers.values())))]
+    else:
+        first, *others = spec.signature.inputs
+        if others and isinstance(spec, GraphSpec):
+            raise PlanError(
+                f"give the shape of each input, as `inputs: {{{first}: [...], {others[0]}: [...]}}`.", "input"
+            )
+        listed, path = {first: [checked_type(shape, "input") for shape in spec.input or ()]}, "input"
+    count = max(map(len, listed.values()))
+    for name, types in listed.items():
+        at = (path, name) if path == "inputs" else (path,)
+        if len({its.names for its in types}) != 1:
+            found = ", ".join(shape_text(its.shape) for its in types) or "none"
+            raise PlanError(f"the shapes of one input all have the same dims, and here are {found}.", *at)
+        if len({its.shape[-1] for its in types}) > 1:
+            raise PlanError("shapes that share weights need the same last dim. Make them separate modules.", *at)
+        if len(types) not in (1, count):
+            message = f"`{name}` has {len(types)} shapes, and another input {count}."
+            raise PlanError(f"{message} They pair up in order, so give one, or {count}.", *at)
+    cases = (tuple(types[index % len(types)] for types in listed.values()) for index in range(count))
+    return [dict(zip(listed, case, strict=True)) for case in dict.fromkeys(cases)]
 
 
-def takes_tokens(spec: LayerSpec) -> bool:
-    shapes = input_shapes(spec)
-    if {len(shape) for shape in shapes} not in ({3}, {4}):
-        found = ", ".join(map(shape_text, shapes)) or "none"
-        raise PlanError(f"inputs are all [N, H, W, C] or all [B, S, D], and here are {found}.", "input")
-    if len({shape[-1] for shape in shapes}) > 1:
-        raise PlanError("shapes that share weights need the same last dim. Make them separate modules.", "input")
-    if any(prod(shape) > MAX_VALUES for shape in shapes):
-        raise PlanError(f"an input may have {MAX_VALUES:,} values at most.", "input")
-    return len(shapes[0]) == 3
-
-
-def plan_module(name: str, spec: LayerSpec, context: Context, lowering: Lowering) -> ModulePlan:
-    tokens = takes_tokens(spec)
-    context = replace(context, tokens=tokens)
-    shapes = [device_shape(shape) for shape in input_shapes(spec)]
-    wanted = kind_named(spec.kind).cases(spec, shapes)
+def plan_module(name: str, spec: LayerSpec, context: Context, lowering: Lowering, freedom: Freedom) -> ModulePlan:
+    types = input_types(spec)
+    kind = PRIMITIVES.get(spec.kind)
+    modes = kind.modes(spec, [its["x"].device_shape for its in types]) if kind else [[spec]] * len(types)
+    wanted = [(mode, inputs) for its_modes, inputs in zip(modes, types, strict=True) for mode in its_modes]
     order = sorted(range(len(wanted)), key=lambda index: _precedence(wanted[index][1], context))
     specialiser = Specialiser()
     cases: dict[int, LayerPlan] = {}
     moved: set[int] = set()
     while len(cases) < len(order):
         index = order[len(cases)]
-        case_spec, shape = wanted[index]
+        case_spec, inputs = wanted[index]
         try:
-            if found := _distinct_case(list(cases.values()), case_spec, shape, context, lowering, specialiser):
-                cases[index], layer = found
-                check_call(ModulePlan(name, spec, tokens, layer), cases[index], context.mesh)
+            layer = lowering.expander.module(case_spec, inputs, context.for_type(next(iter(inputs.values()))))
+            if found := _distinct_case(list(cases.values()), layer, context, lowering, freedom, specialiser):
+                cases[index], merged = found
+                check_call(ModulePlan(name, spec, merged, context.roles), cases[index], context.mesh)
             elif index in moved:
                 message = "chips could not tell this shape from another of the list. Make them separate modules."
-                raise PlanError(message, "input")
-            else:  # padding does not change how this one lies, so it goes first and the others make way
+                raise PlanError(message, "inputs" if isinstance(spec, GraphSpec) else "input")
+            else:  # padding does not change this one's shards, so it goes first and the others make way
                 moved.add(index)
                 order, cases = [index, *(other for other in order if other != index)], {}
         except PlanError as error:
-            error.shape = user_shape(shape, tokens)
-            raise
-    return ModulePlan(name, spec, tokens, specialiser.module([cases[index] for index in sorted(cases)]))
+            raise error.but(shape=next(iter(inputs.values())).shape) from None
+    return ModulePlan(name, spec, specialiser.module([cases[index] for index in sorted(cases)]), context.roles)
 
 
-def _precedence(shape: Shape, context: Context) -> tuple[bool, Shape]:
+def _precedence(inputs: Types, context: Context) -> tuple[bool, list[int]]:
     """Of shapes that chips would hold alike, the first keeps its natural shards. The manifest's order has no say.
 
     First come those that have no split dim to pad. Then the largest, so that an even split is never padded to make
     way for an uneven one: it is what hand-written code and other modules expect.
     """
-    can_be_padded = any(context.axes(dim) and shape[dim] > 1 for dim in (BATCH, HEIGHT, WIDTH))
-    return can_be_padded, tuple(-size for size in shape)
+    can_be_padded = any(
+        context.for_type(its).axes(dim) and size > 1
+        for its in inputs.values()
+        for dim, size in enumerate(its.device_shape[:-1])
+    )
+    return can_be_padded, [-size for its in inputs.values() for size in its.shape]
 
 
 def _distinct_case(
     cases: Sequence[LayerPlan],
-    spec: LayerSpec,
-    shape: Shape,
+    layer: Layer,
     context: Context,
     lowering: Lowering,
+    freedom: Freedom,
     specialiser: Specialiser,
 ) -> tuple[LayerPlan, Specialisation] | None:
-    """Adds filler until chips can tell this shape from the earlier ones, as 127 rows from 128 over four chips."""
+    """Adds padding until chips can tell this shape from the earlier ones, as 127 rows from 128 over four chips."""
     for slack in range(MAX_SLACK):
-        case = lowering.module(spec, shape, replace(context, slack=slack))
+        own = replace(context, slack=slack).calling(layer.spec, layer.inputs)
+        layout = layer.spec.output_layout or boundary_layout(layer.spec, own)
+        own = replace(own, roles_are_pinned=False, roles_are_auto=context.roles_are_auto, next_layout=layout)
+        if isinstance(layer, Primitive):
+            given = module_input(wanted_input(layer, own, lowering.demands), layer.spec, own)
+            case = lowering.plan(layer, given, own, layout, is_module=True)
+        else:
+            case = _searched(layer, own, lowering, freedom, cases[0] if cases else None)
         try:
             return case, specialiser.module([*cases, case])
         except LookAlikes:
             continue
     return None
+
+
+def _searched(
+    graph: Graph, context: Context, lowering: Lowering, freedom: Freedom, lead: LayerPlan | None
+) -> LayerPlan:
+    nodes = sum(len(inner.nodes) for inner in graph.distinct())
+    search = Search(
+        lowering, replace(freedom, width=min(max(SEARCH_BUDGET // (nodes or 1), LEAST_WIDTH), GREATEST_WIDTH))
+    )
+    given = _inputs(graph, context, lowering)
+    if isinstance(graph.spec, GraphSpec):
+        return lower_graph(search.module(graph, given, context, lead, _ending(graph, context)), search, is_module=True)
+    # The other kinds give their result where their layers would each by itself, which is what callers are written for.
+    greedy = Search(lowering, Freedom(is_greedy=True))
+    first = greedy.module(graph, given, context, lead, _ending(graph, context))
+    if not freedom.is_greedy:
+        better = search.module(graph, first.inputs, context, lead, lambda *_: first.results[0].soiled())
+        if is_cheaper(better.cost, first.cost) or freedom.price:
+            return lower_graph(better, search, is_module=True)
+    return lower_graph(first, greedy, is_module=True)
+
+
+def _inputs(graph: Graph, context: Context, lowering: Lowering) -> tuple[TensorSpec | Unplaced, ...]:
+    spec, inputs = graph.spec, []
+    declared = list(spec.inputs) if isinstance(spec, GraphSpec) else list(graph.arguments)[:1]
+    for index, (name, tensor) in enumerate(graph.arguments.items()):
+        own = context.for_type(graph.types[tensor])
+        placed: TensorSpec | Unplaced
+        if index == 0 and not isinstance(spec, GraphSpec):
+            placed = module_input(wanted_input(graph, context, lowering.demands), spec, context)
+        elif name in declared and spec.input_placement:
+            placed = module_input(own.whole(graph.types[tensor].device_shape), spec, own)
+        else:
+            form = module_input(own.whole(graph.types[tensor].device_shape), spec, own)
+            placed = Unplaced(context.dtype, form.layout, multiples_of(graph, tensor, lowering.demands), index == 0)
+        inputs.append(placed)
+    return tuple(inputs)
+
+
+def _ending(graph: Graph, context: Context) -> Ending:
+    """A graph's result is placed like the input that it can be passed back as, so that calls and copies chain."""
+    spec, names = graph.spec, list(graph.arguments)
+    twins = {name: names.index(name) for name, its in graph.results.items() if graph.inputs.get(name) == its}
+    first = next(iter(graph.results))
+    if not twins and spec.copies > 1 and graph.results[first] == graph.inputs[names[0]]:
+        twins = {first: 0}
+
+    def ending(name: str, inputs: Sequence[TensorSpec], made: TensorSpec) -> TensorSpec:
+        if isinstance(spec, GraphSpec):
+            made = (
+                inputs[twins[name]]
+                if name in twins
+                else replace(made, dtype=context.dtype, l1=None).in_layout(made.layout)
+            )
+        return asked_for(
+            made, spec.output_placement, context.next_layout, context.for_type(graph.results[name]), "output"
+        )
+
+    return ending

@@ -9,7 +9,6 @@ from shardwright.manifest.layer import LayerSpec
 from shardwright.steps.context import Mesh, Roles
 from shardwright.steps.records import CheckpointTensor, LayerPlan, Member, ProgramMemory
 from shardwright.target.decisions import Decision, PlanWarning
-from shardwright.target.placement import Shape, TensorSpec, user_shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +31,23 @@ class Specialisation:
 
 
 @dataclass(frozen=True)
+class Alternative:
+    """A layout that `parallel: auto` weighed."""
+
+    roles: Roles
+    seconds: float | None  # estimated, for one call of every copy and shape; None if it cannot be planned
+    reason: str  # why it won or lost
+
+
+@dataclass(frozen=True)
 class ModulePlan:
     name: str
     spec: LayerSpec
-    tokens: bool  # its tensors are [B, S, D] to the user, and [B, 1, S, D] on the device
     layer: Specialisation
+    roles: Roles
+    # Only where it has a layout of its own, and not its mesh's.
+    decisions: tuple[Decision, ...] = ()
+    alternatives: tuple[Alternative, ...] = ()
 
     @property
     def cases(self) -> tuple[LayerPlan, ...]:
@@ -51,21 +62,9 @@ class ModulePlan:
         """Of DRAM, for all copies but one. They share their programs, and only one runs at a time."""
         return (self.spec.copies - 1) * self.layer.resident_bytes
 
-    def user_shape(self, spec: TensorSpec) -> Shape:
-        return user_shape(spec.shape, self.tokens)
-
     def peak_dram_bytes(self, case: LayerPlan) -> int:
         """Per chip, with one copy of this module alone resident, and warm for all its shapes."""
         return self.layer.dram_bytes + case.peaks.dram_bytes
-
-
-@dataclass(frozen=True)
-class Alternative:
-    """A layout that `parallel: auto` weighed."""
-
-    roles: Roles
-    seconds: float | None  # estimated, for one call of every copy and shape; None if it cannot be planned
-    reason: str  # why it won or lost
 
 
 @dataclass(frozen=True)
@@ -79,6 +78,11 @@ class MeshPlan:
     alternatives: tuple[Alternative, ...] = ()  # best first
     warnings: tuple[PlanWarning, ...] = ()  # about the mesh as a whole. A layer's own are among its facts
     resident_bytes: int = 0  # of DRAM, for every copy of every module, even those that `only` leaves out
+
+    @property
+    def seconds(self) -> float:
+        """Estimated, for one call of every copy and shape."""
+        return sum(module.spec.copies * case.seconds for module in self.modules for case in module.cases)
 
     def only(self, names: Collection[str] | None) -> "MeshPlan":
         return replace(self, modules=tuple(module for module in self.modules if names is None or module.name in names))

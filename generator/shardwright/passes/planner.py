@@ -1,21 +1,14 @@
 """From a manifest to its plan, or to everything that stands in the way."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from functools import partial
 
 from shardwright.errors import DoesNotFit, PlanError, Problem, ShardwrightError
-from shardwright.manifest.document import Host, Manifest
-from shardwright.manifest.layer import Compute, LayerSpec
-from shardwright.manifest.mesh import MeshSpec
+from shardwright.manifest.document import Manifest
 from shardwright.passes.advice import what_would_fit
-from shardwright.passes.layouts import candidate_roles, choose_layout
-from shardwright.passes.lowering import Lowering
-from shardwright.passes.memory import mesh_dram_bytes, mesh_l1_small_bytes, resident_bytes
-from shardwright.passes.modules import plan_module
-from shardwright.passes.plan import MeshPlan, Plan, roles_text
+from shardwright.passes.meshes import plan_mesh
+from shardwright.passes.plan import MeshPlan, Plan
 from shardwright.passes.warnings import gather_warnings
-from shardwright.steps.context import Context, Mesh, Roles
-from shardwright.target.decisions import decide
 
 MAX_ADVISED_ERRORS = 3  # finding what would fit means planning again, several times for each
 
@@ -36,30 +29,6 @@ def plan_manifest(
         raise ShardwrightError(problems)
     warnings = gather_warnings(manifest, plans)
     return Plan(manifest.name, manifest.file_name, manifest.host, manifest.host_import, tuple(plans), warnings)
-
-
-def plan_mesh(name: str, spec: MeshSpec, modules: Mapping[str, LayerSpec], host: Host) -> MeshPlan:
-    mesh = Mesh.from_spec(name, spec)
-    plan = partial(_plan_layout, mesh, spec, modules, host)
-    if spec.parallel == "auto":
-        return choose_layout(candidate_roles(mesh, modules.values()), plan)
-    role_of = {axis: role for role, axes in spec.parallel.items() for axis in axes}
-    return plan((role_of.get(0), role_of.get(1)))
-
-
-def _plan_layout(mesh: Mesh, spec: MeshSpec, modules: Mapping[str, LayerSpec], host: Host, roles: Roles) -> MeshPlan:
-    context = Context(mesh, roles, spec.sync, spec.collectives, Compute(), host, spec.parallel == "auto")
-    lowering = Lowering()
-    plans = []
-    for name, module in modules.items():
-        try:
-            plans.append(plan_module(name, module, context, lowering))
-        except PlanError as error:
-            error.module = name
-            raise
-    decision = decide("parallel", roles_text(roles), "as the manifest says", pinned=True)
-    dram, l1_small = mesh_dram_bytes(plans, mesh), mesh_l1_small_bytes(plans, mesh)
-    return MeshPlan(mesh, roles, tuple(plans), dram, l1_small, (decision,), resident_bytes=resident_bytes(plans))
 
 
 def _problems(manifest: Manifest, mesh: str, first: PlanError) -> Iterator[Problem]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from shardwright.errors import FieldPath, PlanError
+from shardwright.errors import PlanError
+from shardwright.graph.types import TensorType
 from shardwright.manifest.layer import Compute, LayerSpec
 from shardwright.steps.compute import EXACT, HIFI4_WARNING, compute_settings, pins_faulty_hifi4
 from shardwright.steps.context import Context
+from shardwright.steps.liveness import find_peaks, with_frees
 from shardwright.steps.records import (
     CheckpointTensor,
     Child,
@@ -20,7 +22,6 @@ from shardwright.steps.records import (
     Resident,
     Step,
     Value,
-    join_path,
 )
 from shardwright.target import estimate
 from shardwright.target.decisions import Decision, PlanWarning, decide
@@ -35,56 +36,134 @@ AnyMember = TypeVar("AnyMember", bound=Member)
 _FIDELITIES: dict[Fidelity, str] = {"lofi": "LoFi", "hifi2": "HiFi2", "hifi3": "HiFi3", "hifi4": "HiFi4"}
 
 
+class _Description(NamedTuple):
+    class_name: str
+    summary: str
+    mode: str | None
+
+
 class Builder:
     """A kind only says what is computed. Frees, variable names and totals are derived from that."""
 
-    def __init__(self, context: Context, spec: TensorSpec, lower: Lower, *, is_module: bool = False) -> None:
+    def __init__(
+        self,
+        context: Context,
+        spec: TensorSpec,
+        lower: Lower,
+        *,
+        types: Mapping[str, TensorType] | None = None,
+        is_module: bool = False,
+    ) -> None:
+        """`spec` is of the first input, and `types` are of all, by name. `lower` plans a layer inside this one."""
         self.context = context
-        self.is_module = is_module  # the user calls it, and no other layer
         self.mesh = context.mesh
-        self.class_name = "Layer"
-        self.summary = ""
-        self.mode: str | None = None
-        self.steps: list[Step] = []
-        self.members: list[Member] = []
-        self.program_memory: set[ProgramMemory] = set()
-        self.checkpoint = Checkpoint()
-        self.handled_keys: frozenset[str] = frozenset()  # entries of the manifest's `keys` that the kind applied itself
-        self.mixins: list[str] = []  # more base classes, such as `norms.Updatable`
-        self.decisions: list[Decision] = []
-        self.facts: list[object] = []
+        self.types = types or {}
+        self.is_module = is_module  # the user calls it, and no other layer
         self._lower = lower
+        self._description = _Description("Layer", "", None)
+        self._steps: list[Step] = []
+        self._members: dict[Member, None] = {}
+        self._program_memory: set[ProgramMemory] = set()
+        self._checkpoint = Checkpoint()
+        self._mixins: list[str] = []
+        self._decisions: dict[Decision, None] = {}
+        self._facts: list[object] = []
         self._values = 0
-        self.inputs = [self.value("x", spec)]
+        self._inputs = [self.value(next(iter(self.types), "x"), spec)]
+
+    @property
+    def inputs(self) -> Sequence[Value]:
+        return self._inputs
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        return self._steps
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self._checkpoint
+
+    def describe(self, class_name: str | None = None, summary: str | None = None, *, mode: str | None = None) -> None:
+        """The class's name has no sizes, and its summary is true of every input shape."""
+        was = self._description
+        self._description = _Description(class_name or was.class_name, summary or was.summary, mode or was.mode)
+
+    def mix_in(self, base: str) -> None:
+        """Gives the class another base, such as `norms.Updatable`."""
+        self._mixins.append(base)
+
+    def declare(self, **fields: Any) -> None:
+        """Sets fields of what the class says of its checkpoint."""
+        self._checkpoint = replace(self._checkpoint, **fields)
+
+    def note(self, fact: object) -> None:
+        """A record of the kind's own planning, for `explain` and exports."""
+        self._facts.append(fact)
+
+    def hold(self, memory: ProgramMemory) -> None:
+        self._program_memory.add(memory)
+
+    def record(self, *decisions: Decision) -> None:
+        self._decisions |= dict.fromkeys(decisions)
 
     def decide(self, name: str, value: str | int | float | bool, reason: str, *, pinned: bool = False) -> None:
-        if (decision := decide(name, value, reason, pinned=pinned)) not in self.decisions:
-            self.decisions.append(decision)
+        self.record(decide(name, value, reason, pinned=pinned))
+
+    def finish(
+        self,
+        kind: str,
+        purpose: str,
+        outputs: Sequence[Value],
+        output_types: Mapping[str, TensorType],
+        settings: Mapping[str, Expression],
+        given_up: tuple[int, ...] = (0,),
+    ) -> LayerPlan:
+        steps = with_frees(self._steps, self._inputs, outputs, given_up)
+        return LayerPlan(
+            kind=kind,
+            class_name=self._description.class_name,
+            summary=self._description.summary,
+            purpose=purpose,
+            mode=self._description.mode,
+            inputs=tuple(self._inputs),
+            outputs=tuple(outputs),
+            input_types=self.types,
+            output_types=output_types,
+            given_up=given_up,
+            steps=steps,
+            members=tuple(self._members),
+            program_memory=frozenset(self._program_memory),
+            declared=self._checkpoint,
+            settings=settings,
+            mixins=tuple(self._mixins),
+            decisions=tuple(self._decisions),
+            facts=tuple(self._facts),
+            peaks=find_peaks(steps, self._inputs, self.mesh.chip.arch),
+        )
 
     def warn(self, message: str, *field: str) -> None:
         """`generate`, `explain` and `verify` print it, once for each module. Leave shapes out of the message."""
-        self.facts.append(PlanWarning(message, field))
+        self.note(PlanWarning(message, field))
 
     def value(self, name: str, spec: TensorSpec) -> Value:
         self._values += 1
         return Value(self._values, name, spec, buffer=self._values)
 
     def extra_input(self, name: str, spec: TensorSpec) -> Value:
-        """Another argument of `forward`, which is never freed. An enclosing layer passes on its own of that name."""
-        for known in self.inputs[1:]:
-            if known.name == name:
-                if known.spec != spec:
-                    raise PlanError(f"two layers need different tensors as `{name}`. Make them separate modules.")
-                return known
-        self.inputs.append(self.value(name, spec))
-        return self.inputs[-1]
+        """The next argument of `forward`, in the order of `types`. The caller converts it to `spec`."""
+        assert name == list(self.types)[len(self._inputs)], (name, self.types)
+        self._inputs.append(self.value(name, spec))
+        return self._inputs[-1]
 
-    def rename(self, value: Value, name: str) -> Value:
-        """Gives the last step's result a name that says what it is. Any other value keeps its own."""
-        if not self.steps or [result.id for result in self.steps[-1].results] != [value.id]:
-            return value
-        self.steps[-1] = replace(self.steps[-1], results=(replace(self.steps[-1].results[0], name=name),))
-        return replace(value, name=name)
+    def rename(self, value: Value, name: str, *, since: int = -1) -> Value:
+        """Gives a result of the last step, or of one from `since` on, a name that says what it is."""
+        for index in range(len(self._steps))[since:]:
+            step = self._steps[index]
+            if any(result.id == value.id for result in step.results):
+                results = tuple(replace(its, name=name) if its.id == value.id else its for its in step.results)
+                self._steps[index] = replace(step, results=results)
+                return replace(value, name=name)
+        return value
 
     def owns(self, value: Value) -> bool:
         """Whether this layer made the tensor, and so may overwrite it or give it away."""
@@ -126,7 +205,7 @@ class Builder:
         )
         seconds += collective.seconds if collective else 0
         step = Step(kind, expression, (result,), programs, seconds, l1_bytes, scratch_dram_bytes, comment, collective)
-        self.steps.append(step)
+        self._steps.append(step)
         return result
 
     def emit_many(
@@ -144,44 +223,37 @@ class Builder:
         values = tuple(self.value(name, spec) for name, spec in results.items())
         traffic = _traffic(expression, list(results.values()))
         seconds = estimate.work_seconds(self.mesh.chip, programs=1, dram_bytes=traffic, flops=flops, fidelity=fidelity)
-        self.steps.append(Step(kind, expression, values, 1, seconds, l1_bytes, comment=comment))
+        self._steps.append(Step(kind, expression, values, 1, seconds, l1_bytes, comment=comment))
         return values
 
-    def child(
-        self, name: str, spec: LayerSpec, x: Value, *, result: str = "x", at: FieldPath = (), then: Layout | None = None
-    ) -> Value:
-        """Plans the layer `spec` on `x` as it lies, and calls it. It loads the checkpoint's tensors under `name`.
+    def effect(self, kind: str, expression: Expression, *, seconds: float | None = None, l1_bytes: int = 0) -> None:
+        """Adds a call with no result: one program, or with `seconds` something that the host waits for."""
+        programs = int(seconds is None)
+        if seconds is None:
+            seconds = estimate.work_seconds(self.mesh.chip, programs=1, dram_bytes=_traffic(expression, []))
+        self._steps.append(Step(kind, expression, (), programs, seconds, l1_bytes))
 
-        Args:
-            at: where the manifest has the layer, for errors.
-            then: the layout that the next layer would like.
-        """
+    def child(self, name: str, spec: LayerSpec, x: Value, *, result: str = "x") -> Value:
+        """Plans the primitive `spec` for `x`, and calls it. It loads the checkpoint's tensors under `name`."""
         try:
-            plan = self._lower(spec, x.spec, replace(self.context, next_layout=then))
-            if len(plan.outputs) > 1:
-                raise PlanError("a layer with several results cannot be part of another. Make it a module of its own.")
-            extras = [self.extra_input(value.name, value.spec) for value in plan.inputs[1:]]
+            plan = self._lower(spec, x.spec, self.context)
         except PlanError as error:
-            error.path, error.layer = (*at, *error.path), join_path(name, error.layer)
-            raise
-        y = self.value(result, plan.outputs[0].spec)
-        child = Child(name)
-        self.steps.append(
-            Step("layer", call(child, x, *extras), (y,), plan.programs, plan.seconds, child=(child, plan))
-        )
-        return y
+            raise error.within((), name) from None
+        return self.call_layer(name, plan, [x], [result])[0]
+
+    def call_layer(
+        self, attribute: str, plan: LayerPlan, operands: Sequence[Value], results: Sequence[str], name: str = ""
+    ) -> list[Value]:
+        """`name` is the manifest's for the layer."""
+        values = [self.value(result, y.spec) for result, y in zip(results, plan.outputs, strict=True)]
+        child = Child(attribute, name if "." in name else "")
+        expression = call(child, *operands)
+        self._steps.append(Step("layer", expression, tuple(values), plan.programs, plan.seconds, child=(child, plan)))
+        return values
 
     def checkpoint_tensor(self, key: str, shape: Shape) -> CheckpointTensor:
-        self.checkpoint = replace(self.checkpoint, tensors={**self.checkpoint.tensors, key: shape})
+        self.declare(tensors={**self.checkpoint.tensors, key: shape})
         return CheckpointTensor(key, shape)
-
-    def rename_keys(self, names: Mapping[str, str]) -> None:
-        """Says that the children of these attributes have other names in the checkpoint."""
-        self.checkpoint = replace(self.checkpoint, names={**self.checkpoint.names, **names})
-
-    def number_keys(self, name: str) -> None:
-        """Says that the checkpoint calls the items of the list `name` by their numbers alone, as torch's lists do."""
-        self.rename_keys({name: ""})
 
     def child_tables(self) -> dict[str, Table]:
         return {step.child[0].name: step.child[1].table for step in self.steps if step.child}
@@ -246,7 +318,7 @@ class Builder:
         """`call(resident, *more)` gives what `make(*more, ...)` returned at first use. `dram_bytes` is of one copy."""
         size = dram_bytes * (2 if in_turn else 1)
         if in_turn:  # each use needs a pair of its own, or one would overwrite what another still holds
-            taken = sum(isinstance(member, Resident) and member.name.startswith(name) for member in self.members)
+            taken = sum(isinstance(member, Resident) and member.name.startswith(name) for member in self._members)
             name = f"{name}_{taken + 1}" if taken else name
         return self._add(Resident(name, make, in_turn, comment=comment, dram_bytes=size))
 
@@ -269,8 +341,7 @@ class Builder:
         return self.constant("compute_config", config)
 
     def _add(self, member: AnyMember) -> AnyMember:
-        if member not in self.members:
-            self.members.append(member)
+        self._members[member] = None
         return member
 
 

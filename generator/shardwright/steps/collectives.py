@@ -12,7 +12,7 @@ from shardwright.manifest.mesh import Sync
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context
 from shardwright.steps.on_chip import stream_l1_bytes
-from shardwright.steps.records import Collective, ProgramMemory, Step, Value
+from shardwright.steps.records import Collective, ProgramMemory, Value
 from shardwright.target import estimate
 from shardwright.target.expressions import MESH_DEVICE, Call, Expression, Name, call, dtype_name, layout_name, list_of
 from shardwright.target.hardware import VALUE_BYTES, Architecture, Chip, DType, Layout, Topology, div_up, round_up
@@ -92,7 +92,7 @@ def synchronise(b: Builder) -> None:
     sync = b.context.sync
     b.decide("sync", sync, _SYNC_REASONS[sync], pinned=sync != "barrier")
     if sync == "host":
-        b.steps.append(Step("sync", call("ttnn.synchronize_device", MESH_DEVICE), seconds=estimate.HOST_SYNC_SECONDS))
+        b.effect("sync", call("ttnn.synchronize_device", MESH_DEVICE), seconds=estimate.HOST_SYNC_SECONDS)
 
 
 def persistent_buffers(b: Builder, name: str, *specs: TensorSpec) -> Expression:
@@ -162,7 +162,7 @@ def _count_own_semaphores(b: Builder, x: Value, collective: Collective, *argumen
     """Of an op that makes two for each of its programs. Without L1_SMALL they go to L1."""
     if b.mesh.l1_small_size:
         program = (x.spec.local, x.spec.dtype, collective, *arguments)
-        b.program_memory.add(ProgramMemory(program, l1_small_bytes=2 * b.mesh.chip.arch.dram_alignment))
+        b.hold(ProgramMemory(program, l1_small_bytes=2 * b.mesh.chip.arch.dram_alignment))
 
 
 def all_to_all(b: Builder, x: Value, axis: int, dim: int) -> Value:

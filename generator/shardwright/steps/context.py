@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
-from typing import TypeVar
+from typing import TypeVar, get_args
 
+from shardwright.graph.blueprint import Split
+from shardwright.graph.types import TensorType
 from shardwright.manifest.document import Host
 from shardwright.manifest.fields import Record
 from shardwright.manifest.layer import Compute, LayerSpec
@@ -17,10 +20,20 @@ Roles = tuple[Role | None, Role | None]  # of axis 0 and axis 1
 BATCH, HEIGHT, WIDTH, CHANNELS = range(4)
 SEQUENCE, FEATURES = WIDTH, CHANNELS
 IMAGE_DIMS: dict[Role, int] = {"batch": BATCH, "time": BATCH, "height": HEIGHT, "width": WIDTH, "tensor": CHANNELS}
-TOKEN_DIMS: dict[Role, int] = {"batch": BATCH, "time": BATCH, "sequence": SEQUENCE, "tensor": FEATURES}
+_ROLES: dict[str | None, Role] = {"features": "tensor", **{role: role for role in get_args(Role) if role != "tensor"}}
 
 # Global semaphores take a little of every core's L1. This holds ours; a pipeline's own count as `l1_reserve`.
 SEMAPHORE_L1_BYTES = 2048
+
+
+def role_of(dim: str | None) -> Role | None:
+    """The role that splits a dim of this name. One that a manifest has named itself has none."""
+    return _ROLES.get(dim)
+
+
+def roles_of(parallel: Mapping[Role, tuple[int, ...]]) -> Roles:
+    by_axis = {axis: role for role, axes in parallel.items() for axis in axes}
+    return by_axis.get(0), by_axis.get(1)
 
 
 @dataclass(frozen=True)
@@ -77,29 +90,91 @@ class Context:
     compute: Compute
     host: Host = "standalone"
     roles_are_auto: bool = False
-    tokens: bool = False  # the module's input is [B, S, D], and not [N, H, W, C]
+    roles_are_pinned: bool = False  # by a layer's own `parallel`, so that the search may not vary them
+    dims: tuple[str | None, ...] = ("batch", "height", "width", "features")  # of the layer's first input, on the device
     dtype: DType = "bfloat16"
     weight_dtype: DType = "bfloat16"
+    fuse: bool = True
     next_layout: Layout | None = None  # what the consumer of the result would like, where that comes for free
-    slack: int = 0  # extra filler, which tells this input shape from another that chips would hold alike
+    chosen_split: Split | None = None  # by the search, for a layer whose `split` is `auto`
+    slack: int = 0  # extra padding, which tells this input shape from another that chips would hold alike
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.roles, self.dims, self.dtype, self.next_layout, self.chosen_split, self.slack, self.compute))
 
     def within(self, spec: LayerSpec) -> "Context":
         """For the layer `spec`, whose own settings replace inherited ones."""
+        own = self
+        if isinstance(spec.parallel, dict):
+            own = replace(self, roles=roles_of(spec.parallel), roles_are_auto=False, roles_are_pinned=True)
         return replace(
-            self,
+            own,
             dtype=spec.dtype or self.dtype,
             weight_dtype=spec.weight_dtype or self.weight_dtype,
             compute=_overlaid(self.compute, spec.compute),
             sync=spec.sync or self.sync,
             collectives=_overlaid(self.collectives, spec.collectives),
+            fuse=self.fuse if spec.fuse is None else spec.fuse,
             next_layout=spec.output_layout or self.next_layout,
+            chosen_split=None,
         )
 
+    def calling(self, spec: LayerSpec, inputs: Mapping[str, TensorType]) -> "Context":
+        return self.within(spec).for_type(next(iter(inputs.values())))
+
+    def for_type(self, its_type: TensorType) -> "Context":
+        return self if its_type.device_names == self.dims else replace(self, dims=its_type.device_names)
+
+    def with_roles(self, roles: Roles) -> "Context":
+        return self if roles == self.roles else replace(self, roles=roles)
+
+    def with_next_layout(self, layout: Layout | None) -> "Context":
+        return self if layout == self.next_layout else replace(self, next_layout=layout)
+
+    def with_split(self, split: Split | None) -> "Context":
+        return self if split == self.chosen_split else replace(self, chosen_split=split)
+
+    @property
+    def without_slack(self) -> "Context":
+        return replace(self, slack=0)
+
+    @cached_property
+    def for_routing(self) -> "Context":
+        """With only what a conversion or a function depends on, once its placements are given."""
+        return Context(self.mesh, (None, None), self.sync, self.collectives, self.compute, dtype=self.dtype)
+
+    def roles_keeping(self, spec: TensorSpec, its_type: TensorType) -> Roles:
+        """Those under which a layer leaves this tensor's rows as they are split, or whole."""
+        first, second = (
+            role_of(its_type.device_names[on.dim]) if isinstance(on, Shard) else role if role == "tensor" else None
+            for on, role in zip(spec.placement, self.roles, strict=True)
+        )
+        return first, second
+
+    def type_of(self, spec: TensorSpec) -> TensorType:
+        """Of a tensor with the dims of the layer's input."""
+        sizes = {name: size for name, size in zip(self.dims, spec.shape, strict=True) if name}
+        return TensorType(tuple(sizes), tuple(sizes.values()))
+
+    @property
+    def all_dims(self) -> tuple[int, ...]:
+        return tuple(range(len(self.dims)))
+
+    @property
+    def tokens(self) -> bool:
+        """Whether the input is [B, S, D] or shorter, and not an image."""
+        return self.dims[HEIGHT] is None
+
     def axes(self, dim: int) -> tuple[int, ...]:
-        """The axes of more than one chip whose role splits `dim`."""
-        dims = TOKEN_DIMS if self.tokens else IMAGE_DIMS
+        """The axes of more than one chip whose role splits `dim`. Without a dim of time, frames are the batch."""
+        name = self.dims[dim]
+        wanted = ("batch", "time") if name == "batch" and "time" not in self.dims else (role_of(name),)
         return tuple(
-            axis for axis, role in enumerate(self.roles) if role and dims.get(role) == dim and self.mesh.shape[axis] > 1
+            axis for axis, role in enumerate(self.roles) if role and role in wanted and self.mesh.shape[axis] > 1
         )
 
     def chips(self, dim: int) -> int:
@@ -123,7 +198,7 @@ class Context:
         """
         multiples = {SEQUENCE: TILE if self.tokens else 1, **(multiples or {})}
         dims = tuple(dim for dim in dims if self.axes(dim) and spec.shape[dim] > 1)
-        slack_dim = max((dim for dim in dims if dim != CHANNELS), key=spec.shape.__getitem__, default=None)
+        slack_dim = max((dim for dim in dims if dim != len(spec.shape) - 1), key=spec.shape.__getitem__, default=None)
         placement, padded = REPLICATED, list(spec.shape)
         for dim in dims:
             placement = with_axes(placement, self.axes(dim), Shard(dim))

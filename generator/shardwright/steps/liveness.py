@@ -1,6 +1,6 @@
 """Frees each tensor after its last use, and finds what is then held at once."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from shardwright.steps.records import Peaks, Step, Value, join_path
@@ -12,10 +12,20 @@ def step_inputs(step: Step) -> list[Value]:
     return [symbol for symbol in symbols(step.expression) if isinstance(symbol, Value)]
 
 
-def with_frees(steps: Sequence[Step], inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple[Step, ...]:
-    """A child that is the last to use its input frees it itself, which is sooner than we could."""
-    kept = {None, *(value.buffer for value in (*inputs[1:], *outputs))}
-    last_use: dict[int | None, tuple[int, Value]] = {}
+def with_frees(
+    steps: Sequence[Step], inputs: Sequence[Value], outputs: Sequence[Value], given_up: Sequence[int] = (0,)
+) -> tuple[Step, ...]:
+    """A child that is the last to use its inputs frees them itself, which is sooner than we could.
+
+    `given_up` lists the inputs that are freed if the caller says so. The others never are.
+    """
+    callers = {inputs[index].buffer for index in given_up}
+    kept = {
+        None,
+        *(value.buffer for value in outputs),
+        *(value.buffer for value in inputs if value.buffer not in callers),
+    }
+    last_use = {inputs[index].buffer: (0, inputs[index]) for index in given_up}
     for index, step in enumerate(steps):
         last_use.update((value.buffer, (index, value)) for value in (*step_inputs(step), *step.results))
     dying: dict[int, list[Value]] = {}
@@ -26,12 +36,21 @@ def with_frees(steps: Sequence[Step], inputs: Sequence[Value], outputs: Sequence
     result = []
     for index, step in enumerate(steps):
         dead = dying.get(index, [])
-        if step.child and (given := step_inputs(step)[0]) in dead:
-            dead.remove(given)
-            step = replace(step, frees=given)
+        if step.child:
+            arguments = step_inputs(step)
+            given = tuple(arguments[place] for place in step.child[1].given_up)
+            buffers = [value.buffer for value in arguments]
+            is_last = all(value in dead and buffers.count(value.buffer) == 1 for value in given)
+            if is_last and len({value.buffer in callers for value in given}) == 1:  # one flag speaks for them all
+                step, dead = replace(step, frees=given), [value for value in dead if value not in given]
         result.append(step)
-        result.extend(Step("free", call("ttnn.deallocate", value), frees=value) for value in dead)
+        result.extend(Step("free", call("ttnn.deallocate", value), frees=(value,)) for value in dead)
     return tuple(result)
+
+
+def own_frees(step: Step, inputs: Collection[int | None]) -> list[Value]:
+    """What the step frees whatever the caller says. `inputs` are the buffers of the layer's own inputs."""
+    return [value for value in step.frees if value.buffer not in inputs]
 
 
 def find_peaks(steps: Sequence[Step], inputs: Sequence[Value], arch: Architecture) -> Peaks:
@@ -45,29 +64,29 @@ def _dram_peak(
     steps: Sequence[Step], inputs: Sequence[Value], arch: Architecture, *, input_is_freed: bool
 ) -> tuple[int, str]:
     live = {value.buffer: value.spec.dram_bytes(arch) for value in inputs}
+    kept = set() if input_is_freed else set(live)
     held = sum(live.values())
     peak = (held, "")
     for step in steps:
-        is_freeing = step.frees is not None and (input_is_freed or step.frees.buffer != inputs[0].buffer)
+        freed = own_frees(step, kept)
         new = (value for value in step.results if value.buffer is not None and value.buffer not in live)
         made = {value.buffer: value.spec.dram_bytes(arch) for value in new}
         if step.child:
             child, plan = step.child
-            inside = plan.peaks.dram_bytes_if_input_freed if is_freeing else plan.peaks.dram_bytes
+            inside = plan.peaks.dram_bytes_if_input_freed if freed else plan.peaks.dram_bytes
             given = sum(value.spec.dram_bytes(arch) for value in plan.inputs)
-            during = (held - given + inside, join_path(child.name, plan.peaks.dram_at))
+            during = (held - given + inside, join_path(child.path, plan.peaks.dram_at))
         else:
             during = (held + sum(made.values()) + step.scratch_dram_bytes, "")
         peak = max(peak, during)
         live.update(made)
-        held += sum(made.values())
-        if step.frees and is_freeing:
-            held -= live.pop(step.frees.buffer)
+        held += sum(made.values()) - sum(live.pop(value.buffer) for value in freed)
     return peak
 
 
 def _l1_peak(steps: Sequence[Step], inputs: Sequence[Value]) -> tuple[int, str]:
     live = {value.buffer: value.spec.l1_bytes for value in inputs}
+    kept = set(live)
     held = sum(live.values())
     peak = (held, "")
     for step in steps:
@@ -78,9 +97,8 @@ def _l1_peak(steps: Sequence[Step], inputs: Sequence[Value]) -> tuple[int, str]:
         if step.child:
             child, plan = step.child
             given = sum(value.spec.l1_bytes for value in plan.inputs)
-            peak = max(peak, (before - given + plan.peaks.l1_bytes, join_path(child.name, plan.peaks.l1_at)))
+            peak = max(peak, (before - given + plan.peaks.l1_bytes, join_path(child.path, plan.peaks.l1_at)))
         else:
             peak = max(peak, (held + step.l1_bytes, ""))
-        if step.frees and step.frees.buffer != inputs[0].buffer:
-            held -= live.pop(step.frees.buffer)
+        held -= sum(live.pop(value.buffer) for value in own_frees(step, kept))
     return peak

@@ -3,14 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from shardwright.graph.types import DEVICE_RANK
 from shardwright.manifest.layer import Activation
 from shardwright.steps.builder import Builder
 from shardwright.steps.records import Value
-from shardwright.target.expressions import DRAM, MESH_DEVICE, Expression, Name, call, dtype_name, layout_name, list_of
+from shardwright.target.expressions import (
+    DRAM,
+    MESH_DEVICE,
+    Call,
+    Expression,
+    Name,
+    call,
+    dtype_name,
+    layout_name,
+    list_of,
+)
 from shardwright.target.hardware import TILE, TILE_BYTES, DType, Layout, div_up
 from shardwright.target.placement import L1Shards, Shape, TensorSpec, with_size
 
-DIM_NAMES = ("batch", "row", "column", "channel")
+QUICK_GELU_SCALE = 1.702
 BLOCK = 16  # neighbours in the last dim that share an exponent in bfloat8_b
 _SHARED_EXPONENT = "Padding would share its bfloat8_b exponent with real values."
 
@@ -152,8 +163,8 @@ def pad_edges(b: Builder, x: Value, dim: int, before: int, after: int, name: str
         expression = call("ttnn.repeat", edge, with_size((1,) * len(spec.local), dim, count))
         return [b.emit("repeat", expression, spec, f"{edge_name}s", l1_bytes=stream_l1_bytes(spec))]
 
-    first = repeated_edge(0, before, f"first_{DIM_NAMES[dim]}")
-    last = repeated_edge(x.spec.local[dim] - 1, after, f"last_{DIM_NAMES[dim]}")
+    first = repeated_edge(0, before, f"first_{dim_word(x.spec, dim)}")
+    last = repeated_edge(x.spec.local[dim] - 1, after, f"last_{dim_word(x.spec, dim)}")
     return concat(b, [*first, x, *last], dim, name)
 
 
@@ -163,7 +174,23 @@ def concat(b: Builder, parts: Sequence[Value], dim: int, name: str, *, comment: 
     first = parts[0].spec
     spec = first.per_chip(with_size(first.local, dim, sum(part.spec.local[dim] for part in parts)))
     expression = call("ttnn.concat", list_of(*parts), dim=dim)
-    return b.emit("concat", expression, spec, name, l1_bytes=stream_l1_bytes(spec), comment=comment)
+    programs, scratch, l1_bytes, arch = 1, 0, stream_l1_bytes(spec), b.mesh.chip.arch
+    joins_rows = spec.layout == "row_major" and dim == len(spec.local) - 1
+    if joins_rows and any(part.spec.pages[1] % arch.dram_alignment for part in parts):
+        # ttnn transposes rows that are not aligned in DRAM, joins those, and transposes them back.
+        transposed = spec.per_chip((*spec.local[:-2], spec.local[-1], spec.local[-2]))
+        programs, scratch = len(parts) + 2, 2 * transposed.dram_bytes(arch)
+        l1_bytes += stream_l1_bytes(transposed)
+    return b.emit(
+        "concat",
+        expression,
+        spec,
+        name,
+        programs=programs,
+        l1_bytes=l1_bytes,
+        scratch_dram_bytes=scratch,
+        comment=comment,
+    )
 
 
 def elementwise(
@@ -183,18 +210,36 @@ def elementwise(
     )
 
 
-def activate(b: Builder, x: Value, function: Activation, name: str = "y") -> Value:
+def activate(b: Builder, x: Value, function: Activation, name: str = "y", *, negative_slope: float = 0.01) -> Value:
     if function == "sigmoid" and x.spec.dtype == "bfloat8_b" and shares_exponent_with_padding(x.spec):
         # It turns padding into 0.5, which must be cleared before the result is rounded.
         return b.rename(typecast(b, activate(b, typecast(b, x, "bfloat16"), function), "bfloat8_b"), name)
+    comment = None
     if function in ("gelu", "gelu_tanh"):
         expression = call(
             "ttnn.gelu", x, variant=Name(f"ttnn.GeluVariant.{'Tanh' if function == 'gelu_tanh' else 'Accurate'}")
         )
+    elif function == "leaky_relu":
+        expression = call("ttnn.leaky_relu", x, negative_slope)
+    elif function == "quick_gelu":
+        chain = unary("mul_unary_sfpu", QUICK_GELU_SCALE), unary("silu"), unary("mul_unary_sfpu", 1 / QUICK_GELU_SCALE)
+        expression = call("ttnn.unary_chain", x, b.constant("quick_gelu_chain", list_of(*chain)))
+        comment = f"Quick GELU: x * sigmoid({QUICK_GELU_SCALE} * x)."
     else:
         expression = call(f"ttnn.{function}", x)
     spec = x.spec.soiled() if function == "sigmoid" else x.spec
-    return b.emit("activation", expression, spec, name, l1_bytes=stream_l1_bytes(spec, spec))
+    return b.emit("activation", expression, spec, name, l1_bytes=stream_l1_bytes(spec, spec), comment=comment)
+
+
+def unary(name: str, *parameters: float) -> Call:
+    """A function that another op applies to an operand or to its result, in the same program."""
+    return call("ttnn.UnaryWithParam", Name(f"ttnn.UnaryOpType.{name.upper()}"), *parameters)
+
+
+def dim_word(spec: TensorSpec, dim: int) -> str:
+    """For the names of variables."""
+    from_end = dim - len(spec.shape)
+    return "batch" if dim == 0 else {-1: "channel", -2: "column", -3: "row", -4: "frame"}.get(from_end, f"dim{dim}")
 
 
 def real_mask(b: Builder, spec: TensorSpec, dim: int) -> Expression:
@@ -202,7 +247,9 @@ def real_mask(b: Builder, spec: TensorSpec, dim: int) -> Expression:
     local: Shape = with_size((1,) * len(spec.local), dim, spec.local[dim])
     dtype: DType = "float32" if spec.dtype == "float32" else "bfloat16"
     size = replace(spec.per_chip(local), dtype=dtype).dram_bytes(b.mesh.chip.arch)
-    layout: dict[str, Expression] = {} if spec.layout == "tile" else {"layout": layout_name(spec.layout)}
+    options: dict[str, Expression] = {} if spec.layout == "tile" else {"layout": layout_name(spec.layout)}
+    if len(local) != DEVICE_RANK:
+        options["rank"] = len(local)
     make = call(
         "runtime.real_mask",
         MESH_DEVICE,
@@ -211,9 +258,9 @@ def real_mask(b: Builder, spec: TensorSpec, dim: int) -> Expression:
         padded=spec.padded[dim],
         axes=spec.axes(dim),
         dtype=dtype_name(dtype),
-        **layout,
+        **options,
     )
-    return call(b.resident(f"{DIM_NAMES[dim]}_mask", make, dram_bytes=size))
+    return call(b.resident(f"{dim_word(spec, dim)}_mask", make, dram_bytes=size))
 
 
 def zero_filler(b: Builder, x: Value, dims: Sequence[int], why: str = "Filler must be zero here.") -> Value:

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from shardwright.graph.types import TensorType
 from shardwright.manifest.mesh import Sync
 from shardwright.target.decisions import Decision
 from shardwright.target.expressions import Attribute, Call, Expression, Name, Symbol
@@ -72,6 +73,11 @@ class Resident(Member):
 @dataclass(frozen=True)
 class Child(Symbol):
     name: str  # an attribute, or `attribute.index` for an item of a list
+    title: str = ""  # what reports call it, where that is a name with dots
+
+    @property
+    def path(self) -> str:
+        return self.title or self.name
 
 
 @dataclass(frozen=True)
@@ -108,8 +114,28 @@ class Step:
     comment: str | None = None
     collective: Collective | None = None
     child: "tuple[Child, LayerPlan] | None" = None
-    # A `free` step, or a child that is told to free its input, acts on our own input only if our caller says so.
-    frees: Value | None = None
+    # A `free` step, or a child that is told to free its inputs, acts on our own inputs only if our caller says so.
+    frees: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True)
+class NodeView:
+    name: str  # of a layer. A function has none
+    what: str  # its kind, or the function
+    operands: tuple[int, ...]
+    results: tuple[int, ...]
+    placements: tuple[TensorSpec, ...]  # of the results
+    steps: tuple[Step, ...]  # with the conversions of its operands
+
+
+@dataclass(frozen=True, eq=False)
+class GraphView:
+    """Among a graph's facts: which node each step is for. The last node stands for the `return`."""
+
+    arguments: Mapping[str, int]
+    nodes: tuple[NodeView, ...]
+    types: Mapping[int, TensorType]
+    variables: Mapping[int, str]
 
 
 @dataclass(frozen=True)
@@ -142,6 +168,9 @@ class LayerPlan:
     mode: str | None  # tells apart the cases of one shape
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
+    input_types: Mapping[str, TensorType]  # by the names that callers use
+    output_types: Mapping[str, TensorType]
+    given_up: tuple[int, ...]  # the inputs that it frees if it is told `free_input`
     steps: tuple[Step, ...]
     members: tuple[Member, ...]
     program_memory: frozenset[ProgramMemory]
@@ -155,6 +184,25 @@ class LayerPlan:
     @cached_property
     def children(self) -> "dict[str, LayerPlan]":
         return {step.child[0].name: step.child[1] for step in self.steps if step.child}
+
+    @cached_property
+    def given_up_buffers(self) -> frozenset[int | None]:
+        return frozenset(self.inputs[index].buffer for index in self.given_up)
+
+    @cached_property
+    def parameters(self) -> frozenset[Parameter]:
+        return frozenset(member for member in self.members if isinstance(member, Parameter))
+
+    @cached_property
+    def resident_bytes(self) -> int:
+        """Of DRAM, with its children's."""
+        return sum(member.dram_bytes for member in self.members) + sum(
+            its.resident_bytes for its in self.children.values()
+        )
+
+    @cached_property
+    def has_state(self) -> bool:
+        return any(step.kind == "state" for step in self.steps) or any(its.has_state for its in self.children.values())
 
     @cached_property
     def table(self) -> Table:
@@ -182,14 +230,14 @@ class LayerPlan:
     def walk(self, path: str = "") -> "Iterator[tuple[str, LayerPlan]]":
         """This layer and all inside it, each with its dotted path."""
         yield path, self
-        for name, child in self.children.items():
-            yield from child.walk(join_path(path, name))
+        for child, plan in (step.child for step in self.steps if step.child):
+            yield from plan.walk(join_path(path, child.path))
 
     def schedule(self, path: str = "") -> Iterator[tuple[str, Step]]:
         """Every step that is no call of a child, in the order in which they run, with its layer's path."""
         for step in self.steps:
             if step.child:
-                yield from step.child[1].schedule(join_path(path, step.child[0].name))
+                yield from step.child[1].schedule(join_path(path, step.child[0].path))
             else:
                 yield path, step
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from shardwright.steps import collectives, on_chip
 from shardwright.steps.builder import Builder
-from shardwright.steps.on_chip import DIM_NAMES
+from shardwright.steps.on_chip import dim_word
 from shardwright.steps.records import Collective, Value
 from shardwright.steps.router import route
 from shardwright.target import estimate
@@ -70,8 +70,8 @@ def _fill_as_padding(b: Builder, x: Value, dim: int, mode: PaddingMode) -> Value
         return x
     chip, index = divmod(spec.shape[dim] - 1, spec.local[dim])
     rows = on_chip.cut(b, on_chip.to_layout(b, x, "row_major"), dim, index, index + 1, "candidates")
-    name = f"last_{DIM_NAMES[dim]}"
-    comment = f"Filler stands in for the padding, so it must repeat the last real {DIM_NAMES[dim]}."
+    name = f"last_{dim_word(spec, dim)}"
+    comment = f"Filler stands in for the padding, so it must repeat the last real {dim_word(spec, dim)}."
     edge = on_chip.cut(b, _gather(b, rows, dim, spec.axes(dim)), dim, chip, chip + 1, name, comment=comment)
     x, edge = on_chip.to_layout(b, x, "tile"), on_chip.to_layout(b, edge, "tile")
     filled = call("ttnn.where", on_chip.real_mask(b, x.spec, dim), x, edge)

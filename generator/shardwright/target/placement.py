@@ -1,7 +1,4 @@
-"""How a tensor lies on a mesh.
-
-Every device tensor has rank 4: images are [N, H, W, C], and tokens are [B, 1, S, D].
-"""
+"""How a tensor is placed on a mesh. Its dims are those of the ttnn tensor: see `graph/types.py`."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -61,16 +58,6 @@ def with_axes(placement: Placement, axes: tuple[int, ...], value: AxisPlacement)
     return (value if 0 in axes else placement[0], value if 1 in axes else placement[1])
 
 
-def device_shape(shape: Shape) -> Shape:
-    """[B, S, D] becomes [B, 1, S, D], and an image stays as it is."""
-    return (shape[0], 1, *shape[1:]) if len(shape) == 3 else shape
-
-
-def user_shape(shape: Shape, tokens: bool) -> Shape:
-    """The reverse of `device_shape`."""
-    return (shape[0], *shape[2:]) if tokens else shape
-
-
 def shape_text(shape: Shape) -> str:
     return "x".join(map(str, shape))
 
@@ -93,6 +80,20 @@ class TensorSpec:
     mesh: MeshShape
     dirty: frozenset[int] = frozenset()  # dims whose filler may be any finite value; other filler is zero
     l1: L1Shards | None = None  # None: interleaved in DRAM
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.shape, self.padded, self.dtype, self.layout, self.placement, self.dirty, self.l1))
+
+    def serves_as(self, other: "TensorSpec") -> bool:
+        """Whether it needs no conversion to be that."""
+        form = (self.padded, self.placement, self.dtype, self.layout, self.l1)
+        return (
+            form == (other.padded, other.placement, other.dtype, other.layout, other.l1) and self.dirty <= other.dirty
+        )
 
     def axes(self, dim: int) -> tuple[int, ...]:
         """The mesh axes that split `dim`."""
@@ -142,6 +143,14 @@ class TensorSpec:
         dirty = self.dirty | {dim} if padded > size else self.dirty - {dim}
         shape = with_size(self.shape, dim, size)
         return replace(self, shape=shape, padded=with_size(self.padded, dim, padded), dirty=dirty)
+
+    def made_whole(self, *dims: int) -> "TensorSpec":
+        """Every chip has all of these dims, with no padding."""
+        spec = self
+        for dim in dims:
+            placement = with_axes(spec.placement, spec.axes(dim), Replicate())
+            spec = replace(spec.resized(dim, spec.shape[dim]), placement=placement)
+        return spec
 
     def soiled(self) -> "TensorSpec":
         """After an op that does not map zero to zero."""

@@ -24,7 +24,7 @@ from shardwright.verify.events import Began
 from shardwright.verify.examples import Example, Examples, read_weights
 from shardwright.verify.levels import DEVICE, MOCK, Level
 from shardwright.verify.results import CaseResult, describe_error, unchecked
-from shardwright.verify.subject import Subject, Values, subject_of
+from shardwright.verify.subject import Subject, Trial, Values, subject_of
 from shardwright.verify.tolerance import tolerance_of
 from shardwright.verify.tracing import CallTracer
 
@@ -101,7 +101,7 @@ class ModuleCheck:
             self._occupy(self._subject.others_bytes)
         dram_before = allocated_bytes(self._device)
         with self._stage(None, "loading the weights"):
-            self._cases = [_find_case(layer_class, trial.shape, trial.mode) for trial in self._subject.trials]
+            self._cases = [_find_case(layer_class, trial) for trial in self._subject.trials]
             state = {self._subject.load_as.get(key, key): its for key, its in self._weights(layer_class).items()}
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", META_WEIGHTS)
@@ -169,7 +169,7 @@ class ModuleCheck:
             return {key: zero.expand(shape) for key, shape in self._subject.weight_shapes.items()}
         self._examples.state.update(read_weights(self._subject))
         index, trial = next((index, trial) for index, trial in enumerate(self._subject.trials) if trial.valued_calls)
-        self._made_early[index] = self._examples.make(trial.shape)
+        self._made_early[index] = self._examples.make(trial)
         return self._examples.state
 
     def _call(self, trial: int, call: int) -> None:
@@ -179,6 +179,9 @@ class ModuleCheck:
         inputs = self._upload(case, example, with_garbage) if example else case.allocate_inputs(self._device)
         watched = inputs if example and with_garbage else []
         uploaded = self._read(case.inputs.values(), watched)
+        if example and self._examples.has_state:  # the second call shows what the first has left
+            self._layer.reset()
+            _free(self._forward(case, inputs))
         with self._warm(trial) if call else nullcontext():
             outputs = self._forward(case, inputs)
         if not all(map(torch.equal, uploaded, self._read(case.inputs.values(), watched))):
@@ -198,13 +201,13 @@ class ModuleCheck:
         planned = self._subject.trials[trial]
         if planned.valued_calls < CALLS and not (planned.valued_calls and with_garbage):
             return None
-        return self._made_early.pop(trial, None) or self._examples.make(planned.shape, small=call == FAINT_CALL)
+        return self._made_early.pop(trial, None) or self._examples.make(planned, small=call == FAINT_CALL)
 
     def _upload(self, case: Any, example: Example, with_garbage: bool) -> list[ttnn.Tensor]:
         """A stream may come from another layer, whose filler is whatever that left there."""
-        tensors = []
+        tensors, is_graph = [], self._subject.spec.kind == "graph"
         for name, spread in case.inputs.items():
-            if with_garbage and name in case.outputs:
+            if with_garbage and (name in case.outputs or name == next(iter(case.inputs)) or is_graph):
                 # Values of bfloat8_b share an exponent, so a large neighbour would wipe them out.
                 garbage = 2.0 if spread.dtype == ttnn.bfloat8_b else 30.0
                 tensors.append(spread.upload(example.inputs[name], self._device, filler=garbage))
@@ -281,11 +284,11 @@ class ModuleCheck:
         return {"DRAM": allocated_bytes(self._device), "L1": allocated_bytes(self._device, "l1")}
 
 
-def _find_case(layer_class: Any, shape: tuple[int, ...], mode: str | None) -> Any:
+def _find_case(layer_class: Any, trial: Trial) -> Any:
     for case in layer_class.CASES:
-        if (case.input.shape, case.mode) == (shape, mode):
+        if (case.input.shape, tuple(spread.shape for spread in case.more_inputs.values()), case.mode) == trial.key:
             return case
-    raise CheckFailed(f"the class has no case for {list(shape)}. Run `shardwright generate`.")
+    raise CheckFailed(f"the class has no case for {list(trial.shape)}. Run `shardwright generate`.")
 
 
 def _is_alive(tensor: ttnn.Tensor) -> bool:

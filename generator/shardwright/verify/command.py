@@ -129,7 +129,7 @@ def _report(
 ) -> Report:
     """Cases are in the manifests' order, however they were divided and run."""
     found = {
-        (job.package, result.mesh, result.module, result.shape, result.mode): result
+        (job.package, result.mesh, result.module, result.key): result
         for job, its_results in zip(jobs, by_job, strict=False)  # an interruption may come before the first
         for result in its_results
     }
@@ -137,7 +137,7 @@ def _report(
     unfinished = 0
     for job in whole_jobs:
         for trial in job.subject.trials:
-            if result := found.get((job.package, job.subject.mesh.name, job.subject.module, trial.shape, trial.mode)):
+            if result := found.get((job.package, job.subject.mesh.name, job.subject.module, trial.key)):
                 results.setdefault(job.package.name, []).append(result)
             else:
                 unfinished += 1

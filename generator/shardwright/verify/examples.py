@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import torch
 from safetensors import safe_open
 
-from shardwright.manifest.kinds import SequentialSpec
+from shardwright.manifest.kinds import GraphSpec, SequentialSpec
 from shardwright.manifest.layer import LayerSpec
 from shardwright.target.placement import Shape
 from shardwright.verify.reference import evaluate
 from shardwright.verify.reference.scope import Results, Scope
-from shardwright.verify.subject import Subject
+from shardwright.verify.subject import Subject, Trial
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,22 @@ class Examples:
         self.state = state
         self._subject = subject
         self._generator = torch.Generator().manual_seed(seed)
+        self.has_state = _has_state(subject.spec)
 
-    def make(self, shape: Shape, *, small: bool = False) -> Example:
-        """`small` makes the input so faint that a norm's eps counts as much as it does."""
-        x = (self._uneven_input(shape) * (_faintness(self._subject.spec) if small else 1)).bfloat16().float()
-        scope = Scope(self.state, self._generator, {"x": x}, self._subject.chips)
+    def make(self, trial: Trial, *, small: bool = False) -> Example:
+        """`small` makes the input so faint that a norm's eps counts as much as it does.
+
+        With state, the results are those of a second call with the same inputs.
+        """
+        spec = self._subject.spec
+        first, *declared = spec.signature.inputs
+        shapes = {first: trial.shape, **{name: trial.more_shapes[name] for name in declared if spec.kind == "graph"}}
+        scale = _faintness(spec) if small else 1
+        inputs = {name: (self._uneven_input(shape) * scale).bfloat16().float() for name, shape in shapes.items()}
+        scope = Scope(self.state, self._generator, inputs, self._subject.chips)
         with torch.no_grad():
-            return Example(scope.inputs, evaluate(self._subject.spec, x, scope))
+            results = [evaluate(spec, inputs[first], scope) for _ in range(1 + self.has_state)]
+        return Example(scope.inputs, results[-1])
 
     def _uneven_input(self, shape: Shape) -> torch.Tensor:
         """Its spread and mean change along every dim. Else one chip's statistics would pass for those of all."""
@@ -59,3 +68,8 @@ def _faintness(spec: LayerSpec) -> float:
     if isinstance(spec, SequentialSpec):
         return _faintness(next(iter(spec.layers.values())))
     return math.sqrt(getattr(spec, "eps", 1)) if spec.kind.endswith("_norm") else 1
+
+
+def _has_state(spec: LayerSpec) -> bool:
+    inner = spec.layers.values() if isinstance(spec, GraphSpec | SequentialSpec) else ()
+    return bool(getattr(spec, "state", None)) or any(map(_has_state, inner))

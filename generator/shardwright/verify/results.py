@@ -1,5 +1,6 @@
 """What a check found."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from shardwright.simulator.diagnosis import compile_error
@@ -32,6 +33,11 @@ class CaseResult:
     simulator_lacks: bool = False  # the failure is something that the simulator does not implement
     measured_seconds: float | None = None  # of one warm call, on a card
     estimated_seconds: float | None = None
+    more_shapes: tuple[Shape, ...] = ()  # of its other inputs
+
+    @property
+    def key(self) -> Hashable:
+        return self.shape, self.more_shapes, self.mode
 
     @property
     def passed(self) -> bool:
@@ -57,6 +63,7 @@ def unchecked(subject: Subject, failure: str | None = None, simulator_lacks: boo
             level=subject.level.name,
             simulator_lacks=simulator_lacks,
             estimated_seconds=trial.estimated_seconds,
+            more_shapes=tuple(trial.more_shapes.values()),
         )
         for trial in subject.trials
     ]

@@ -30,6 +30,11 @@ class Trial:
     syncs_host: bool
     estimated_seconds: float = 0.0  # of one call on a card
     simulation_seconds: float = 0.0  # likewise on the simulator
+    more_shapes: Mapping[str, Shape] = field(default_factory=dict)  # of its other inputs
+
+    @property
+    def key(self) -> Hashable:
+        return self.shape, tuple(self.more_shapes.values()), self.mode
 
 
 @dataclass(frozen=True)
@@ -71,15 +76,16 @@ class Job:
 
 
 def subject_of(mesh: MeshPlan, module: ModulePlan, values: Values, level: Level = MOCK) -> Subject:
-    sizes = list(zip(mesh.roles, mesh.mesh.shape, strict=True))
-    chips: dict[str, int] = {role: prod(n for its, n in sizes if its == role) for role in mesh.roles if role}
+    sizes = list(zip(module.roles, mesh.mesh.shape, strict=True))
+    chips: dict[str, int] = {role: prod(n for its, n in sizes if its == role) for role in module.roles if role}
     shapes = {tensor.key: tensor.shape for tensor in module.checkpoint}
     trials = []
     for case in module.cases:
         calls, reason = _CHOSEN.get(values) or valued_calls(module, case, mesh.mesh.chips)
         syncs_host = any(step.kind == "sync" for _, step in case.schedule())
         times = case.seconds, simulation_seconds(case, mesh.mesh.chips)
-        trials.append(Trial(module.user_shape(case.inputs[0].spec), case.mode, calls, reason, syncs_host, *times))
+        (_, shape), *more = ((name, its.shape) for name, its in case.input_types.items())
+        trials.append(Trial(shape, case.mode, calls, reason, syncs_host, *times, dict(more)))
     own = module.layer.dram_bytes
     return Subject(
         mesh.mesh,

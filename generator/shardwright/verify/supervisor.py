@@ -139,8 +139,8 @@ class Supervisor:
 
 
 def _in_order(job: Job, results: list[CaseResult]) -> list[CaseResult]:
-    by_case = {(result.shape, result.mode): result for result in results}
-    return [by_case[trial.shape, trial.mode] for trial in job.subject.trials]
+    by_case = {result.key: result for result in results}
+    return [by_case[trial.key] for trial in job.subject.trials]
 
 
 def _crash(status: int, output: str) -> str:

@@ -1,10 +1,12 @@
 """How far from torch a layer may be, as a relative error. docs/figures.md has the errors that these come from."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from shardwright.manifest.kinds import SequentialSpec
+from shardwright.manifest.kinds import GraphSpec, SequentialSpec
 from shardwright.manifest.layer import LayerSpec
+from shardwright.manifest.overrides import overridden
 
 
 class Tolerance(NamedTuple):
@@ -13,6 +15,7 @@ class Tolerance(NamedTuple):
 
 
 ONE_OP = 0.01  # bfloat16 alone gives a third of this
+ROUNDING = 0.005  # of one function of a graph
 BY_KIND = {
     **dict.fromkeys(("halo", "reshard", "upsample"), Tolerance(0.0, 0.0)),
     **dict.fromkeys(("activation", "rms_norm", "layer_norm"), Tolerance(ONE_OP, ONE_OP)),
@@ -36,6 +39,11 @@ def _tolerance(spec: LayerSpec, on_kernels: bool, inherits_coarse: bool) -> floa
     if isinstance(spec, SequentialSpec):  # rounding errors are independent, so their squares add
         parts = (_tolerance(layer, on_kernels, is_coarse) for layer in spec.layers.values())
         return math.hypot(*parts) * math.sqrt(spec.repeat)
+    if isinstance(spec, GraphSpec):
+        rounding = ROUNDING * (COARSE_FACTOR**2 if is_coarse else 1)
+        calls = [spec.layers[its.name] if its.is_layer else None for its in spec.wiring.operations]
+        parts = (_tolerance(layer, on_kernels, is_coarse) if layer else rounding for layer in calls)
+        return math.hypot(ONE_OP, *parts) * math.sqrt(spec.repeat or 1)
     if spec.kind not in BY_KIND:
         raise LookupError(f"the kind `{spec.kind}` has no tolerance. Measure its error, and add it to {__name__}.")
     own = BY_KIND[spec.kind].on_kernels if on_kernels else BY_KIND[spec.kind].on_mock
@@ -43,6 +51,14 @@ def _tolerance(spec: LayerSpec, on_kernels: bool, inherits_coarse: bool) -> floa
 
 
 def _is_coarse(spec: LayerSpec, on_kernels: bool) -> bool:
+    if any(_is_coarse(_pinned(fields), on_kernels) for fields in spec.pins.values()):
+        return True
     compute = spec.compute
     keeps_fewer_bits = compute.fidelity == "lofi" or compute.fp32_accumulation is False or bool(compute.approximate)
     return "bfloat8_b" in (spec.dtype, spec.weight_dtype) or (on_kernels and keeps_fewer_bits)
+
+
+def _pinned(fields: Mapping[str, Any]) -> LayerSpec:
+    return overridden(
+        LayerSpec(kind=""), {name: value for name, value in fields.items() if name in LayerSpec.model_fields}
+    )

@@ -114,7 +114,7 @@ class AttentionSpec(ProjectingSpec):
 
     @property
     def signature(self) -> Signature:
-        tables = ("cos", "sin") if self.rope and self.rope.tables else ()
+        tables: tuple[str, ...] = ("cos", "sin") if self.rope and self.rope.tables else ()
         if self.joint is None:
             return Signature(implied=tables)
         if self.joint.rope:

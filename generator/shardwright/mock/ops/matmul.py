@@ -37,3 +37,15 @@ def minimal_matmul(call: Call, a: Any, b: Tensor, /, bias_tensor: Tensor, fused_
     if isinstance(a, list | tuple):
         raise call.unwrapped("several inputs")
     return matmul(call, a, b, bias_tensor, activation=fused_activation)
+
+
+@rule("experimental.minimal_matmul_split", ignore="config dim")
+def minimal_matmul_split(
+    call: Call, a: Tensor, b: Tensor, /, chunks: int, bias_tensor: Tensor, fused_activation: Any
+) -> Any:
+    activate = fused(call, fused_activation)
+
+    def parts(x: torch.Tensor, weight: torch.Tensor, shift: torch.Tensor | None) -> tuple[torch.Tensor, ...]:
+        return activate(x @ weight if shift is None else x @ weight + shift).chunk(chunks, -1)
+
+    return call.compute(parts, a, b, bias_tensor, traits=Traits(row_chips=call.traits(b).row_chips))

@@ -1,20 +1,25 @@
 """Routes attention's streams, gives each chip all the keys of its heads, and attends."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from shardwright.manifest.kinds.transformer import AttentionSpec, Joint
+from shardwright.errors import PlanError
+from shardwright.graph.nodes import Types
+from shardwright.graph.types import TensorType
+from shardwright.manifest.kinds.transformer import AttentionSpec, Joint, QkNorm
 from shardwright.ops.attention.rotary import plain_name
 from shardwright.ops.attention.sdpa import attend
 from shardwright.ops.attention.stream import Stream
-from shardwright.ops.kind import require_tokens
+from shardwright.ops.kind import Strategy, require_tokens
 from shardwright.ops.linear import ProjectingKind
 from shardwright.ops.projection import tiled_shares
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
-from shardwright.steps.context import BATCH, FEATURES, SEQUENCE
+from shardwright.steps.context import BATCH, FEATURES, SEQUENCE, Context
 from shardwright.steps.heads import HeadPlan, plan_heads
 from shardwright.steps.records import Value
 from shardwright.steps.router import route
+from shardwright.target.expressions import Expression, dict_of
 from shardwright.target.hardware import TILE
 from shardwright.target.placement import Replicate, Shard, TensorSpec, with_axes, with_size
 
@@ -22,13 +27,47 @@ from shardwright.target.placement import Replicate, Shard, TensorSpec, with_axes
 class Attention(ProjectingKind[AttentionSpec]):
     purpose = "Multi-head attention, with its projections."
 
+    def further_inputs(self, spec: AttentionSpec, given: Types) -> Types:
+        batch, _, tokens, features = require_tokens(spec, given["x"]).device_shape
+        lengths, inputs = {"": tokens}, {}
+        if joint := spec.joint:
+            passed = given["prompt"].device_shape[-2:] if "prompt" in given else (0, features)
+            if not (length := joint.tokens or passed[0]):
+                raise PlanError("`joint` needs the number of `tokens`, unless a graph passes it a prompt.", "joint")
+            inputs["prompt"] = TensorType.of((batch, length, joint.features or passed[1]))
+            lengths["prompt_"] = length
+        for name in spec.signature.implied:
+            inputs[name] = TensorType.of((1, lengths[name[:-3]], _head_dim(spec, features)))
+        return inputs
+
+    def infer(self, spec: AttentionSpec, inputs: Types, context: Context) -> Types:
+        return {name: inputs[name] for name in spec.signature.results}
+
+    def strategies(self, spec: AttentionSpec, given: TensorSpec, context: Context) -> Iterable[Strategy]:
+        return [Strategy(_in_whole_rows(given, context))]
+
+    def settings(self, spec: AttentionSpec, inputs: Types) -> Mapping[str, Expression]:
+        head_dim = _head_dim(spec, inputs["x"].shape[-1])
+        settings: dict[str, Expression] = {"kind": "attention", "heads": spec.heads, "head_dim": head_dim}
+        settings |= {"scale": spec.scale or head_dim**-0.5, "causal": spec.causal}
+        if spec.qk_norm:
+            settings["qk_norm"] = dict_of(dict(spec.qk_norm if isinstance(spec.qk_norm, QkNorm) else QkNorm()))
+        if spec.rope is None:
+            settings["rope_theta"] = None
+        elif not spec.rope.tables:
+            scaling = spec.rope.scaling
+            rope = {"theta": spec.rope.theta, "dims": spec.rope.dims or head_dim, "type": "default"}
+            if scaling:
+                rope |= dict(scaling) if scaling.rope_type == "llama3" else {"factor": scaling.factor}
+                rope["type"] = rope.pop("rope_type", scaling.rope_type)
+            settings |= {f"rope_{name}": value for name, value in rope.items()}
+        return settings
+
     def lower(self, b: Builder, spec: AttentionSpec, x: Value) -> Value | tuple[Value, ...]:
         context = b.context
-        require_tokens(spec, context)
         plan = plan_heads(spec, x.spec.shape[FEATURES], context)
         _describe(b, spec, plan)
-        rows = context.split(x.spec, (BATCH, SEQUENCE))
-        x = route(b, x, replace(rows, padded=with_size(rows.padded, FEATURES, x.spec.padded[FEATURES])).soiled())
+        x = route(b, x, _in_whole_rows(x.spec, context))
         if x.spec.axes(SEQUENCE):
             reason = f"whole tiles on each of {x.spec.chips(SEQUENCE)} chips; no real token attends to the filler"
             b.decide("padded_tokens", x.spec.padded[SEQUENCE], reason)
@@ -41,6 +80,15 @@ class Attention(ProjectingKind[AttentionSpec]):
         y = _attend(stream, q, k, v)
         stream.allow_checkpoint_forms()
         return y
+
+
+def _head_dim(spec: AttentionSpec, features: int) -> int:
+    return spec.head_dim or features // spec.heads
+
+
+def _in_whole_rows(given: TensorSpec, context: Context) -> TensorSpec:
+    rows = context.split(given, (BATCH, SEQUENCE))
+    return replace(rows, padded=with_size(rows.padded, FEATURES, given.padded[FEATURES])).soiled()
 
 
 def _attend(stream: Stream, q: Value, k: Value, v: Value) -> Value:
@@ -62,9 +110,9 @@ def _attend_jointly(image: Stream, joint: Joint, x: Value) -> Value | tuple[Valu
     ttnn's own joint attention takes neither a share of the queries nor fewer KV heads.
     """
     b, spec = image.b, image.spec
-    tokens = _prompt_tokens(b, spec, joint, x.spec)
+    tokens = _prompt_tokens(b, spec, x.spec)
     # Rotary positions run through the prompt first, as in FLUX.
-    image = replace(image, start=joint.tokens if joint.rope else 0)
+    image = replace(image, start=tokens.spec.shape[SEQUENCE] if joint.rope else 0)
     prompt = Stream(b, spec, image.plan, tokens.spec, "prompt_", "add_", 0 if joint.rope else None, joint.output)
     own, added = image.heads(x), prompt.heads(tokens)
     k, v = _joined(b, own.k, added.k, "joint_k"), _joined(b, own.v, added.v, "joint_v")
@@ -75,11 +123,11 @@ def _attend_jointly(image: Stream, joint: Joint, x: Value) -> Value | tuple[Valu
     return results
 
 
-def _prompt_tokens(b: Builder, spec: AttentionSpec, joint: Joint, image: TensorSpec) -> Value:
+def _prompt_tokens(b: Builder, spec: AttentionSpec, image: TensorSpec) -> Value:
     """The prompt is short, so the chips that split the sequence each hold all of it."""
-    features, context = joint.features or image.shape[FEATURES], b.context
+    (*_, tokens, features), context = b.types["prompt"].device_shape, b.context
     placement = with_axes(image.placement, image.axes(SEQUENCE), Replicate())
-    given = rows = replace(image.resized(SEQUENCE, joint.tokens).resized(FEATURES, features), placement=placement)
+    given = rows = replace(image.resized(SEQUENCE, tokens).resized(FEATURES, features), placement=placement)
     if spec.input_placement == "sharded":
         rows = rows.resized(FEATURES, features, tiled_shares(features, context))
         given = replace(rows, placement=with_axes(placement, context.axes(FEATURES), Shard(FEATURES)))
@@ -99,11 +147,10 @@ def _joined(b: Builder, first: Value, second: Value, name: str) -> Value:
 
 
 def _describe(b: Builder, spec: AttentionSpec, plan: HeadPlan) -> None:
-    b.class_name = "JointAttention" if spec.joint else "Attention"
     form = "Joint attention" if spec.joint else "Causal attention" if spec.causal else "Attention"
     counts = f"{plan.heads} query and {plan.kv_heads} KV" if plan.kv_heads < plan.heads else plan.heads
-    b.summary = f"{form} with {counts} heads of {plan.head_dim}."
-    b.decisions += plan.decisions
-    b.facts.append(plan)
+    b.describe("JointAttention" if spec.joint else "Attention", f"{form} with {counts} heads of {plan.head_dim}.")
+    b.record(*plan.decisions)
+    b.note(plan)
     if b.context.dtype != "bfloat16":
         b.decide("head_dtype", "bfloat16", "the one dtype that ttnn's attention and rotary ops all take")

@@ -5,6 +5,7 @@ from math import prod
 from typing import Literal
 
 from shardwright.errors import PlanError
+from shardwright.graph.blueprint import Split
 from shardwright.manifest.kinds.conv import Conv2dSpec
 from shardwright.steps import collectives
 from shardwright.steps.context import CHANNELS, Context
@@ -46,10 +47,29 @@ def split_channels(spec: Conv2dSpec, given: TensorSpec, context: Context) -> Cha
             raise PlanError(f"`split: {spec.split}` needs an axis with the `tensor` role.", "split")
         return ChannelSplit("none", channels, spec.out_channels, spec.groups, "no axis has the `tensor` role")
     if spec.split != "auto":
-        return _split("groups" if spec.groups > 1 and spec.split != "none" else spec.split, spec, given, context)
-    forms: tuple[Form, ...] = ("none", "groups") if spec.groups > 1 else ("none", "out", "in")
-    options = (_split(form, spec, given, context, ", which is estimated to be fastest") for form in forms)
-    return min(options, key=lambda option: _seconds_per_pixel(option, spec, given, context))
+        return _split(_form(spec.split, spec), spec, given, context)
+    if context.chosen_split:
+        return _split(_form(context.chosen_split, spec), spec, given, context, ", which suits the layers around it")
+    fastest = splits_of(spec, given, context)[0]
+    return _split(_form(fastest, spec), spec, given, context, ", which is estimated to be fastest")
+
+
+def splits_of(spec: Conv2dSpec, given: TensorSpec, context: Context) -> list[Split]:
+    """Those that it can take. The first is the fastest for this layer alone."""
+    if context.chips(CHANNELS) == 1:
+        return ["none"]
+    if spec.split != "auto":
+        return [spec.split]
+
+    def seconds(split: Split) -> float:
+        return _seconds_per_pixel(_split(_form(split, spec), spec, given, context), spec, given, context)
+
+    splits: list[Split] = ["none", "out"] if spec.groups > 1 else ["none", "out", "in"]
+    return sorted(splits, key=seconds)
+
+
+def _form(split: Split, spec: Conv2dSpec) -> Form:
+    return "groups" if spec.groups > 1 and split != "none" else split
 
 
 def _split(form: Form, spec: Conv2dSpec, given: TensorSpec, context: Context, why: str = "") -> ChannelSplit:

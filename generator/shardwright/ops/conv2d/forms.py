@@ -10,7 +10,6 @@ from shardwright.ops.conv2d.elementwise import convolve_elementwise
 from shardwright.ops.conv2d.streamed import convolve_streamed
 from shardwright.ops.conv2d.unfolded import convolve_unfolded
 from shardwright.steps.builder import Builder
-from shardwright.steps.liveness import find_peaks, with_frees
 from shardwright.steps.records import Parameter, Value
 from shardwright.target.conv import ConvPins, ConvPlan, ConvProblem, dram, plan_conv
 from shardwright.target.hardware import TILE
@@ -90,9 +89,8 @@ def _fits(b: Builder, form: str, operands: Operands, dram_bytes: float) -> bool:
         y = FORMS[form](trial, *operands._replace(x=trial.inputs[0]))
     except PlanError:
         return False
-    peaks = find_peaks(with_frees(trial.steps, trial.inputs, [y]), trial.inputs, b.mesh.chip.arch)
-    weights = sum(member.dram_bytes for member in trial.members)
-    return peaks.l1_bytes <= b.mesh.l1_budget and peaks.dram_bytes + weights <= dram_bytes
+    plan = trial.finish("conv2d", "", [y], {}, {})
+    return plan.peaks.l1_bytes <= b.mesh.l1_budget and plan.peaks.dram_bytes + plan.resident_bytes <= dram_bytes
 
 
 def _no_children(*_: object) -> NoReturn:

@@ -1,28 +1,50 @@
 """Routes a convolution's input, exchanges halos, convolves, and says how the result lies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from shardwright.graph.nodes import Types
+from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.conv import Conv2dSpec
-from shardwright.ops.conv2d.channels import ChannelSplit, split_channels
+from shardwright.ops.conv2d.channels import ChannelSplit, split_channels, splits_of
 from shardwright.ops.conv2d.local import convolve
 from shardwright.ops.conv2d.patches import Sweep, sweeps
-from shardwright.ops.kind import Kind, require_images
+from shardwright.ops.kind import Kind, Strategy, require_images
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import BATCH, CHANNELS, HEIGHT, WIDTH, Context
 from shardwright.steps.records import Value
 from shardwright.steps.router import route
 from shardwright.steps.windows import Window, pad, take_windows
+from shardwright.target.expressions import Expression
 from shardwright.target.hardware import Layout
 from shardwright.target.placement import Partial, Shape, Shard, TensorSpec, with_axes, with_size
 
 
 class Conv2d(Kind[Conv2dSpec]):
     purpose = "A convolution, and any activation that follows it."
+    compared = ("kernel_size", "stride", "dilation", "groups", "padding_mode", "activation")
+    applies_activation = chooses_layout = True
+
+    def infer(self, spec: Conv2dSpec, inputs: Types, context: Context) -> TensorType:
+        x = require_images(spec, inputs["x"])
+        return TensorType(
+            x.names, (x.shape[BATCH], *(sweep.outputs for sweep in sweeps(spec, x.shape)), spec.out_channels)
+        )
+
+    def settings(self, spec: Conv2dSpec, inputs: Types) -> Mapping[str, Expression]:
+        sides = tuple(side for sweep in sweeps(spec, inputs["x"].shape) for side in (sweep.before, sweep.after))
+        return {**super().settings(spec, inputs), "padding": sides}
+
+    def strategies(self, spec: Conv2dSpec, given: TensorSpec, context: Context) -> Iterable[Strategy]:
+        """It converts its input itself, since it can leave out a last change of layout."""
+        for choice in splits_of(spec, given, context):
+            yield Strategy(None, choice)
+            target = _target(spec, given, split_channels(spec, given, context.with_split(choice)), context)
+            if (target.placement, target.padded) != (given.placement, given.padded):
+                yield Strategy(target.in_layout(given.layout), choice, is_for_sharing=True)
 
     def wanted_input(self, spec: Conv2dSpec, shape: Shape, context: Context) -> TensorSpec:
-        require_images(spec, context)
         whole = context.whole(shape)
         arrives = context.split(whole, (CHANNELS,)) if spec.input_placement == "sharded" else whole
         windows = [sweep.window(whole, context) for sweep in sweeps(spec, shape) if sweep.is_split(context)]
@@ -39,7 +61,6 @@ class Conv2d(Kind[Conv2dSpec]):
 
     def lower(self, b: Builder, spec: Conv2dSpec, x: Value) -> Value:
         context, shape = b.context, x.spec.shape
-        require_images(spec, context)
         _describe(b, spec, shape[CHANNELS])
         split = split_channels(spec, x.spec, context)
         is_pinned = spec.split != "auto" and context.chips(CHANNELS) > 1
@@ -47,8 +68,7 @@ class Conv2d(Kind[Conv2dSpec]):
 
         both = sweeps(spec, shape)
         windows = [sweep.window(x.spec, context) for sweep in both if sweep.is_split(context)]
-        # A chip that holds a dim whole cuts its own window from it.
-        target = _arranged(x.spec, split, [window for window in windows if x.spec.axes(window.dim)], context)
+        target = _target(spec, x.spec, split, context)
         x = route(b, x, target.in_layout(self.wanted_layout(spec, context) or "tile"), any_layout=True)
         if context.dtype == "bfloat8_b" and x.spec.layout == "row_major":  # the conv will round these rows to it
             x = on_chip.zero_shared_filler(b, x)
@@ -70,14 +90,21 @@ class Conv2d(Kind[Conv2dSpec]):
 
 def _describe(b: Builder, spec: Conv2dSpec, in_channels: int) -> None:
     height, width = spec.kernel_size
-    b.class_name = "PointwiseConv" if spec.kernel_size == (1, 1) else "Conv"
     details = [
         f"{name} {value}" for name, value in (("stride", spec.stride), ("dilation", spec.dilation)) if value != (1, 1)
     ]
-    details += [f"{spec.groups} groups"] * (spec.groups > 1) + [f"then {spec.activation}"] * bool(spec.activation)
-    b.summary = (
-        ", ".join([f"{height}x{width} convolution from {in_channels} to {spec.out_channels} channels", *details]) + "."
-    )
+    if spec.groups > 1:
+        details.append(f"{spec.groups} groups")
+    if spec.activation:
+        details.append(f"then {spec.activation}")
+    summary = ", ".join([f"{height}x{width} convolution from {in_channels} to {spec.out_channels} channels", *details])
+    b.describe("PointwiseConv" if spec.kernel_size == (1, 1) else "Conv", f"{summary}.")
+
+
+def _target(spec: Conv2dSpec, given: TensorSpec, split: ChannelSplit, context: Context) -> TensorSpec:
+    """A chip that holds a dim whole cuts its own window from it."""
+    sharded = (sweep for sweep in sweeps(spec, given.shape) if sweep.is_split(context) and given.axes(sweep.dim))
+    return _arranged(given, split, [sweep.window(given, context) for sweep in sharded], context)
 
 
 def _arranged(given: TensorSpec, split: ChannelSplit, windows: Sequence[Window], context: Context) -> TensorSpec:

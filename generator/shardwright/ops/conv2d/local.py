@@ -39,7 +39,7 @@ def convolve(
     weight, bias = _parameters(b, spec, split, in_channels)
     fused = None
     if (form := choose_form(b, spec, _pins(spec), Operands(x, problem, weight, bias))) in FORMS:
-        b.facts.append(ConvFacts(problem, None))
+        b.note(ConvFacts(problem, None))
         y = FORMS[form](b, x, problem, weight, bias)
     else:
         fused = activation if activation and fuses(problem, activation) else None
@@ -57,8 +57,8 @@ def _conv2d(
     activation: Activation | None,
 ) -> Value:
     plan = plan_conv(problem, b.mesh.chip, b.mesh.l1_budget, pins)
-    b.decisions += plan.decisions
-    b.facts.append(ConvFacts(problem, plan))
+    b.record(*plan.decisions)
+    b.note(ConvFacts(problem, plan))
     reasons = {decision.name: _sentence(decision.reason) for decision in plan.decisions}
     x = on_chip.to_layout(b, x, plan.input_layout, comment=reasons.get("conv_input_layout"))
     if plan.input_layout == "tile":
@@ -74,7 +74,7 @@ def _conv2d(
         comment=reasons.get("zero_bias"),
     )
     program = (problem, plan, activation, b.compute())
-    b.program_memory.add(ProgramMemory(program, plan.config_dram_bytes, plan.l1_small_bytes))
+    b.hold(ProgramMemory(program, plan.config_dram_bytes, plan.l1_small_bytes))
     y = _call(b, x, problem, plan, Unpack(call(weights, x)), Unpack(arguments))
 
     shape = (problem.batch, *problem.output_size, problem.out_channels)

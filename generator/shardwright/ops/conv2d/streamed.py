@@ -11,7 +11,7 @@ from shardwright.target.expressions import Unpack, call, dict_of
 def convolve_streamed(b: Builder, x: Value, problem: ConvProblem, weight: Parameter, bias: Parameter | None) -> Value:
     """The result is row-major."""
     plan = plan_stream(problem, b.mesh.chip, b.mesh.l1_budget)
-    b.class_name = "StreamedConv"
+    b.describe("StreamedConv")
     x = on_chip.to_layout(b, x, "row_major")
     settings = dict_of(stream_arguments(problem, plan, b.compute_config()))
     arguments = b.constant("conv_arguments", settings, comment="As one frame of a conv3d, it needs no slices.")

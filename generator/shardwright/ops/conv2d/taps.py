@@ -39,7 +39,7 @@ def under_tap(b: Builder, x: Value, problem: ConvProblem, dim: int, tap: int) ->
     """The rows or the columns of a padded image that one tap of the kernel meets, one for each output."""
     axis, local = dim - HEIGHT, x.spec.local
     start, step, outputs = tap * problem.dilation[axis], problem.stride[axis], problem.output_size[axis]
-    end, name = start + (outputs - 1) * step + 1, f"{on_chip.DIM_NAMES[dim]}_{tap}"
+    end, name = start + (outputs - 1) * step + 1, f"{on_chip.dim_word(x.spec, dim)}_{tap}"
     if step == 1 or outputs == 1:
         return on_chip.cut(b, x, dim, start, end, name)
     spec = x.spec.per_chip(with_size(local, dim, outputs))
@@ -51,7 +51,7 @@ def under_tap(b: Builder, x: Value, problem: ConvProblem, dim: int, tap: int) ->
 def joined_taps(b: Builder, x: Value, problem: ConvProblem, dim: int, along: int) -> Value:
     """What each tap along `dim` meets, side by side in the dim `along`."""
     taps = range(problem.kernel_size[dim - HEIGHT])
-    return join(b, [under_tap(b, x, problem, dim, tap) for tap in taps], along, f"{on_chip.DIM_NAMES[dim]}s")
+    return join(b, [under_tap(b, x, problem, dim, tap) for tap in taps], along, f"{on_chip.dim_word(x.spec, dim)}s")
 
 
 def join(b: Builder, parts: Sequence[Value], dim: int, name: str) -> Value:

@@ -15,7 +15,6 @@ from shardwright.ops.norm_parts import (
     inverse_deviation,
     matrix,
     times_matrix,
-    unary,
 )
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
@@ -35,11 +34,13 @@ def normalise(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value, *, fold
 
     after = None
     if spec.activation and spec.activation in FUSED_ACTIVATIONS:
-        after = b.constant("activation", list_of(unary(spec.activation)))
+        after = b.constant("activation", list_of(on_chip.unary(spec.activation)))
     if spec.affine:
         parameter = weights.unfolded if folded_weights else weights.tiled
         weight, bias = (parameter(b, name, groups) for name in ("weight", "bias"))
-        to_scale = b.constant("inverse_deviation", list_of(unary("add_unary_sfpu", spec.eps), unary("rsqrt")))
+        to_scale = b.constant(
+            "inverse_deviation", list_of(on_chip.unary("add_unary_sfpu", spec.eps), on_chip.unary("rsqrt"))
+        )
         scale = binary(b, "multiply", variance, weight, "scale", before=to_scale)
         y = binary(b, "add", binary(b, "multiply", centred, scale, "scaled"), bias, "y", after=after)
     else:

@@ -1,14 +1,16 @@
 """Normalises an image as it lies on the mesh. Only statistics travel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
 from shardwright.errors import PlanError
+from shardwright.graph.nodes import Types
+from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.norms import GroupForm, GroupNormSpec
 from shardwright.ops.group_norm import composite, kernels
 from shardwright.ops.group_norm.groups import Groups
-from shardwright.ops.kind import ALL_DIMS, Kind, require_images
+from shardwright.ops.kind import ALL_DIMS, OUTER_DIMS, Kind, Strategy, require_images
 from shardwright.ops.norm_parts import choose_form, summed, unblocked
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
@@ -28,6 +30,17 @@ _MERITS: dict[GroupForm, str] = {
 
 class GroupNorm(Kind[GroupNormSpec]):
     purpose = "Group norm, and any activation that follows it."
+    compared = ("groups", "eps", "activation")
+    applies_activation = True
+
+    def infer(self, spec: GroupNormSpec, inputs: Types, context: Context) -> TensorType:
+        return require_images(spec, inputs["x"])
+
+    def strategies(self, spec: GroupNormSpec, given: TensorSpec, context: Context) -> Iterable[Strategy]:
+        yield Strategy()
+        yield Strategy(replace(given, layout="tile", dtype=context.dtype, l1=None).soiled(), is_for_sharing=True)
+        yield Strategy(_arranged(spec, given, context))
+        yield Strategy(context.split(given, OUTER_DIMS))
 
     def wanted_input(self, spec: GroupNormSpec, shape: Shape, context: Context) -> TensorSpec:
         return _arranged(spec, context.whole(shape), context)
@@ -35,9 +48,8 @@ class GroupNorm(Kind[GroupNormSpec]):
     def lower(self, b: Builder, spec: GroupNormSpec, x: Value) -> Value:
         x = summed(b, x, _arranged(spec, x.spec, b.context))
         channels = x.spec.shape[CHANNELS]
-        b.class_name = "GroupNorm"
         then = f", then {spec.activation}" if spec.activation else ""
-        b.summary = f"Normalises {channels} channels in {spec.groups} groups{then}."
+        b.describe("GroupNorm", f"Normalises {channels} channels in {spec.groups} groups{then}.")
 
         x = on_chip.to_memory(b, x, None)
         if x.spec.dtype != (dtype := unblocked(b.context.dtype)):
@@ -61,7 +73,6 @@ class GroupNorm(Kind[GroupNormSpec]):
 
 def _arranged(spec: GroupNormSpec, given: TensorSpec, context: Context) -> TensorSpec:
     """Chips take whole groups, unless there are more chips than groups."""
-    require_images(spec, context)
     channels = given.shape[CHANNELS]
     if channels % spec.groups:
         near = max(count for count in range(1, min(spec.groups, channels) + 1) if channels % count == 0)

@@ -30,7 +30,7 @@ class Footprints:
         return 2 * tile_columns(self.x) * (self._tile + self._sum) + (1 + self.norm.statistics) * self._sum
 
     def after_gather(self) -> int:
-        sums = self.norm.is_centred + len(self.norm.parameters)
+        sums = self.norm.is_centred + len(self.norm.operands)
         statistics = self.norm.statistics * (self.x.chips(FEATURES) + 3) * self._sum
         return tile_columns(self.x) * (2 * self._tile + sums * self._sum + self._weights) + statistics + _SMALL
 
@@ -66,4 +66,4 @@ class Footprints:
 
     @property
     def _weights(self) -> int:
-        return sum(TILE_BYTES[parameter.dtype] for parameter in self.norm.parameters.values())
+        return sum(TILE_BYTES[dtype] for dtype in self.norm.operand_dtypes)

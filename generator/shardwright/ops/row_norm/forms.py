@@ -172,7 +172,7 @@ def _composite(b: Builder, norm: RowNorm, x: Value) -> Value:
     variance = average(binary(b, "multiply", x, x, "squares", dtype=working), "mean_square")
     scale = parts.inverse_deviation(b, variance, norm.eps)
     steps: list[tuple[str, Expression]] = [("multiply", scale)]
-    steps += [("multiply" if name == "weight" else "add", value.data) for name, value in norm.parameters.items()]
+    steps += [("multiply" if name == "weight" else "add", operand) for name, operand in norm.operands.items()]
     for index, (function, operand) in enumerate(steps, 1):
         is_last = index == len(steps)
         x = binary(b, function, x, operand, "y" if is_last else "scaled", dtype=spec.dtype if is_last else working)

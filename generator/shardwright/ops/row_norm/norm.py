@@ -11,7 +11,7 @@ from shardwright.steps.context import FEATURES
 from shardwright.steps.records import Parameter, Value
 from shardwright.steps.router import route
 from shardwright.target.expressions import Expression, call
-from shardwright.target.hardware import TILE, div_up
+from shardwright.target.hardware import TILE, DType, div_up
 from shardwright.target.placement import TensorSpec
 
 
@@ -21,8 +21,8 @@ class RowNorm:
 
     op: Literal["rms_norm", "layer_norm"]
     eps: float
-    weight: Parameter | None
-    bias: Parameter | None = None
+    weight: Parameter | Value | None  # a value has one row, and any padding
+    bias: Parameter | Value | None = None
 
     @property
     def is_centred(self) -> bool:
@@ -34,16 +34,20 @@ class RowNorm:
         return 1 + self.is_centred
 
     @property
-    def parameters(self) -> dict[str, Parameter]:
-        return {name: value for name, value in (("weight", self.weight), ("bias", self.bias)) if value}
+    def operands(self) -> dict[str, Expression]:
+        given = {"weight": self.weight, "bias": self.bias}
+        return {name: its.data if isinstance(its, Parameter) else its for name, its in given.items() if its}
+
+    @property
+    def operand_dtypes(self) -> list[DType]:
+        return [its.dtype if isinstance(its, Parameter) else its.spec.dtype for its in (self.weight, self.bias) if its]
 
     def arguments(self, b: Builder) -> dict[str, Expression]:
-        tensors = {name: parameter.data for name, parameter in self.parameters.items()}
-        return {"epsilon": self.eps, **tensors, "compute_kernel_config": b.compute_config()}
+        return {"epsilon": self.eps, **self.operands, "compute_kernel_config": b.compute_config()}
 
     def result(self, x: TensorSpec) -> TensorSpec:
         """Filler features stay zero, unless a mean is taken from them and no weight clears them."""
-        is_cleared = self.weight or not self.is_centred
+        is_cleared = isinstance(self.weight, Parameter) or not self.is_centred
         return replace(x, dirty=x.filled_dims - {FEATURES} if is_cleared else x.filled_dims)
 
 

@@ -31,6 +31,9 @@ class Scope:
     chips: Mapping[str, int] = field(default_factory=dict)  # that each role splits over
     checkpoint_name: Callable[[str], str] = str
     form: Callable[[str], KeyForm] = lambda key: KeyForm()
+    passed: Mapping[str, torch.Tensor] = field(default_factory=dict)  # by an enclosing graph, in place of `inputs`
+    kept: dict[str, torch.Tensor] = field(default_factory=dict)  # the state of graphs, from the last call
+    path: str = ""  # tells apart the calls of layers, for their state
 
     def child(self, name: str) -> "Scope":
         start = f"{name}." if name else ""
@@ -38,6 +41,7 @@ class Scope:
             self,
             checkpoint_name=lambda key: self.checkpoint_name(start + key),
             form=lambda key: self.form(start + key),
+            path=self.path + start,
         )
 
     def renamed(self, keys: Mapping[str, str | KeyForm]) -> "Scope":
@@ -74,6 +78,8 @@ class Scope:
 
     def input(self, name: str, shape: Sequence[int], make: Callable[[], torch.Tensor] | None = None) -> torch.Tensor:
         """The argument of `forward` that is called `name`."""
+        if name in self.passed:
+            return self.passed[name].reshape(shape)
         if name not in self.inputs:
             self.inputs[name] = make() if make else random_tensor(shape, self.generator)
         return self.inputs[name]

@@ -31,14 +31,16 @@ def mlp(spec: MlpSpec, x: torch.Tensor, scope: Scope) -> torch.Tensor:
 
 def attention(spec: AttentionSpec, x: torch.Tensor, scope: Scope) -> torch.Tensor | Results:
     size, joint = spec.head_dim or x.shape[-1] // spec.heads, spec.joint
+    passed = scope.passed.get("prompt") if joint else None
+    tokens, features = (0, 0) if passed is None else passed.shape[-2:]
     q, k, v = _heads(spec, x, scope, "", size)
     if spec.rope:
-        first = joint.tokens if joint and joint.rope else 0
+        first = joint.tokens or tokens if joint and joint.rope else 0
         q, k = (_rotate(heads, spec.rope, scope, "", first) for heads in (q, k))
     if joint is None:
         return _output(spec, q, k, v, scope, "o_proj", x.shape[-1])
 
-    prompt = scope.input("prompt", (x.shape[0], joint.tokens, joint.features or x.shape[-1]))
+    prompt = scope.input("prompt", (x.shape[0], joint.tokens or tokens, joint.features or features or x.shape[-1]))
     prompt_q, prompt_k, prompt_v = _heads(spec, prompt, scope, "add_", size)
     if spec.rope and joint.rope:
         prompt_q, prompt_k = (_rotate(heads, spec.rope, scope, "prompt_", 0) for heads in (prompt_q, prompt_k))

@@ -4,15 +4,15 @@ from .._checkpoint import Checkpoint, Stored
 from .calls import checked
 from .conv import prepare_conv, prepare_conv3d
 from .errors import LoadingError, OutOfMemory, Unplanned
-from .layer import Case, Layer
+from .layer import Case, Layer, Stateful
 from .members import Numbered
 from .mesh import Mesh, choose_mesh
 from .module import IncompatibleKeys, Module, ModuleList, Parameter
-from .part import Config, Part, shard_forms
-from .resident import allocate, real_mask
+from .part import Config, Part, in_runs, shard_forms
+from .resident import allocate, real_mask, zero_state
 from .semaphores import Semaphores
 from .slots import Conversion
-from .state import fold, pad_to
+from .state import deal_chunks, fold, pad_to
 from .tensors import Spread, upload, width_sharded
 from .torch_settings import Settings
 from .versions import warn_of_unchecked_ttnn
@@ -35,12 +35,15 @@ __all__ = [
     "Semaphores",
     "Settings",
     "Spread",
+    "Stateful",
     "Stored",
     "Unplanned",
     "allocate",
     "checked",
     "choose_mesh",
+    "deal_chunks",
     "fold",
+    "in_runs",
     "pad_to",
     "prepare_conv",
     "prepare_conv3d",
@@ -48,6 +51,7 @@ __all__ = [
     "shard_forms",
     "upload",
     "width_sharded",
+    "zero_state",
 ]
 
 warn_of_unchecked_ttnn()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import ttnn
 
 from . import token_shapes
-from .errors import explain_memory
+from .errors import Unplanned, explain_memory
 from .repadding import can_repad, repad
 from .tensors import Shape, Spread
 
@@ -22,9 +22,9 @@ def checked(forward: Forward) -> Forward:
     """Refuses inputs that were not planned, labels results, and says what to change if a chip runs out of memory."""
 
     @wraps(forward)
-    def checked_forward(self: "Layer", x: ttnn.Tensor, *more: ttnn.Tensor, **keywords: Any) -> Any:
-        by_name = list(self.CASES[0].more_inputs)[len(more) :]
-        tensors = (x, *more, *(keywords.pop(name) for name in by_name if name in keywords))
+    def checked_forward(self: "Layer", *given: ttnn.Tensor, **keywords: Any) -> Any:
+        by_name = list(self.CASES[0].inputs)[len(given) :]
+        tensors = (*given, *(keywords.pop(name) for name in by_name if name in keywords))
         case = self.CASES[self.case_index(*tensors)]
         shapes = {name: tuple(tensor.shape) for name, tensor in zip(case.inputs, tensors, strict=True)}
         try:
@@ -50,11 +50,14 @@ def find_case(cases: Sequence["Case"], tensors: Sequence[ttnn.Tensor]) -> int | 
 def _planned_call(
     layer: "Layer", forward: Callable[..., Any], case: "Case", given: Sequence[ttnn.Tensor], keywords: Mapping[str, Any]
 ) -> Any:
+    if keywords.get("free_input"):
+        _require_apart(layer, case, given)
     tensors = [_as_planned(layer, spread, tensor) for spread, tensor in zip(case.inputs.values(), given, strict=True)]
     results = forward(layer, *tensors, **keywords)
-    for index, (tensor, original) in enumerate(zip(tensors, given, strict=True)):
+    freed = (case.input_name, *case.also_freed) if keywords.get("free_input") else ()
+    for name, tensor, original in zip(case.inputs, tensors, given, strict=True):
         if tensor is not original:  # with `free_input`, `forward` has freed the copy in place of the caller's
-            ttnn.deallocate(original if index == 0 and keywords.get("free_input") else tensor)
+            ttnn.deallocate(original if name in freed else tensor)
     # A result that is not as planned stays without a label, for `verify` to report.
     returned = results if isinstance(results, tuple) else [results]
     for spread, result in zip(case.outputs.values(), returned, strict=False):
@@ -63,17 +66,24 @@ def _planned_call(
     return results
 
 
+def _require_apart(layer: "Layer", case: "Case", tensors: Sequence[ttnn.Tensor]) -> None:
+    buffers = [tensor.buffer_unique_id() for tensor in tensors]
+    for name, buffer in zip(case.inputs, buffers, strict=True):
+        if name in (case.input_name, *case.also_freed) and buffers.count(buffer) > 1:
+            raise Unplanned(f"{layer._title} would free `{name}`, which is also another input. Leave `free_input` out.")
+
+
 def _in_callers_shapes(case: "Case", results: Any, shapes: Mapping[str, Shape]) -> Any:
     """A result of tokens is shaped like the input of its name, or else like the first."""
 
     def shaped(name: str, result: ttnn.Tensor) -> ttnn.Tensor:
-        model = name if name in shapes else "x"
+        model = name if name in shapes else case.input_name
         is_tokens = case.outputs[name].is_tokens and case.inputs[model].is_tokens
         return token_shapes.shaped_like(result, shapes[model]) if is_tokens else result
 
     if isinstance(results, tuple):
         return tuple(map(shaped, case.outputs, results))
-    return shaped("x", results)
+    return shaped(case.output_name, results)
 
 
 def _takes(spread: Spread, tensor: ttnn.Tensor) -> bool:

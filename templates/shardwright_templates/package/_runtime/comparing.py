@@ -62,7 +62,8 @@ class _Comparison:
         if not self._is_loadable:  # loading will say what is missing
             return
         ops = list(self._ops())
-        for place in self._chains():
+        graphs = [layer.SETTINGS for layer in self._layers.values() if layer.SETTINGS.get("kind") == "graph"]
+        for place in () if graphs else self._chains():  # a graph's layers are in no one order
             yield from self._chain_faults(place, ops)
         for prefix, layer in self._layers.items():
             kind = layer.SETTINGS.get("kind")
@@ -70,11 +71,12 @@ class _Comparison:
                 yield from self._attention_faults(prefix, layer)
             elif kind == "mlp":
                 yield from self._mlp_faults(prefix, layer.SETTINGS)
-            elif kind == "sequential":
+            elif kind in ("graph", "sequential"):
                 yield from self._named_faults(prefix, layer.SETTINGS["weightless"])
             elif kind and layer.CHECKPOINT.tensors:
                 yield from self._tensor_faults(f"{prefix}weight", layer.SETTINGS)
         ours = {op.settings["function"] for op in ops if op.settings["kind"] == "activation"}
+        ours.update(function for graph in graphs for function in graph["activations"])
         for place, function in self._activations(""):
             if function not in ours:
                 yield _fault(place, "activation", function, " and ".join(sorted(ours)) or None)
@@ -89,7 +91,7 @@ class _Comparison:
             settings = layer.SETTINGS
             if layer.CHECKPOINT.tensors:
                 yield _Op(settings, self._place(prefix + key for key in layer.CHECKPOINT.tensors))
-            elif settings.get("kind") not in (None, "mlp", "sequential"):
+            elif settings.get("kind") not in (None, "graph", "mlp", "sequential"):
                 yield _Op(settings)
             if settings.get("activation") and settings["kind"] != "mlp":
                 yield _Op({"kind": "activation", "function": settings["activation"]})

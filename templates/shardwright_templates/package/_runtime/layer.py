@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 import ttnn
 
-from . import labels
+from . import labels, members
 from .calls import find_case
 from .errors import Unplanned, explaining_memory
 from .mesh import Mesh
@@ -24,14 +24,17 @@ class Case:
     more_inputs: Mapping[str, Spread] = field(default_factory=dict)
     more_outputs: Mapping[str, Spread] = field(default_factory=dict)
     mode: str | None = None
+    input_name: str = "x"
+    output_name: str = "x"
+    also_freed: tuple[str, ...] = ()  # by `free_input`, beside the first input
 
     @property
     def inputs(self) -> dict[str, Spread]:
-        return {"x": self.input, **self.more_inputs}
+        return {self.input_name: self.input, **self.more_inputs}
 
     @property
     def outputs(self) -> dict[str, Spread]:
-        return {"x": self.output, **self.more_outputs}
+        return {self.output_name: self.output, **self.more_outputs}
 
     def views(self, tensors: Sequence[ttnn.Tensor]) -> list[ttnn.Tensor]:
         """The arguments of `forward`, with tokens in the planned shape."""
@@ -75,7 +78,7 @@ class Layer(Part):
                 with explaining_memory(f"{self._title}, uploading an input of {list(spread.shape)},"):
                     return spread.upload(tensor, self.mesh_device)
         listed = (
-            f"{its_name} of {list(spread.shape)}" + f" in {its_mode}" * bool(its_mode)
+            f"{its_name} of {list(spread.shape)}{f' in {its_mode}' if its_mode else ''}"
             for its_mode, its_name, spread in planned
         )
         advice = _advice_on_shape(tuple(tensor.shape), [spread.shape for *_, spread in planned])
@@ -87,6 +90,9 @@ class Layer(Part):
     def gather_output(self, tensor: ttnn.Tensor, name: str | None = None) -> torch.Tensor:
         """A result of `forward`, whole and without filler. `name` picks one of several results."""
         self._require_on_mesh(tensor)
+        if name is not None and name not in self.CASES[0].outputs:
+            names = " and ".join(map(repr, self.CASES[0].outputs))
+            raise Unplanned(f"{self._title} has no result {name!r}, but {names}.")
         planned = [
             spread for case in self.CASES for its_name, spread in case.outputs.items() if name in (None, its_name)
         ]
@@ -126,6 +132,27 @@ class Layer(Part):
             raise Unplanned(f"{self._title} was given a tensor that has been deallocated.")
         if tensor.device().id() != self._mesh_id:
             raise Unplanned(f"{self._title} was given a tensor that is on another mesh device than the layer.")
+
+
+# A mixin must not bring a `Layer` of its own.
+if TYPE_CHECKING:
+    _Mixin = Layer
+else:
+    _Mixin = object
+
+
+class Stateful(_Mixin):
+    """A layer with tensors that keep their values from one call to the next."""
+
+    def reset(self) -> None:
+        """Sets the state to zero, as it is before the first call. Its addresses stay, and so do captured traces."""
+        for _, layer in members.generated_layers(self):
+            layer._residents.reset_state()
+
+    def warm_up(self) -> None:
+        """The state is zero afterwards."""
+        super().warm_up()
+        self.reset()
 
 
 def _advice_on_shape(shape: Shape, planned: list[Shape]) -> str:

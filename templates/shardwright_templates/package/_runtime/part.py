@@ -1,6 +1,6 @@
 """What every generated class adds to its host's `Module`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import ttnn
@@ -24,6 +24,11 @@ class Config:
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+
+def in_runs(runs: Iterable[tuple[Callable[..., "Part"], int]]) -> list[Callable[..., "Part"]]:
+    """What builds each item of a list, from pairs of a class or a row and how many items in a row it builds."""
+    return [make for make, count in runs for _ in range(count)]
 
 
 class Part(Weights):

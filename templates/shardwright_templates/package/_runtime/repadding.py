@@ -42,9 +42,11 @@ def repad(tensor: ttnn.Tensor, target: Spread) -> ttnn.Tensor:
             apply(ttnn.all_gather, dim=dim, cluster_axis=axis)
             padded *= tensor.device().shape[axis]
         if x.shape[dim] > real:
-            apply(ttnn.slice, [0] * 4, [real if index == dim else size for index, size in enumerate(x.shape)])
+            apply(
+                ttnn.slice, [0] * len(x.shape), [real if index == dim else size for index, size in enumerate(x.shape)]
+            )
         if padded > real:
-            apply(ttnn.pad, [(0, padded - real if index == dim else 0) for index in range(4)], value=0.0)
+            apply(ttnn.pad, [(0, padded - real if index == dim else 0) for index in range(len(x.shape))], value=0.0)
         for axis in axes:
             apply(ttnn.mesh_partition, dim=dim, cluster_axis=axis)
     apply(ttnn.to_layout, target.layout)

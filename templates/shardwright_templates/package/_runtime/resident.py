@@ -17,6 +17,7 @@ class Resident:
     def __init__(self, make: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], copies: int) -> None:
         self._make, self._args, self._kwargs, self._copies = make, args, kwargs, copies
         self.parameters = list(filter(is_parameter, args))
+        self.is_state = make is zero_state
         self._made_from: list[ttnn.Tensor] = []
         self._made: list[Any] = []
         self._like_first: list[Callable[[], ttnn.Tensor]] = []
@@ -66,6 +67,11 @@ class Residents(list[Resident]):
             if resident.parameters:
                 resident.refresh()
 
+    def reset_state(self) -> None:
+        for resident in self:
+            if resident.is_state:
+                resident.refresh()
+
 
 def _allocator_like(tensor: ttnn.Tensor) -> Callable[[], ttnn.Tensor]:
     form = (tensor.shape, tensor.dtype, tensor.layout, tensor.device(), tensor.memory_config())
@@ -87,11 +93,17 @@ def real_mask(
     axes: Sequence[int],
     dtype: ttnn.DataType,
     layout: ttnn.Layout = ttnn.TILE_LAYOUT,
+    rank: int = 4,
 ) -> ttnn.Tensor:
     """1 for the first `real` entries of `dim` and 0 for its filler, split over `axes`."""
-    mask = (torch.arange(padded) < real).float().reshape([-1 if index == dim else 1 for index in range(4)])
+    mask = (torch.arange(padded) < real).float().reshape([-1 if index == dim else 1 for index in range(rank)])
     split = [dim if axis in axes else None for axis in (0, 1)]
     return upload(mask, device, split=split, dtype=dtype, layout=layout)
+
+
+def zero_state(device: ttnn.MeshDevice, shape: Shape, *, dtype: ttnn.DataType, layout: ttnn.Layout) -> ttnn.Tensor:
+    """`shape` is that on each chip."""
+    return upload(torch.zeros(shape, dtype=torch.bfloat16), device, split=(None, None), dtype=dtype, layout=layout)
 
 
 def allocate(

@@ -15,3 +15,9 @@ def pad_to(tensor: torch.Tensor, shape: Sequence[int], filler: float = 0) -> tor
 def fold(tensor: torch.Tensor, *, dim: int, into: int, parts: int) -> torch.Tensor:
     """Lays the `parts` of `dim` along `into`, since a mesh mapper cannot split one dim over both axes."""
     return torch.cat(tensor.chunk(parts, dim), into)
+
+
+def deal_chunks(tensor: torch.Tensor, *, chunks: int, chips: int, shard: int) -> torch.Tensor:
+    """Orders the rows of a weight or a bias so that each chip gets `shard` of every chunk's, padded with zeros."""
+    padded = pad_to(tensor.unflatten(0, (chunks, -1)), (chunks, chips * shard, *tensor.shape[1:]))
+    return torch.unflatten(padded, 1, (chips, shard)).transpose(0, 1).flatten(0, 2)

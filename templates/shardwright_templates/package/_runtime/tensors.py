@@ -60,6 +60,7 @@ class Spread:
     dtype: ttnn.DataType = ttnn.bfloat16
     layout: ttnn.Layout = ttnn.TILE_LAYOUT
     memory_config: ttnn.MemoryConfig = ttnn.DRAM_MEMORY_CONFIG
+    has_batch: bool = True  # two dims are [B, 1, 1, D] on a chip, or without a batch [1, 1, S, D]
 
     def __str__(self) -> str:
         share = describe(self.local, self.dtype, self.layout, self.memory_config)
@@ -71,7 +72,7 @@ class Spread:
 
     @property
     def is_tokens(self) -> bool:
-        return len(self.shape) < len(self.local)
+        return len(self.shape) == 3
 
     def view(self, tensor: ttnn.Tensor) -> ttnn.Tensor:
         """Tokens in one of tt_dit's shapes become [B, 1, S, D], without a copy. Any other tensor is left as it is."""
@@ -121,7 +122,8 @@ class Spread:
 
     @property
     def _device_shape(self) -> Shape:
-        return (self.shape[0], 1, *self.shape[1:]) if self.is_tokens else self.shape
+        batch = int(self.has_batch and len(self.shape) > 1)
+        return (*self.shape[:batch], *[1] * (len(self.local) - len(self.shape)), *self.shape[batch:])
 
 
 def describe(shape: Sequence[int], dtype: ttnn.DataType, layout: ttnn.Layout, memory_config: ttnn.MemoryConfig) -> str:

@@ -21,6 +21,8 @@ _ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,
+    "leaky_relu": F.leaky_relu,
+    "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
 }
 # diffusers' activations that hold their projection. The gated ones store the gate second.
 _PROJECTING = {"GEGLU": "gelu", "SwiGLU": "silu", "ApproximateGELU": "quick_gelu"}

@@ -1,0 +1,1 @@
+"""Layers as graphs of typed tensors. Nothing here knows of a mesh."""

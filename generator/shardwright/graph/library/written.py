@@ -1,0 +1,65 @@
+"""`graph`: the manifest gives the wiring."""
+
+from dataclasses import replace
+
+from shardwright.graph.blueprint import Blueprint
+from shardwright.graph.library.stack import inner_layer, stack
+from shardwright.graph.types import TensorType
+from shardwright.manifest.kinds import GraphSpec
+from shardwright.manifest.layer import LayerSpec
+from shardwright.manifest.wiring import Operation, Tensor
+
+MAX_LISTED = 12  # names in a summary
+
+
+def graph(spec: GraphSpec, x: TensorType) -> Blueprint:
+    if spec.repeat:
+        # `keys` may name a copy, as `0.norm`, or what every copy has, as `norm`.
+        own = {ours: theirs for ours, theirs in spec.keys.items() if ours.split(".")[0].isdigit()}
+        inner = {ours: theirs for ours, theirs in spec.keys.items() if ours not in own}
+        return stack(inner_layer(spec, repeat=None, keys=inner), spec.repeat, own)
+    layers, operations, names = _unrolled(spec)
+    listed = ", ".join(spec.layers) if len(spec.layers) <= MAX_LISTED else f"{len(spec.layers)} layers"
+    summary = f"Computes {', '.join(spec.wiring.results)} from {', '.join(spec.inputs)}"
+    summary += f", with {listed}." if listed else "."
+    words = (spec.name or "graph").split("_")
+    return Blueprint(
+        "".join(word[:1].upper() + word[1:] for word in words),
+        summary,
+        summary,
+        replace(spec.wiring, operations=operations),
+        layers,
+        spec.keys,
+        place_of_call=lambda operation: ("forward", *operation.at),
+        place_of_layer=lambda name: ("layers", names[name]),
+    )
+
+
+def _unrolled(spec: GraphSpec) -> tuple[dict[str, LayerSpec], tuple[Operation, ...], dict[str, str]]:
+    """A block with `repeat` becomes its copies. The last mapping gives each layer's name in the manifest."""
+    layers: dict[str, LayerSpec] = {}
+    operations, names = [], {}
+    unused = 1 + max((tensor.id for its in spec.wiring.operations for tensor in its.results), default=0)
+    for operation in spec.wiring.operations:
+        layer = spec.layers[operation.name] if operation.is_layer else None
+        if not (isinstance(layer, GraphSpec) and layer.repeat and not layer.pins and not _names_copies(layer)):
+            operations.append(operation)
+            if layer:
+                layers[operation.name], names[operation.name] = layer, operation.name
+            continue
+        block, operands = layer.model_copy(update={"repeat": None}), dict(operation.operands)
+        for index in range(layer.repeat):
+            results = operation.results
+            if index < layer.repeat - 1:
+                variables = [operation.operands[name].name or name for name in layer.signature.results]
+                results = tuple(Tensor(unused + place, name) for place, name in enumerate(variables))
+                unused += len(results)
+            copy = f"{operation.name}.{index}"
+            layers[copy], names[copy] = block, operation.name
+            operations.append(replace(operation, name=copy, operands=operands, results=results))
+            operands = operands | dict(zip(layer.signature.results, results, strict=True))
+    return layers, tuple(operations), names
+
+
+def _names_copies(layer: GraphSpec) -> bool:
+    return any(ours.split(".")[0].isdigit() for ours in layer.keys)

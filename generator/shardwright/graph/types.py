@@ -1,0 +1,110 @@
+"""A tensor's dims, by name, and where each lies among the dims of a ttnn tensor."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+from shardwright.errors import PlanError
+from shardwright.manifest.functions import Dim
+from shardwright.target.placement import Shape, shape_text, with_size
+
+DEVICE_RANK = 4  # the least: most ttnn ops take no other
+
+_BY_RANK = {
+    1: ("features",),
+    2: ("batch", "features"),
+    3: ("batch", "sequence", "features"),
+    4: ("batch", "height", "width", "features"),
+    5: ("batch", "time", "height", "width", "features"),
+}
+_SYNONYMS = {
+    **{"b": "batch", "n": "batch", "s": "sequence", "tokens": "sequence", "t": "time", "frames": "time"},
+    **{"h": "height", "w": "width", "d": "features", "c": "features", "channels": "features"},
+}
+
+
+def dim_name(written: str) -> str:
+    return _SYNONYMS.get(written.lower(), written.lower())
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """The last dim is always `features`."""
+
+    names: tuple[str, ...]
+    shape: Shape
+
+    def __post_init__(self) -> None:
+        for name in (name for name in self.names if self.names.count(name) > 1):
+            note = " The last dim is always the features." if name == "features" else ""
+            raise PlanError(f"two dims of one tensor are both `{name}`. Rename one.{note}")
+
+    @classmethod
+    def of(cls, written: Sequence[int] | Mapping[str, int]) -> "TensorType":
+        if isinstance(written, Mapping):
+            return cls((*map(dim_name, list(written)[:-1]), "features"), tuple(written.values()))
+        if len(written) not in _BY_RANK:
+            message = f"a list of sizes has up to five, [N, T, H, W, C], and this is {shape_text(tuple(written))}."
+            raise PlanError(f"{message} In a graph's `inputs`, a mapping can name more.")
+        return cls(_BY_RANK[len(written)], tuple(written))
+
+    def __str__(self) -> str:
+        return f"[{', '.join(f'{name} {size}' for name, size in self.sizes.items())}]"
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.names, self.shape, strict=True))
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @cached_property
+    def slots(self) -> tuple[int, ...]:
+        """The device's dim for each of ours: [B, D] lies as [B, 1, 1, D], and [B, S, D] as [B, 1, S, D]."""
+        rank = len(self.shape)
+        if rank == 3 or (rank == 2 and self.names[0] == "batch"):
+            return (0, *range(DEVICE_RANK - rank + 1, DEVICE_RANK))
+        return tuple(range(max(DEVICE_RANK - rank, 0), max(DEVICE_RANK, rank)))
+
+    @cached_property
+    def device_names(self) -> tuple[str | None, ...]:
+        by_slot = dict(zip(self.slots, self.names, strict=True))
+        return tuple(by_slot.get(slot) for slot in range(self.slots[-1] + 1))
+
+    @cached_property
+    def device_shape(self) -> Shape:
+        sizes = self.sizes
+        return tuple(sizes[name] if name else 1 for name in self.device_names)
+
+    def from_device(self, sizes: Shape) -> Shape:
+        return tuple(sizes[slot] for slot in self.slots)
+
+    def index(self, dim: Dim) -> int:
+        if isinstance(dim, int) and -len(self.shape) <= dim < len(self.shape):
+            return dim % len(self.shape)
+        if isinstance(dim, str) and dim_name(dim) in self.names:
+            return self.names.index(dim_name(dim))
+        raise PlanError(f"a tensor of {self} has no dim `{dim}`.")
+
+    def slot(self, dim: Dim) -> int:
+        return self.slots[self.index(dim)]
+
+    def resized(self, dim: Dim, size: int) -> "TensorType":
+        return TensorType(self.names, with_size(self.shape, self.index(dim), size))
+
+
+def broadcast(first: TensorType, second: TensorType) -> TensorType:
+    """Dims meet by name. One tensor must have all that the other has, apart from the batch and dims of size 1."""
+    larger, smaller = (second, first) if len(second.shape) > len(first.shape) else (first, second)
+    for base, other in ((larger, smaller), (smaller, larger)):
+        needed = {name: size for name, size in other.sizes.items() if size > 1}
+        sizes = {"batch": 1, **base.sizes} if "batch" in needed and "batch" not in base.names else base.sizes
+        has_all = [name for name in sizes if name in needed] == list(needed)
+        if has_all and all(sizes[name] in (1, size) for name, size in needed.items()):
+            return TensorType(tuple(sizes), tuple((sizes | needed).values()))
+    raise PlanError(
+        f"{first} and {second} do not broadcast. Dims meet by name, and each must have one size, or 1. "
+        "`rename` gives a dim another name."
+    )

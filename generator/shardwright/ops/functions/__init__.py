@@ -1,0 +1,28 @@
+"""What lowers each function of a `forward`. `manifest/functions.py` has their parameters."""
+
+from typing import get_args
+
+from shardwright.manifest.layer import Activation
+from shardwright.ops.functions import arithmetic, cutting, mean, regrouping, resampling
+from shardwright.ops.functions.function import Function
+
+FUNCTIONS: dict[str, Function] = {
+    **dict.fromkeys(get_args(Activation), arithmetic.Activate()),
+    **dict.fromkeys(("add", "subtract", "multiply", "divide"), arithmetic.Arithmetic()),
+    "chunk": cutting.Chunk(),
+    "concat": cutting.Concat(),
+    "depth_to_space": resampling.DepthToSpace(),
+    "mean": mean.Mean(),
+    "pad": cutting.Pad(),
+    "rename": regrouping.Rename(),
+    "slice": cutting.Slice(),
+    "space_to_depth": resampling.SpaceToDepth(),
+    "to_image": regrouping.ToImage(),
+    "to_tokens": regrouping.ToTokens(),
+    "upsample": resampling.Upsample(),
+    # No `forward` can name these.
+    "addcmul": arithmetic.Arithmetic(),
+    "from_frames": regrouping.FromFrames(),
+    "residual": arithmetic.Residual(),
+    "to_frames": regrouping.ToFrames(),
+}

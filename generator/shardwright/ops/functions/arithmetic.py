@@ -1,0 +1,163 @@
+"""Arithmetic with broadcasting, and the activations. Each chip works on its own shards."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import cast
+
+from shardwright.errors import PlanError
+from shardwright.graph.nodes import FunctionCall
+from shardwright.graph.types import TensorType, broadcast
+from shardwright.manifest.layer import Activation
+from shardwright.ops.functions.function import Function, Operands, carried_over, in_dram
+from shardwright.ops.norm_parts import unblocked
+from shardwright.steps import on_chip
+from shardwright.steps.builder import Builder
+from shardwright.steps.context import Context
+from shardwright.steps.records import Value
+from shardwright.steps.router import find_route
+from shardwright.target.expressions import Expression, list_of
+from shardwright.target.expressions import call as ttnn_call
+from shardwright.target.hardware import TILE, Layout
+from shardwright.target.placement import Replicate, Shard, TensorSpec, shape_text, with_axes, with_size
+
+_RESULT_NAMES = {"add": "total", "subtract": "difference", "multiply": "product", "divide": "quotient"}
+
+
+class _Elementwise(Function):
+    def infer(self, call: FunctionCall) -> tuple[TensorType, ...]:
+        return (reduce(broadcast, call.operands),)
+
+    def alignment(self, call: FunctionCall, operand: int, dim: int, after: int) -> int:
+        return after if call.operands[operand] == call.results[0] else 1
+
+
+class Activate(_Elementwise):
+    def strategies(self, call: FunctionCall, given: Operands, context: Context) -> Iterable[Operands]:
+        x, context = in_dram(given[0], context), context.for_type(call.results[0])
+        return [(x,), (context.split(x, context.all_dims, layout=x.layout),)]
+
+    def lower(self, b: Builder, call: FunctionCall, operands: Sequence[Value]) -> Sequence[Value]:
+        slope = call["negative_slope"]
+        options = {"negative_slope": slope} if isinstance(slope, float) else {}
+        return [on_chip.activate(b, operands[0], cast(Activation, call.name), "activated", **options)]
+
+
+class Arithmetic(_Elementwise):
+    """One operand may be a number, which is then the option `left` or `right`."""
+
+    def wanted_layout(self, call: FunctionCall) -> Layout | None:
+        return "tile"
+
+    def strategies(self, call: FunctionCall, given: Operands, context: Context) -> Iterable[Operands]:
+        """The result is placed like one of the operands. The cheapest to reach is first, and tiles win a tie."""
+        (result,) = call.results
+        needs_tiles = call.name not in ("add", "residual") or call.operands != (result, result)
+        dtype = context.dtype if call.name != "divide" else unblocked(context.dtype)
+
+        def targets(like: TensorSpec) -> Operands:
+            layout = "tile" if needs_tiles or dtype == "bfloat8_b" else like.layout
+            like = replace(like, dtype=dtype, layout=layout, l1=None).soiled()
+            return tuple(carried_over(like, result, operand) for operand in call.operands)
+
+        def seconds(option: Operands) -> tuple[float, bool]:
+            routes = (find_route(context, *pair) for pair in zip(given, option, strict=True))
+            return sum(route.seconds for route in routes), option[0].layout != "tile"
+
+        lifted = [carried_over(spec, operand, result) for spec, operand in zip(given, call.operands, strict=True)]
+        context = context.for_type(result)
+        as_operands = sorted(dict.fromkeys(map(targets, _placements(lifted, call))), key=seconds)
+        return [*as_operands, targets(context.split(lifted[0], context.all_dims, {len(context.dims) - 1: TILE}))]
+
+    def lower(self, b: Builder, call: FunctionCall, operands: Sequence[Value]) -> Sequence[Value]:
+        (result,) = call.results
+        views = [_broadcastable(b, x, its, result) for x, its in zip(operands, call.operands, strict=True)]
+        lifted = [carried_over(x.spec, its, result) for x, its in zip(operands, call.operands, strict=True)]
+        spec = reduce(_combined, lifted)
+        # Padding is zero only where an operand has it itself, and not where that operand is broadcast into it.
+        zeros = [x.spec.filled_dims - x.spec.dirty for x in views]
+        arguments: list[Expression] = list(views)
+        if len(views) == 1:
+            arguments.append(call["right"] if call["left"] is None else call["left"])
+            zeros.append(frozenset())
+        if call.name == "divide":
+            return [_divide(b, call, views, spec)]
+        if call.name == "subtract" and call["left"] is not None:
+            negated = list_of(on_chip.unary("neg"))
+            expression = ttnn_call("ttnn.add", *arguments, input_tensor_a_activations=negated)
+            return [b.emit("subtract", expression, spec.soiled(), "difference", l1_bytes=_l1_bytes(spec, 2))]
+        name = "add" if call.name == "residual" else call.name
+        product_zeros = zeros[-1] | zeros[-2]
+        clean = {"multiply": product_zeros, "addcmul": zeros[0] & product_zeros}.get(name, zeros[0] & zeros[1])
+        spec = replace(spec, dirty=spec.filled_dims - clean)
+        expression = ttnn_call(f"ttnn.{name}", *arguments)
+        broadcasts = sum(x.spec.local != spec.local for x in views)
+        l1_bytes = _l1_bytes(spec, len(arguments) + broadcasts)
+        return [b.emit(name, expression, spec, _RESULT_NAMES.get(name, "total"), l1_bytes=l1_bytes)]
+
+
+class Residual(Arithmetic):
+    """A `sequential`'s skip connection, from before its layer `first` to after its layer `last`."""
+
+    def infer(self, call: FunctionCall) -> tuple[TensorType, ...]:
+        y, skip = call.operands
+        if y != skip:
+            shapes = f"{shape_text(skip.shape)} into {shape_text(y.shape)}"
+            raise PlanError(f"a residual needs equal shapes, and `{call['first']}` to `{call['last']}` turn {shapes}.")
+        return (y,)
+
+    def alignment(self, call: FunctionCall, operand: int, dim: int, after: int) -> int:
+        return 1 if operand else after
+
+
+def _l1_bytes(spec: TensorSpec, operands: int) -> int:
+    return on_chip.stream_l1_bytes(*[spec] * (operands + 1))
+
+
+def _placements(lifted: Sequence[TensorSpec], call: FunctionCall) -> Iterator[TensorSpec]:
+    """Of the result: like an operand, and in the dims that this one lacks, like the others."""
+    (result,) = call.results
+    for spec, operand in zip(lifted, call.operands, strict=True):
+        own = {result.slot(name) for name, size in operand.sizes.items() if result.sizes.get(name) == size}
+        lacking = [dim for dim in range(len(spec.shape)) if dim not in own]
+        yield reduce(lambda like, other: _combined(like, other, lacking), lifted, spec)
+
+
+def _combined(spec: TensorSpec, other: TensorSpec, dims: Iterable[int] | None = None) -> TensorSpec:
+    """`spec`, with `other`'s split and padding in each dim where it has neither, and the axes are free."""
+    for dim in range(len(spec.shape)) if dims is None else dims:
+        is_free = all(spec.placement[axis] == Replicate() for axis in other.axes(dim))
+        if is_free and not spec.axes(dim) and dim not in spec.filled_dims:
+            placement = with_axes(spec.placement, other.axes(dim), Shard(dim))
+            spec = replace(spec, placement=placement, padded=with_size(spec.padded, dim, other.padded[dim]))
+    return spec
+
+
+def _broadcastable(b: Builder, x: Value, operand: TensorType, result: TensorType) -> Value:
+    """With each dim where the result has it. Mostly it is there already."""
+    aligned = TensorType(result.names, tuple(operand.sizes.get(name, 1) for name in result.names))
+    return on_chip.reshape(b, x, carried_over(x.spec, operand, aligned))
+
+
+def _divide(b: Builder, call: FunctionCall, views: Sequence[Value], spec: TensorSpec) -> Value:
+    """Padding must stay finite, and a divisor's may be zero."""
+    if isinstance(divisor := call["right"], float):
+        spec = replace(spec, dirty=views[0].spec.dirty)
+        expression = ttnn_call("ttnn.divide", views[0], divisor)
+        return b.emit("divide", expression, spec, "quotient", l1_bytes=_l1_bytes(spec, 2))
+    if call["left"] is None:
+        expression = ttnn_call("ttnn.divide", *views)
+    else:
+        expression = ttnn_call(
+            "ttnn.multiply", views[0], call["left"], input_tensor_a_activations=list_of(on_chip.unary("recip"))
+        )
+    y = b.emit("divide", expression, spec.soiled(), "quotient", l1_bytes=_l1_bytes(spec, 3))
+    why = "Padding may have been divided by zero."
+    for dim in sorted(spec.filled_dims):
+        cleared = replace(y.spec, dirty=y.spec.dirty - {dim})
+        expression = ttnn_call("ttnn.where", on_chip.real_mask(b, spec, dim), y, 0.0)
+        y = b.emit("where", expression, cleared, "quotient", l1_bytes=_l1_bytes(spec, 3), comment=why)
+    if any(size % TILE for size in spec.local[-2:]):
+        expression = ttnn_call("ttnn.fill_implicit_tile_padding", y, 0.0)
+        y = b.emit("fill", expression, y.spec, "quotient", shares=y, dram_traffic=0, comment=why)
+    return on_chip.typecast(b, y, b.context.dtype)

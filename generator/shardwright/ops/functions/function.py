@@ -1,0 +1,67 @@
+"""What the functions of a `forward` have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from shardwright.graph.nodes import FunctionCall
+from shardwright.graph.types import TensorType
+from shardwright.steps.builder import Builder
+from shardwright.steps.context import Context
+from shardwright.steps.records import Value
+from shardwright.target.hardware import Layout
+from shardwright.target.placement import AxisPlacement, Replicate, Shard, TensorSpec
+
+Operands = tuple[TensorSpec, ...]
+
+
+class Function(ABC):
+    operands_read: ClassVar[int | None] = None  # of any after these, only the type counts
+
+    @abstractmethod
+    def infer(self, call: FunctionCall) -> tuple[TensorType, ...]:
+        """The types of the results."""
+
+    @abstractmethod
+    def strategies(self, call: FunctionCall, given: Operands, context: Context) -> Iterable[Operands]:
+        """The placements in which it can take its operands, given how they are placed now. The likeliest is first."""
+
+    @abstractmethod
+    def lower(self, b: Builder, call: FunctionCall, operands: Sequence[Value]) -> Sequence[Value]:
+        """The operands are placed as one of the strategies says."""
+
+    def wanted_layout(self, call: FunctionCall) -> Layout | None:
+        """What the layer before should yield, if it can choose. None: whatever the next layer wants."""
+        return None
+
+    def alignment(self, call: FunctionCall, operand: int, dim: int, after: int) -> int:
+        """The multiple that an operand's shards of `dim` should be, for the result's to be multiples of `after`."""
+        return 1
+
+
+def in_dram(spec: TensorSpec, context: Context) -> TensorSpec:
+    """In the graph's dtype, and with whatever its padding holds."""
+    return replace(spec, dtype=context.dtype, l1=None).in_layout(spec.layout).soiled()
+
+
+def carried_over(spec: TensorSpec, source: TensorType, target: TensorType) -> TensorSpec:
+    """A tensor of the type `target`, split and padded as `spec` is in each dim that has the same name and size."""
+    sizes = target.sizes
+    moves = {
+        slot: target.slot(name)
+        for name, size, slot in zip(source.names, source.shape, source.slots, strict=True)
+        if sizes.get(name) == size
+    }
+    padded = list(target.device_shape)
+    for old, new in moves.items():
+        padded[new] = spec.padded[old]
+
+    def moved(on: AxisPlacement) -> AxisPlacement:
+        if isinstance(on, Shard):
+            return Shard(moves[on.dim]) if on.dim in moves else Replicate()
+        return on
+
+    placement = (moved(spec.placement[0]), moved(spec.placement[1]))
+    dirty = frozenset(moves[dim] for dim in spec.dirty if dim in moves)
+    return replace(spec, shape=target.device_shape, padded=tuple(padded), placement=placement, dirty=dirty)

@@ -1,0 +1,254 @@
+"""The first pass: from a layer's fields and the types of its inputs, to its typed and fused graph."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from shardwright.errors import PlanError
+from shardwright.graph.attributes import RESERVED_IN_GRAPHS, RESERVED_NAMES, attributes_for
+from shardwright.graph.blueprint import Blueprint
+from shardwright.graph.library import BLUEPRINTS
+from shardwright.graph.library.stack import framewise
+from shardwright.graph.nodes import FunctionCall, Graph, Layer, Node, Primitive, Types
+from shardwright.graph.pins import Pending, PinError, Use, blamed_pin, check_used, pinned, pins_of
+from shardwright.graph.types import TensorType
+from shardwright.manifest.kinds import GraphSpec
+from shardwright.manifest.layer import LayerSpec
+from shardwright.manifest.names import RESERVED_VARIABLES
+from shardwright.manifest.wiring import Operation
+from shardwright.ops.functions import FUNCTIONS
+from shardwright.ops.registry import PRIMITIVES
+from shardwright.passes.fuse import fused
+from shardwright.steps.context import Context
+from shardwright.target.placement import shape_text
+
+MAX_VALUES = 2**40  # in one tensor: thousands of times what any mesh holds
+
+
+class Expander:
+    """Equal layers with equal inputs come out as one object."""
+
+    def __init__(self) -> None:
+        self._texts: dict[int, tuple[LayerSpec, str]] = {}  # the record is kept, so that its id stays its own
+        self._primitives: dict[object, Primitive] = {}
+        self._graphs: dict[object, tuple[Graph, frozenset[Use]]] = {}
+
+    def module(self, spec: LayerSpec, inputs: Types, context: Context) -> Layer:
+        if _needs_frames(spec, inputs):
+            return self._graph(spec, inputs, context, (), set(), framewise(spec))
+        return self.layer(spec, inputs, context, (), set())
+
+    def layer(self, spec: LayerSpec, inputs: Types, context: Context, pending: Pending, uses: set[Use]) -> Layer:
+        """`context` is the caller's. The pins that the layers inside take are added to `uses`."""
+        if spec.kind in PRIMITIVES:
+            check_used(pins_of(spec), set(), ())
+            return self.primitive(spec, inputs, context)
+        key = (self._text(spec), tuple(inputs.items()), context, pending)
+        if key not in self._graphs:
+            inner: set[Use] = set()
+            blueprint = BLUEPRINTS[spec.kind](spec, next(iter(inputs.values())))
+            self._graphs[key] = self._graph(spec, inputs, context, pending, inner, blueprint), frozenset(inner)
+        graph, its_uses = self._graphs[key]
+        uses |= its_uses
+        return graph
+
+    def primitive(self, spec: LayerSpec, given: Types, context: Context) -> Primitive:
+        kind = PRIMITIVES[spec.kind]
+        key = (self._text(spec), tuple(given.items()), context if kind.result_depends_on_roles else None)
+        if key not in self._primitives:
+            inputs = {"x": given["x"], **kind.further_inputs(spec, given)}
+            for name in (name for name in given if given[name].device_shape != inputs[name].device_shape):
+                raise PlanError(f"its `{name}` must be {inputs[name]}, and is {given[name]}.", "input")
+            inputs |= given
+            results = kind.infer(spec, inputs, context.within(spec).for_type(inputs["x"]))
+            self._primitives[key] = Primitive(
+                spec, inputs, {"x": results} if isinstance(results, TensorType) else results
+            )
+        return self._primitives[key]
+
+    def _text(self, spec: LayerSpec) -> str:
+        if id(spec) not in self._texts:
+            self._texts[id(spec)] = spec, repr(spec)
+        return self._texts[id(spec)][1]
+
+    def _graph(
+        self, spec: LayerSpec, inputs: Types, context: Context, pending: Pending, uses: set[Use], blueprint: Blueprint
+    ) -> Graph:
+        own, context = pins_of(spec), context.within(spec)
+        try:
+            graph = _Typing(self, spec, blueprint, inputs, context, (*own, *pending), uses).graph()
+        except PinError as error:
+            raise error.error if any(error.pin is pin for pin, _ in own) else error from None
+        except PlanError as error:
+            raise blamed(spec, blueprint, error) from None
+        check_used(own, uses, _inner_names(graph))
+        return fused(graph, context, lambda layer, types: self.primitive(layer, types, context))
+
+
+def blamed(spec: LayerSpec, blueprint: Blueprint, error: PlanError) -> PlanError:
+    """The error as one of the graph `spec`, in which it was raised."""
+    return error.but(path=blamed_pin(spec, error) or blueprint.blame(error))
+
+
+def at_call(error: PlanError, node: Node, blueprint: Blueprint) -> PlanError:
+    """An inner layer's error is at its field. One that is about its inputs, or a function's, is at the call."""
+    if isinstance(node.op, FunctionCall):
+        return error if error.path else error.within(node.at, "")
+    if node.at[:1] == ("forward",) and error.path == ("input",):
+        return error.but(path=()).within(node.at, node.name)
+    return error.within(blueprint.place_of_layer(node.name), node.name)
+
+
+class _Typing:
+    def __init__(
+        self,
+        expander: Expander,
+        spec: LayerSpec,
+        blueprint: Blueprint,
+        inputs: Types,
+        context: Context,
+        pending: Pending,
+        uses: set[Use],
+    ) -> None:
+        self._expander, self._spec, self._blueprint = expander, spec, blueprint
+        self._context, self._pending, self._uses = context, pending, uses
+        wiring = blueprint.wiring
+        self._state = {name: wiring.inputs[name].id for name in wiring.updates}
+        self._arguments = {name: tensor.id for name, tensor in wiring.inputs.items() if name not in self._state}
+        self._types = {tensor: inputs[name] for name, tensor in self._arguments.items()}
+        self._variables = {tensor.id: name for name, tensor in wiring.inputs.items()}
+        self._nodes: list[Node] = []
+        self._unused = 1 + max(
+            (tensor.id for its in wiring.operations for tensor in its.results), default=len(wiring.inputs)
+        )
+        for name, tensor in self._state.items():
+            assert isinstance(spec, GraphSpec)
+            self._types[tensor] = checked_type(spec.state[name], "state", name)
+        for name in (name for name in inputs if name not in self._arguments):
+            self._implied(name, inputs[name])
+
+    def graph(self) -> Graph:
+        wiring = self._blueprint.wiring
+        reserved = RESERVED_IN_GRAPHS if isinstance(self._spec, GraphSpec) else RESERVED_NAMES
+        attributes, renames = attributes_for([its.name for its in wiring.operations if its.is_layer], reserved)
+        remaining = iter(attributes)
+        for operation in wiring.operations:
+            self._add(operation, next(remaining) if operation.is_layer else "")
+        for name, tensor in wiring.updates.items():
+            if (new := self._types[tensor.id]) != (old := self._types[self._state[name]]):
+                raise PlanError(f"the state `{name}` is {old}, and `forward` makes it {new}.", "state", name)
+        order = [name for name in (*wiring.inputs, *wiring.implied) if name in self._arguments]
+        return Graph(
+            self._spec,
+            self._blueprint,
+            {name: self._arguments[name] for name in order},
+            {name: (tensor, wiring.updates[name].id) for name, tensor in self._state.items()},
+            tuple(self._nodes),
+            {name: tensor.id for name, tensor in wiring.results.items()},
+            self._types,
+            self._variables,
+            renames,
+        )
+
+    def _add(self, operation: Operation, attribute: str) -> None:
+        results = tuple(tensor.id for tensor in operation.results)
+        call = FunctionCall(operation.name, tuple(operation.options.items()), ())
+        node = Node(call, (), results, self._blueprint.place_of_call(operation))
+        operands = {name: tensor.id for name, tensor in operation.operands.items()}
+        try:
+            if operation.is_layer:
+                spec = self._blueprint.layers[operation.name]
+                node = replace(node, op=Primitive(spec, {}, {}), name=operation.name, attribute=attribute)
+                self._call_layer(node, spec, operands)
+            else:
+                self._call_function(node, call, tuple(operands.values()))
+        except PlanError as error:
+            raise at_call(error, node, self._blueprint) from None
+        for tensor in (tensor for tensor in operation.results if tensor.name):
+            self._variables[tensor.id] = tensor.name + ("_" if tensor.name in RESERVED_VARIABLES else "")
+
+    def _call_function(self, node: Node, call: FunctionCall, operands: tuple[int, ...]) -> None:
+        function = FUNCTIONS[call.name]
+        call = replace(call, operands=tuple(self._types[tensor] for tensor in operands))
+        read = slice(function.operands_read)
+        call = replace(call, operands=call.operands[read], results=function.infer(call))
+        self._append(replace(node, op=call, operands=operands[read]), call.results)
+
+    def _call_layer(self, node: Node, spec: LayerSpec, operands: dict[str, int]) -> None:
+        if spec.parallel == "auto":
+            raise PlanError("`parallel: auto` is for a module. Leave it out here, or name the roles.", "parallel")
+        spec, pending = pinned(spec, {node.name, node.attribute}, self._pending, self._uses)
+        signature, first = spec.signature, next(iter(operands))
+        operands |= {
+            name: self._arguments[name]
+            for name in (*signature.inputs, *signature.implied)
+            if name not in operands and name in self._arguments
+        }
+        given = {name: self._types[tensor] for name, tensor in operands.items()}
+        _check_stated_inputs(spec, given)
+        results, video = node.results, operands[first]
+        if is_framewise := _needs_frames(spec, given):
+            operands[first], *inner = (self._new_tensor() for _ in range(1 + len(results)))
+            self._regroup("to_frames", node, (video,), operands[first])
+            given[first], node = self._types[operands[first]], replace(node, results=tuple(inner))
+        layer = self._expander.layer(spec, given, self._context, pending, self._uses)
+        tensors = tuple(
+            operands[name] if name in operands else self._implied(name, its) for name, its in layer.inputs.items()
+        )
+        self._append(replace(node, op=layer, operands=tensors), tuple(layer.results.values()))
+        for frames, result in zip(node.results, results, strict=True) if is_framewise else ():
+            self._regroup("from_frames", node, (frames, video), result)
+
+    def _regroup(self, function: str, node: Node, operands: tuple[int, ...], result: int) -> None:
+        call = FunctionCall(function, (), ())
+        self._call_function(Node(call, (), (result,), node.at), call, operands)
+
+    def _implied(self, name: str, its_type: TensorType) -> int:
+        """An input that a layer takes and no call gives it, and that this graph therefore takes too."""
+        self._arguments[name] = tensor = self._new_tensor()
+        self._types[tensor], self._variables[tensor] = its_type, name
+        return tensor
+
+    def _new_tensor(self) -> int:
+        self._unused += 1
+        return self._unused
+
+    def _append(self, node: Node, types: tuple[TensorType, ...]) -> None:
+        for result in (result for result in types if result.size > MAX_VALUES):
+            raise PlanError(f"this makes a tensor of {result}, and one may have {MAX_VALUES:,} values at most.")
+        self._nodes.append(node)
+        self._types |= zip(node.results, types, strict=True)
+
+
+def checked_type(written: tuple[int, ...] | Mapping[str, int], *path: str) -> TensorType:
+    try:
+        its_type = TensorType.of(written)
+    except PlanError as error:
+        raise error.but(path=path) from None
+    if its_type.size > MAX_VALUES:
+        raise PlanError(f"an input may have {MAX_VALUES:,} values at most.", *path)
+    return its_type
+
+
+def _needs_frames(spec: LayerSpec, inputs: Types) -> bool:
+    return spec.kind in PRIMITIVES and len(inputs["x"].shape) > PRIMITIVES[spec.kind].max_rank
+
+
+def _check_stated_inputs(spec: LayerSpec, given: Types) -> None:
+    arrives = next(iter(given.values())).shape
+    if spec.input and arrives not in spec.input:
+        raise PlanError(
+            f"`input` does not list {shape_text(arrives)}, which is what this layer gets. Leave it out.", "input"
+        )
+    for name, shapes in spec.inputs.items() if isinstance(spec, GraphSpec) and isinstance(spec.inputs, dict) else ():
+        if name in given and given[name].shape not in [TensorType.of(shape).shape for shape in shapes]:
+            message = (
+                f"`inputs` does not list {shape_text(given[name].shape)}, which is what this layer gets as `{name}`."
+            )
+            raise PlanError(f"{message} List only the names.", "inputs", name)
+
+
+def _inner_names(graph: Graph, prefix: str = "") -> Iterator[str]:
+    for node in (node for node in graph.nodes if node.name):
+        yield prefix + node.name
+        if isinstance(node.op, Graph):
+            yield from _inner_names(node.op, f"{prefix}{node.name}.")

@@ -1,0 +1,130 @@
+"""Plans the modules of one mesh: which of them share a layout, and how hard they must save DRAM to fit together."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from shardwright.errors import DoesNotFit, PlanError
+from shardwright.manifest.document import Host
+from shardwright.manifest.kinds import GraphSpec
+from shardwright.manifest.layer import Compute, LayerSpec
+from shardwright.manifest.mesh import MeshSpec, Parallel
+from shardwright.ops.registry import PRIMITIVES
+from shardwright.passes.choices import Freedom, is_cheaper
+from shardwright.passes.layouts import candidate_roles, choose_layout, cost_of
+from shardwright.passes.lowering import Lowering
+from shardwright.passes.memory import mesh_dram_bytes, mesh_l1_small_bytes, resident_bytes
+from shardwright.passes.modules import plan_module
+from shardwright.passes.plan import MeshPlan, ModulePlan, roles_text
+from shardwright.steps.context import Context, Mesh, Roles, roles_of
+from shardwright.target.decisions import decide
+
+Modules = Mapping[str, LayerSpec]
+
+# Seconds that a byte of weights on each chip counts as. The first that lets the modules fit is used.
+# Reading a byte from DRAM takes about 5e-12 s, and at the last price time no longer counts.
+PRICES = (0.0, 3e-11, 3e-10, 1e-7)
+MIXED_LAYOUTS = 2  # beside the best, whose roles single layers of a large graph may take. A small one may take any
+SMALL_GRAPH = 12  # layers and functions
+
+
+def plan_mesh(name: str, spec: MeshSpec, modules: Modules, host: Host) -> MeshPlan:
+    mesh, lowering = Mesh.from_spec(name, spec), Lowering()
+    context = Context(mesh, (None, None), spec.sync, spec.collectives, Compute(), host)
+    groups = [_Group(members, parallel, context, lowering) for members, parallel in _groups(spec, modules)]
+    if len(groups) == 1:
+        return groups[0].plan(0.0)
+    for price in PRICES:
+        plans = [group.plan(price) for group in groups]
+        try:
+            return _together(plans, modules)
+        except DoesNotFit:
+            if price == PRICES[-1]:
+                raise
+    raise AssertionError
+
+
+def _groups(mesh: MeshSpec, modules: Modules) -> Iterator[tuple[Modules, Parallel]]:
+    """Modules share a layout, so that they can be chained. A graph is a whole model, and chooses its own."""
+
+    def is_apart(spec: LayerSpec) -> bool:
+        return spec.parallel is not None or (isinstance(spec, GraphSpec) and mesh.parallel == "auto")
+
+    if shared := {name: spec for name, spec in modules.items() if not is_apart(spec)}:
+        yield shared, mesh.parallel
+    yield from (({name: spec}, spec.parallel or "auto") for name, spec in modules.items() if is_apart(spec))
+
+
+def _together(plans: Sequence[MeshPlan], modules: Modules) -> MeshPlan:
+    """The mesh's layout is that of the first group. The modules of the others each say their own."""
+    by_name = {module.name: module for module in plans[0].modules}
+    for plan in plans[1:]:
+        own = {"decisions": plan.decisions, "alternatives": plan.alternatives}
+        by_name |= {module.name: replace(module, **own) for module in plan.modules}  # type: ignore[arg-type]
+    fitted = _fitted(plans[0].mesh, plans[0].roles, [by_name[name] for name in modules])
+    return replace(fitted, decisions=plans[0].decisions, alternatives=plans[0].alternatives)
+
+
+def _fitted(mesh: Mesh, roles: Roles, modules: Sequence[ModulePlan]) -> MeshPlan:
+    dram, l1_small = mesh_dram_bytes(modules, mesh), mesh_l1_small_bytes(modules, mesh)
+    decision = decide("parallel", roles_text(roles), "as the manifest says", pinned=True)
+    return MeshPlan(mesh, roles, tuple(modules), dram, l1_small, (decision,), resident_bytes=resident_bytes(modules))
+
+
+class _Group:
+    """Modules with one layout."""
+
+    def __init__(self, modules: Modules, parallel: Parallel, context: Context, lowering: Lowering) -> None:
+        self._modules, self._parallel, self._lowering = modules, parallel, lowering
+        self._context = replace(context, roles_are_auto=parallel == "auto")
+        self._has_graphs = any(isinstance(spec, GraphSpec) for spec in modules.values())
+        self._is_searched = any(spec.kind not in PRIMITIVES for spec in modules.values())
+
+    def plan(self, price: float) -> MeshPlan:
+        if self._parallel != "auto":
+            return self._fastest_that_fits(roles_of(self._parallel), price)
+
+        def rough(roles: Roles) -> MeshPlan:
+            """Without graphs, layouts are ranked before the search. So a better search never moves their inputs."""
+            if self._has_graphs:
+                return self._fastest_that_fits(roles, price)
+            return self._planned(roles, Freedom(is_greedy=True))
+
+        def refined(best: MeshPlan, others: Sequence[Roles]) -> MeshPlan:
+            is_small = all(spec.layer_count <= SMALL_GRAPH for spec in self._modules.values())
+            mixed = tuple(others if is_small else others[:MIXED_LAYOUTS]) if self._has_graphs else ()
+            with suppress(PlanError):
+                if mixed or (self._is_searched and not self._has_graphs):
+                    better = self._fastest_that_fits(best.roles, price, mixed)
+                    return better if is_cheaper(cost_of(better, price), cost_of(best, price)) else best
+            return best
+
+        return choose_layout(candidate_roles(self._context.mesh, self._modules.values()), rough, refined, price)
+
+    def _fastest_that_fits(self, roles: Roles, least_price: float, other_roles: tuple[Roles, ...] = ()) -> MeshPlan:
+        def at(price: float) -> MeshPlan:
+            return self._planned(roles, Freedom(other_roles=other_roles, price=price))
+
+        try:
+            return at(least_price)
+        except DoesNotFit:
+            splits_weights = any("tensor" in its for its in (roles, *other_roles))
+            if not self._has_graphs and self._is_searched:
+                return self._planned(roles, Freedom(is_greedy=True))
+            if not (self._has_graphs and splits_weights) or least_price == PRICES[-1]:
+                raise
+        smallest = at(PRICES[-1])
+        for price in (price for price in PRICES[:-1] if price > least_price):
+            with suppress(DoesNotFit):
+                return at(price)
+        return smallest
+
+    def _planned(self, roles: Roles, freedom: Freedom) -> MeshPlan:
+        plans = []
+        for name, spec in self._modules.items():
+            own = replace(freedom, varies_roles=isinstance(spec, GraphSpec))
+            try:
+                plans.append(plan_module(name, spec, self._context.with_roles(roles), self._lowering, own))
+            except PlanError as error:
+                raise error.but(module=name) from None
+        return _fitted(self._context.mesh, roles, plans)
