@@ -1,4 +1,4 @@
-"""Runs the examples of three pages as a reader would: save the manifests, generate, and run the code in order."""
+"""Runs the examples of some pages as a reader would: save the manifests, generate, and run the code in order."""
 
 import re
 import sys
@@ -9,7 +9,7 @@ import pytest
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["generated-api.md", "pipelines.md", "verification.md"])
+@pytest.mark.parametrize("page", ["generated-api.md", "graphs.md", "pipelines.md", "verification.md"])
 def test_examples(page, cli, mesh_device, monkeypatch):
     text = (DOCS / page).read_text()
     Path("shapes").mkdir()
