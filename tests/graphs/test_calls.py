@@ -127,7 +127,7 @@ name: two
 meshes: {m: {system: t3k, shape: [1, 4]}}
 modules:
   Image:
-    {kind: graph, input: [1, 512, 512, 64], forward: return c(x),
+    {kind: graph, input: [1, 512, 512, 64], forward: return c(c(x)),
      layers: {c: {kind: conv2d, out_channels: 64, kernel_size: 3, padding: 1}}}
   Text: {kind: graph, input: [1, 8192, 256], forward: return f(x), layers: {f: {kind: mlp, hidden_features: 1024}}}
   Large:

@@ -11,7 +11,7 @@ def linear(features, **fields):
 
 
 CASES = {
-    "activation": ("return gelu(f(x)) + v", {"f": linear(200)}),
+    "activation": ("return gelu(f(x)) + v", {"f": linear(200, split="out")}),
     "chunks": ("a, b, c = chunk(f(x), 3)\nreturn a - b - c - v", {"f": linear(600, split="out")}),
     "scale and shift": ("return v + (1 + v) * f(x)", {"f": NORM}),
     "multiply and add": ("return x + v * x", {}),

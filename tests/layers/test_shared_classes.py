@@ -50,7 +50,7 @@ def test_one_class_serves_other_sizes_activations_and_input_shapes():
     }
     module = {"kind": "sequential", "input": [[1, 32, 128], [2, 70, 128]], "layers": blocks}
     code = render_package(plan_of(module, TENSOR), formatted=False)["mesh.py"]
-    assert set(classes_of(code)) == {"Layer", "Block", "Linear", "LinearWithAllGather"}
+    assert [name for name in classes_of(code) if "Linear" in name] == ["Linear"]
     verified(module, TENSOR)
 
 

@@ -26,6 +26,8 @@ class _WithShortForms(GenerateJsonSchema):
         """One item may stand for a list, and a pair for four sides."""
         long = super().function_before_schema(schema)
         forms = list(long.get("anyOf", [long]))
+        if any("$ref" in form for form in forms):  # a record's short form is its first field, or `true`
+            forms.append({"type": ["boolean", "integer"]})
         for form in tuple(forms):
             if item := _item_of(form):
                 forms.append(item)

@@ -63,8 +63,8 @@ def _check_names(b: Builder, keys: Mapping[str, Stored], only_renames: str | Non
             message = f"`keys` maps our names to the checkpoint's, and this layer has no `{name}`.{advice}"
             raise PlanError(message, "keys", name)
         if only_renames and key != Stored(key.name):
-            message = f"a `{only_renames}`'s `keys` only rename. Say how a tensor is stored in its own layer's `keys`."
-            raise PlanError(message, "keys", name)
+            message = f"a `{only_renames}`'s `keys` only rename."
+            raise PlanError(f"{message} Say how a tensor is stored in the `keys` of its own layer.", "keys", name)
 
 
 def _is_named_fused(source: Source) -> bool:

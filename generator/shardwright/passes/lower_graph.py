@@ -19,7 +19,7 @@ from shardwright.passes.lowering import own_result
 from shardwright.passes.reasons import reasons
 from shardwright.steps import on_chip, state
 from shardwright.steps.builder import Builder
-from shardwright.steps.records import GraphView, LayerPlan, NodeView, Value
+from shardwright.steps.records import Child, GraphView, LayerPlan, NodeView, Value
 from shardwright.steps.router import route
 from shardwright.target.expressions import Expression, dict_of
 from shardwright.target.placement import TensorSpec
@@ -96,7 +96,8 @@ class _GraphLowering:
         else:
             plan = lower_graph(choice.inner, self._search) if isinstance(choice.inner, Solution) else choice.inner
             assert plan
-            results = b.call_layer(node.attribute, plan, operands, [name or "hidden" for name in names], node.name)
+            child = Child(node.attribute, node.name if "." in node.name else "")
+            results = b.call_layer(child, plan, operands, [name or "hidden" for name in names], first_step)
         assert tuple(y.spec for y in results) == choice.results, (node, results, choice.results)
         self._held |= {tensor: [y] for tensor, y in zip(node.results, results, strict=True)}
         what = node.op.name if isinstance(node.op, FunctionCall) else node.op.spec.kind

@@ -239,14 +239,14 @@ class Builder:
             plan = self._lower(spec, x.spec, self.context)
         except PlanError as error:
             raise error.within((), name) from None
-        return self.call_layer(name, plan, [x], [result])[0]
+        return self.call_layer(Child(name), plan, [x], [result], len(self._steps))[0]
 
     def call_layer(
-        self, attribute: str, plan: LayerPlan, operands: Sequence[Value], results: Sequence[str], name: str = ""
+        self, child: Child, plan: LayerPlan, operands: Sequence[Value], results: Sequence[str], converted_since: int
     ) -> list[Value]:
-        """`name` is the manifest's for the layer."""
+        """The steps from `converted_since` on have converted its operands."""
+        self._steps[converted_since:] = [replace(step, serves=child.path) for step in self._steps[converted_since:]]
         values = [self.value(result, y.spec) for result, y in zip(results, plan.outputs, strict=True)]
-        child = Child(attribute, name if "." in name else "")
         expression = call(child, *operands)
         self._steps.append(Step("layer", expression, tuple(values), plan.programs, plan.seconds, child=(child, plan)))
         return values

@@ -116,6 +116,7 @@ class Step:
     child: "tuple[Child, LayerPlan] | None" = None
     # A `free` step, or a child that is told to free its inputs, acts on our own inputs only if our caller says so.
     frees: tuple[Value, ...] = ()
+    serves: str = ""  # the child whose input it converts, which reports list it under
 
 
 @dataclass(frozen=True)
@@ -239,7 +240,7 @@ class LayerPlan:
             if step.child:
                 yield from step.child[1].schedule(join_path(path, step.child[0].path))
             else:
-                yield path, step
+                yield join_path(path, step.serves), step
 
 
 def join_path(*parts: str) -> str:
