@@ -1,1 +1,5 @@
-"""From a Hugging Face config to the `modules` of a manifest. What cannot be computed exactly is refused."""
+"""Writes manifests from the configs of models, and from torch modules."""
+
+from shardwright.importers.known import Layer, Unsupported, register
+
+__all__ = ["Layer", "Unsupported", "register"]

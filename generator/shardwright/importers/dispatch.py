@@ -1,0 +1,10 @@
+"""Whole models whose manifests are written from their configs alone. All others are traced."""
+
+from collections.abc import Callable
+
+from shardwright.importers.config import Config
+from shardwright.importers.examples import Sizes
+from shardwright.importers.writing import ModuleOptions
+
+# Each gives the manifest's lines from `blocks:` or `modules:` on, or None for a config that is not its own.
+WHOLE_IMPORTERS: list[Callable[[Config, Sizes, ModuleOptions], list[str] | None]] = []
