@@ -107,6 +107,27 @@ def test_a_hang_and_a_stop_fail_their_own_cases(simulator, cli, faulty, monkeypa
     assert not misreads["simulator_lacks"]
 
 
+AS_ON_A_CARD = """
+from shardwright.cli import main
+from shardwright.testing import simulated_mesh
+
+with simulated_mesh("n150"):  # leaves ttnn's variables set, so that the child takes ttsim for a card
+    pass
+main(["verify", "demo.yaml", "--module", "Sound", "--device", "--json"])
+"""
+
+
+@pytest.mark.slow_kernels
+def test_device_gets_values_and_times_from_real_kernels(simulator, manifest):
+    simulator("wh")
+    run = subprocess.run([sys.executable, "-c", AS_ON_A_CARD], capture_output=True, text=True, timeout=600)
+    assert run.returncode == 0, run.stdout + run.stderr
+    report = json.JSONDecoder().raw_decode(run.stdout, run.stdout.index("{\n"))[0]  # ttsim prints there too
+    (case,) = report["cases"]
+    assert (report["level"], report["source"]) == ("device", "simulator")
+    assert "values" in case["checked"] and case["measured_seconds"] > 0
+
+
 COMPILER_LOG = """TT_THROW @ /project/tt_metal/impl/program/program.cpp:120: tt::exception
 info:
 Failed to generate binaries for reader_conv TT_THROW @ /project/tt_metal/jit_build/build.cpp:60: tt::exception
