@@ -69,10 +69,11 @@ def shadowed(device, mesh):
 def differences_in(drawn):
     plan = drawn.plan()
     (planned,) = plan.meshes
-    mesh, examples = planned.mesh, Examples(subject_of(planned, planned.modules[0], "all"), {}, seed=0)
+    subject = subject_of(planned, planned.modules[0], "all")
+    mesh, examples = planned.mesh, Examples(subject, {}, seed=0)
     with simulated_mesh(mesh.system.name, mesh.shape, fabric=mesh.fabric) as device, shadowed(device, mesh) as found:
         layer_class = import_plan(plan).Layer
-        inputs = [examples.make(case.input.shape).inputs for case in layer_class.CASES]
+        inputs = [examples.make(trial).inputs for trial in subject.trials]
         layer = layer_class.from_state_dict(examples.state, device)
         layer.update_weights(examples.state)
         for case, given in zip(layer_class.CASES, inputs, strict=True):
