@@ -7,6 +7,7 @@ import torch
 from runtime.samples import CONV, KERNEL, TENSOR
 from shardwright.manifest.kinds import AnyLayer
 from shardwright.verify.comparison import compare
+from shardwright.verify.examples import Examples
 from shardwright.verify.report import Report
 from shardwright.verify.results import CaseResult
 from shardwright.verify.subject import subject_of
@@ -35,6 +36,32 @@ def test_a_wrong_scale_fails_although_it_correlates():
 
 def test_noise_under_a_large_mean_fails_by_correlation():
     assert "correlation" in compare(EXPECTED + 8 + 0.07 * EXPECTED.flip(0), EXPECTED + 8).fault(0.01)
+
+
+def examples_of(module, count):
+    (mesh,) = plan_of(module).meshes
+    subject = subject_of(mesh, mesh.modules[0], "all")
+    examples = Examples(subject, {}, seed=0)
+    return [examples.make(subject.trials[0]) for _ in range(count)]
+
+
+@pytest.mark.parametrize("features", [1, 3])
+def test_a_few_values_near_0_by_chance_pass_and_wrong_ones_fail(features):
+    """Real kernels were 0.0006 off in the second call of this layer, whose one value is -0.019."""
+    linear = {"kind": "linear", "input": [1, 1, 24], "out_features": features, "bias": False, "activation": "gelu_tanh"}
+    false_alarms = 0
+    for example in examples_of(linear, 40):
+        expected, usual = example.expected["x"], example.usual_sizes["x"]
+        rounded = expected + 0.002 * torch.tensor([1, -1, 1])[:features]
+        false_alarms += compare(rounded, expected).fault(0.015) is not None
+        assert compare(rounded, expected, usual).fault(0.015) is None
+        assert compare(expected + 0.1, expected, usual).fault(0.015)
+    assert false_alarms
+
+
+def test_many_values_are_judged_by_their_own_size():
+    (example,) = examples_of({"kind": "linear", "input": [1, 1, 24], "out_features": 32}, 1)
+    assert example.usual_sizes == {}
 
 
 def test_one_wrong_entry_fails_and_is_named():
@@ -67,7 +94,7 @@ def test_only_real_kernels_lose_bits_to_their_settings(compute, tolerance):
 
 def test_every_kind_has_a_tolerance_and_any_other_is_an_error():
     kinds = {get_args(spec.model_fields["kind"].annotation)[0] for spec in get_args(get_args(AnyLayer)[0])}
-    assert set(BY_KIND) == kinds - {"sequential"}
+    assert set(BY_KIND) == kinds - {"sequential", "graph"}
     spec = manifest_of(CONV).modules["mesh"]["Layer"]
     with pytest.raises(LookupError, match="`pool` has no tolerance"):
         tolerance_of(spec.model_copy(update={"kind": "pool"}))

@@ -18,7 +18,7 @@ from shardwright.mock.patching import META_WEIGHTS
 from shardwright.passes.plan import MeshPlan
 from shardwright.target.sizes import size_text
 from shardwright.verify.budget import CALLS
-from shardwright.verify.comparison import compare
+from shardwright.verify.comparison import Comparison, compare
 from shardwright.verify.devices import occupied
 from shardwright.verify.events import Began
 from shardwright.verify.examples import Example, Examples, read_weights
@@ -188,7 +188,7 @@ class ModuleCheck:
             raise CheckFailed("the layer changed its caller's input")
         for (name, spread), output in zip(case.outputs.items(), outputs, strict=True):
             if example:
-                self._judge(self._results[trial], name, spread, output, example.expected[name])
+                self._judge(self._results[trial], name, spread, output, example)
         _free(outputs)
         if not all(map(_is_alive, inputs)):
             raise CheckFailed("the result shares the memory of its caller's input")
@@ -234,22 +234,24 @@ class ModuleCheck:
                 raise CheckFailed(f"the layer returned {found}, and promised {spread}")
         return outputs
 
-    def _judge(self, result: CaseResult, name: str, spread: Any, output: ttnn.Tensor, expected: torch.Tensor) -> None:
+    def _judge(self, result: CaseResult, name: str, spread: Any, output: ttnn.Tensor, example: Example) -> None:
+        expected, usual_size = example.expected[name], example.usual_sizes.get(name, 0)
         what = "the result" if name == "x" else f"the result `{name}`"
         first = self._layer.gather_output(output, name)
         if first.shape != expected.shape:
             raise CheckFailed(f"{what} has the shape {list(first.shape)}, and torch's has {list(expected.shape)}")
-        self._record(result, what, first, expected)
+        self._record(result, what, first, compare(first, expected, usual_size))
         shape = self._subject.mesh.shape
         replicas = itertools.product(
             *(range(n if dim is None else 1) for n, dim in zip(shape, spread.split, strict=True))
         )
         for replica in itertools.islice(replicas, 1, None):
             if not torch.equal(copy := spread.download(output, shape, replica), first):
-                self._record(result, f"the copy of {what} on chip {list(replica)}", copy, expected)
+                self._record(
+                    result, f"the copy of {what} on chip {list(replica)}", copy, compare(copy, expected, usual_size)
+                )
 
-    def _record(self, result: CaseResult, what: str, actual: torch.Tensor, expected: torch.Tensor) -> None:
-        comparison = compare(actual, expected)
+    def _record(self, result: CaseResult, what: str, actual: torch.Tensor, comparison: Comparison) -> None:
         if result.error is None or not comparison.error <= result.error:
             result.error, result.correlation = comparison.error, comparison.correlation
         result.tolerance = self._tolerance

@@ -32,8 +32,12 @@ class Comparison:
         return None
 
 
-def compare(result: torch.Tensor, expected: torch.Tensor) -> Comparison:
-    """Goes through both in pieces, since a whole image in float64 would take gigabytes."""
+def compare(result: torch.Tensor, expected: torch.Tensor, usual_size: float = 0) -> Comparison:
+    """Goes through both in pieces, since a whole image in float64 would take gigabytes.
+
+    `usual_size` is for results of so few values that they may be near 0, or near each other, by chance. Errors are
+    then relative to at least that root mean square, and there is no correlation.
+    """
     totals, peaks, places = torch.zeros(6, dtype=torch.float64), [], []
     pieces = (torch.split(tensor.flatten(), _PIECE) for tensor in (result, expected))
     for index, pair in enumerate(zip(*pieces, strict=True)):
@@ -44,8 +48,9 @@ def compare(result: torch.Tensor, expected: torch.Tensor) -> Comparison:
         places.append(index * _PIECE + int(difference.argmax()))
     sum_a, sum_b, aa, bb, ab, squared_error = totals.tolist()
     count, correlation = expected.numel(), None
-    if (variation := bb - sum_b**2 / count) > LEAST_VARIATION**2 * bb:
+    if not usual_size and (variation := bb - sum_b**2 / count) > LEAST_VARIATION**2 * bb:
         correlation = (ab - sum_a * sum_b / count) / (math.sqrt(abs(aa - sum_a**2 / count) * variation) or 1)
     (worst, largest), (piece, _) = (part.tolist() for part in torch.tensor(peaks).max(0))
     at = tuple(places[piece] // math.prod(expected.shape[dim + 1 :]) % size for dim, size in enumerate(expected.shape))
+    bb, largest = max(bb, count * usual_size**2), max(largest, usual_size)
     return Comparison(math.sqrt(squared_error / (bb or 1)), correlation, worst / (largest or 1), at)

@@ -13,11 +13,15 @@ from shardwright.verify.reference import evaluate
 from shardwright.verify.reference.scope import Results, Scope
 from shardwright.verify.subject import Subject, Trial
 
+FEW_VALUES = 32  # below this, a whole result may be near 0 by chance, while its rounding errors are as large as ever
+OTHER_INPUTS = 8
+
 
 @dataclass(frozen=True)
 class Example:
     inputs: dict[str, torch.Tensor]
     expected: Results
+    usual_sizes: dict[str, float]  # of each result that has few values: its root mean square for other inputs
 
 
 class Examples:
@@ -34,23 +38,32 @@ class Examples:
 
         With state, the results are those of a second call with the same inputs.
         """
+        inputs, expected = self._draw(trial, small, self._generator)
+        few = [name for name, result in expected.items() if result.numel() < FEW_VALUES]
+        apart = torch.Generator().manual_seed(self._generator.initial_seed() + 1)
+        others = [self._draw(trial, small, apart)[1] for _ in range(OTHER_INPUTS if few else 0)]
+        sizes = {name: float(torch.stack([other[name] for other in others]).square().mean().sqrt()) for name in few}
+        return Example(inputs, expected, sizes)
+
+    def _draw(self, trial: Trial, small: bool, generator: torch.Generator) -> tuple[dict[str, torch.Tensor], Results]:
         spec = self._subject.spec
         first, *declared = spec.signature.inputs
         shapes = {first: trial.shape, **{name: trial.more_shapes[name] for name in declared if spec.kind == "graph"}}
         scale = _faintness(spec) if small else 1
-        inputs = {name: (self._uneven_input(shape) * scale).bfloat16().float() for name, shape in shapes.items()}
-        scope = Scope(self.state, self._generator, inputs, self._subject.chips)
+        inputs = {name: (_uneven_input(shape, generator) * scale).bfloat16().float() for name, shape in shapes.items()}
+        scope = Scope(self.state, generator, inputs, self._subject.chips)
         with torch.no_grad():
             results = [evaluate(spec, inputs[first], scope) for _ in range(1 + self.has_state)]
-        return Example(scope.inputs, results[-1])
+        return scope.inputs, results[-1]
 
-    def _uneven_input(self, shape: Shape) -> torch.Tensor:
-        """Its spread and mean change along every dim. Else one chip's statistics would pass for those of all."""
-        x = torch.randn(shape, generator=self._generator)
-        for dim, length in enumerate(shape):
-            ramp = torch.linspace(0.3, -0.3, length).reshape(length, *[1] * (len(shape) - dim - 1))
-            x.mul_(1 - ramp).add_(ramp + 0.05)
-        return x
+
+def _uneven_input(shape: Shape, generator: torch.Generator) -> torch.Tensor:
+    """Its spread and mean change along every dim. Else one chip's statistics would pass for those of all."""
+    x = torch.randn(shape, generator=generator)
+    for dim, length in enumerate(shape):
+        ramp = torch.linspace(0.3, -0.3, length).reshape(length, *[1] * (len(shape) - dim - 1))
+        x.mul_(1 - ramp).add_(ramp + 0.05)
+    return x
 
 
 def read_weights(subject: Subject) -> dict[str, torch.Tensor]:
