@@ -1,4 +1,4 @@
-"""Whether the host can afford to compute a case's values. The constants are fitted to runs on one core."""
+"""Whether the host can afford to compute a case's values."""
 
 from math import prod
 
@@ -12,20 +12,21 @@ SECONDS_FOR_EVERY_CALL = 5  # where one call takes longer, only one gets values
 SECONDS_FOR_ONE_CALL = 60
 HOST_BYTES = 4 << 30
 
-# For the mock and the reference together.
+# For the mock and the reference together, fitted to runs on one core.
 _SLOWDOWN = 2000  # against the estimated work of the chips
 _SECONDS_PER_PROGRAM = 0.002
 _BYTES_PER_VALUE = 20  # of one layer's input and output
 _BYTES_PER_WEIGHT = 12
 
 
-# For ttsim 1.10.0, without the compiler's time.
+# For ttsim 1.10.0, without the compiler's time. Only an order of magnitude: in benchmarks/simulator_time.py, a call
+# takes 0.04 to 5 times the estimate.
 _SIMULATOR_SLOWDOWN = 500_000
 _SIMULATOR_SECONDS_PER_PROGRAM = 0.05
 SIMULATED_SECONDS_FOR_EVERY_CALL = 20
 SIMULATED_SECONDS_FOR_ONE_CALL = 600
 LEAST_HANG_SECONDS = 90  # for each chip: a fused layer norm divides in software, which no estimate shows
-HANG_FACTOR = 5  # times the estimate for a whole call, that one of its ops may take
+HANG_FACTOR = 10  # times the estimate for a whole call, that one of its ops may take
 
 
 def valued_calls(module: ModulePlan, case: LayerPlan, chips: int) -> tuple[int, str | None]:
