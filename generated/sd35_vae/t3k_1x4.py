@@ -32,6 +32,9 @@ class Decoder(runtime.Layer, Module):
     )
     LAYOUT_HASH = "bb1ff9cc01cac332"
     CHECKPOINT = runtime.Checkpoint(part_of_model="decoder", ignored=("encoder", "quant_conv", "bn"))
+    TORCH = runtime.TorchCall(
+        method="decode", arguments=("z",), inputs={"x": "z"}, channels_first=("x",), returns={"sample": "x"}
+    )
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)

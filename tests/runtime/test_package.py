@@ -18,7 +18,11 @@ TT_DIT_ONLY = {
 
 def test_the_reserved_names_are_the_attributes_that_every_layer_has(mesh_device):
     layer = generated_class(STACK, TENSOR)(mesh_device)
-    public = {name for name in dir(layer) if not name.startswith("_")} - {"layers"}
+    public = {name for name in dir(layer) if not name.startswith("_")} - {
+        "layers",
+        "as_torch",
+        "TORCH",
+    }  # the last two are reserved in graphs only
     assert public | TT_DIT_ONLY | {"semaphores", "take"} == RESERVED_NAMES
 
 

@@ -9,6 +9,7 @@ from shardwright.emit.drafts import Code, Draft, Drafter
 from shardwright.emit.families import Family, families, family_of
 from shardwright.emit.merging import Field
 from shardwright.emit.naming import Names, class_names, row_names, variant_summary
+from shardwright.emit.torch_call import torch_record
 from shardwright.emit.trees import nodes, rewritten
 from shardwright.emit.views import Assignment, ClassView, FileView, Maker, Row
 from shardwright.passes.plan import MeshPlan, ModulePlan
@@ -53,6 +54,8 @@ def file_view(mesh: MeshPlan, names: Names) -> FileView:
 def _exported(module: ModulePlan, code: Code) -> Iterator[ClassView]:
     facade = next((fact for fact in module.cases[0].facts if isinstance(fact, Facade)), None)
     name = Name(f"_Planned{module.name}" if facade else module.name)
+    if record := torch_record(module):
+        code = replace(code, declarations=(*code.declarations, Assignment(Name("TORCH"), record)))
     yield replace(_base(family_of({Maker(-1): code}), code, name, "runtime.Layer"), is_checked=True)
     if facade:
         summary = "The layer above, with the constructor and the `forward` that its host expects."

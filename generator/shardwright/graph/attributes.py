@@ -17,7 +17,7 @@ RESERVED_NAMES = frozenset(
     }
 )
 # Only some classes have these. A `sequential`'s saved weights may have children of these names.
-RESERVED_IN_GRAPHS = RESERVED_NAMES | {"as_torch", "decode", "generate", "prefill", "reset"}
+RESERVED_IN_GRAPHS = RESERVED_NAMES | {"TORCH", "as_torch", "decode", "generate", "prefill", "reset"}
 
 
 def attributes_for(calls: Sequence[str], reserved: frozenset[str]) -> tuple[list[str], dict[str, str]]:

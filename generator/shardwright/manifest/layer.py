@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from shardwright.manifest.fields import MAX_RANK, Count, Flag, Identifier, KeyPrefix, Record, Shape, Size
 from shardwright.manifest.keys import KeyForm
 from shardwright.manifest.mesh import CollectivePins, Parallel, Sync
+from shardwright.manifest.torch_call import TorchCall
 from shardwright.target.hardware import DType, Fidelity, Layout
 
 MAX_SHAPES = 256
@@ -59,6 +60,7 @@ class LayerSpec(Record):
         None, description="The whole, unsplit shape, or a list of shapes that share the weights."
     )
     copies: Count = Field(1, description="Of a module: how many the pipeline loads, each with its own weights.")
+    torch: TorchCall | None = Field(None, description="Of a module: how the torch model is called.")
     dtype: DType | None = Field(None, description="Of activations. Default: the enclosing layer's, or bfloat16.")
     weight_dtype: DType | None = Field(None, description="Default: the enclosing layer's, or bfloat16.")
     compute: Compute = Compute()

@@ -33,6 +33,7 @@ _SECTIONS: dict[str, Any] = {
     name: (Any, Field(description=Document.model_fields[name].description)) for name in ("meshes", "modules")
 }
 _Header = create_model("Header", __base__=Document, **_SECTIONS)
+_OF_MODULES = ("torch",)
 _RECORDS = dict(zip(KINDS, get_args(get_args(AnyLayer)[0]), strict=True))
 
 
@@ -174,6 +175,7 @@ def _layer(name: str, node: Node, needs_shapes: bool) -> tuple[Any, list[Fault]]
         faults.append(Fault((name,), message, whole_record=True))
     if layer is None:
         return layer, faults
+    faults += _misplaced_fields(layer, (name,))
     if miswired := list(_wiring_faults(layer, (name,))):
         return None, faults + miswired
     if (count := layer.layer_count) > MAX_LAYERS:
@@ -188,6 +190,14 @@ def _has_input(layer: Node) -> bool:
         return "inputs" in layer.entries and bool(layer.entries["inputs"].entries)
     children = layer.entries["layers"].entries if "layers" in layer.entries else {}
     return bool(children) and _has_input(next(iter(children.values())))
+
+
+def _misplaced_fields(layer: LayerSpec, path: FieldPath) -> Iterator[Fault]:
+    for name, inner in layer.layers.items() if isinstance(layer, GraphSpec | SequentialSpec) else ():
+        for field in (field for field in _OF_MODULES if getattr(inner, field)):
+            message = f"`{name}` has `{field}`, which only a module can. Move it there."
+            yield Fault((*path, "layers", name, field), message, at_key=True)
+        yield from _misplaced_fields(inner, (*path, "layers", name))
 
 
 def _wiring_faults(layer: LayerSpec, path: FieldPath) -> Iterator[Fault]:

@@ -8,6 +8,7 @@ from shardwright.manifest.document import Manifest
 from shardwright.passes.advice import what_would_fit
 from shardwright.passes.meshes import plan_mesh
 from shardwright.passes.plan import MeshPlan, Plan
+from shardwright.passes.torch_calls import check_torch_call
 from shardwright.passes.warnings import gather_warnings
 
 MAX_ADVISED_ERRORS = 3  # finding what would fit means planning again, several times for each
@@ -23,6 +24,8 @@ def plan_manifest(
         if meshes is None or name in meshes:
             try:
                 plans.append(plan_mesh(name, spec, manifest.modules[name], manifest.host).only(modules))
+                for module in plans[-1].modules:
+                    check_torch_call(module)
             except PlanError as error:
                 problems += _problems(manifest, name, error)
     if problems:

@@ -9,7 +9,16 @@ from shardwright.manifest.wiring import Operation, Tensor, Wiring
 from shardwright_templates.package._checkpoint import Checkpoint
 
 # A wrapper applies these itself.
-OUTER_FIELDS = ("input", "copies", "pins", "input_placement", "output_placement", "input_layout", "output_layout")
+OUTER_FIELDS = (
+    "torch",
+    "input",
+    "copies",
+    "pins",
+    "input_placement",
+    "output_placement",
+    "input_layout",
+    "output_layout",
+)
 
 
 def inner_layer(spec: LayerSpec, **changes: object) -> LayerSpec:

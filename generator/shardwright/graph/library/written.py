@@ -8,6 +8,7 @@ from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds import GraphSpec
 from shardwright.manifest.layer import LayerSpec
 from shardwright.manifest.wiring import Operation, Tensor
+from shardwright_templates.package._checkpoint import Checkpoint
 
 MAX_LISTED = 12  # names in a summary
 
@@ -30,6 +31,7 @@ def graph(spec: GraphSpec, x: TensorType) -> Blueprint:
         replace(spec.wiring, operations=operations),
         layers,
         spec.keys,
+        checkpoint=Checkpoint(ignored=spec.torch.other_parts if spec.torch else ()),
         place_of_call=lambda operation: ("forward", *operation.at),
         place_of_layer=lambda name: ("layers", names[name]),
     )

@@ -14,6 +14,8 @@ from .semaphores import Semaphores
 from .slots import Conversion
 from .state import deal_chunks, fold, pad_to
 from .tensors import Spread, upload, width_sharded
+from .torch_call import TorchCall
+from .torch_module import TorchModule
 from .torch_settings import Settings
 from .versions import warn_of_unchecked_ttnn
 
@@ -37,6 +39,8 @@ __all__ = [
     "Spread",
     "Stateful",
     "Stored",
+    "TorchCall",
+    "TorchModule",
     "Unplanned",
     "allocate",
     "checked",

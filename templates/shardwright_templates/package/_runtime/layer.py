@@ -13,6 +13,9 @@ from .errors import Unplanned, explaining_memory
 from .mesh import Mesh
 from .part import Part
 from .tensors import Shape, Spread, describe
+from .torch_call import TorchCall
+from .torch_module import TorchModule
+from .torch_source import source_of
 
 
 @dataclass(frozen=True)
@@ -47,11 +50,24 @@ class Case:
 class Layer(Part):
     MESH: ClassVar[Mesh]
     CASES: ClassVar[tuple[Case, ...]]
+    TORCH: ClassVar[TorchCall | None] = None
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None) -> None:
         self.MESH.check(mesh_device, type(self).__name__)
         super().__init__(mesh_device, ccl_manager)
         self._mesh_id = mesh_device.id()
+
+    def as_torch(self, *other_half: "Layer", like: Any = None, keep_on_mesh: bool = False) -> TorchModule:
+        """A torch module that stands for the source. `decoder.as_torch(encoder)` stands for an autoencoder.
+
+        `like` is the source, its config or the path of that, where the weights did not come with one.
+        """
+        for other in (other for other in other_half if not hasattr(other, "_torch_call")):
+            raise TypeError(f"`as_torch` joins generated layers. Give a {type(other).__name__} as `like=...`.")
+        layers = (self, *other_half)
+        known = (layer._source for layer in layers if layer._source is not None)
+        source = source_of(next(known, None) if like is None else like, self._table)
+        return TorchModule(layers, source, keep_on_mesh=keep_on_mesh)
 
     def warm_up(self) -> None:
         """Calls every case once. Until the weights change, `forward` then uploads, creates and compiles nothing."""
@@ -116,6 +132,13 @@ class Layer(Part):
             f"{self._title} was planned for {planned}. It got {' with '.join(map(_describe, tensors))}. "
             "Use `shard_input`, or change `input`, `dtype`, `input_layout` or `input_placement` in the manifest. "
             "Layers of one `sequential` always fit each other."
+        )
+
+    @property
+    def _torch_call(self) -> TorchCall:
+        spreads = {**self.CASES[0].outputs, **self.CASES[0].inputs}
+        return self.TORCH or TorchCall(
+            channels_first=tuple(name for name, its in spreads.items() if len(its.shape) > 3)
         )
 
     @property

@@ -19,6 +19,7 @@ from .module import IncompatibleKeys, Module
 from .reading import Found, read_state, require_mapping, warn_of_meta
 from .resident import Residents
 from .slots import Conversion, own_slots, slots
+from .torch_source import Source, config_beside, source_of
 
 AnyLayer = TypeVar("AnyLayer", bound="Weights")
 State = dict[str, Any]
@@ -39,6 +40,7 @@ class Weights(_HostModule):
     LAYOUT_HASH: ClassVar[str]  # changes whenever saved weights would no longer fit
 
     _residents: Residents
+    _source: Source | Path | None = None  # what `as_torch` can show of where the weights came from
     _request: tuple[bool, IncompatibleKeys] | None = None  # while a state dict loads: `strict`, and what to report
 
     if TYPE_CHECKING:
@@ -58,6 +60,7 @@ class Weights(_HostModule):
         layer, state_dict = cls._without_weights(mesh_device, ccl_manager), module.state_dict()
         if isinstance(module, torch.nn.Module):
             compare(layer, module, state_dict)
+            layer._source = source_of(module, layer._table)
         layer.load_torch_state_dict(state_dict)
         return layer
 
@@ -86,6 +89,7 @@ class Weights(_HostModule):
         layer = cls._without_weights(mesh_device, ccl_manager)
         found = read_checkpoint(layer._table, Path(path), prefix, allow_extra, cls.__name__)
         layer._load_found(found | layer._zero_biases(found))
+        layer._source = config_beside(Path(path))
         return layer
 
     def load_torch_state_dict(self, state_dict: Mapping[str, torch.Tensor], *, strict: bool = True) -> IncompatibleKeys:
