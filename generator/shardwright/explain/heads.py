@@ -12,7 +12,7 @@ from shardwright.steps.records import LayerPlan
 
 @dataclass(frozen=True)
 class ChipHeads:
-    """Heads are numbered as in the checkpoint, and None is a head of filler."""
+    """Heads are numbered as in the checkpoint, and None is a head of padding."""
 
     chips: tuple[Position, ...]
     query_heads: tuple[int | None, ...]
@@ -24,10 +24,10 @@ class HeadsReport:
     heads: int
     padded_heads: int
     kv_heads: int
-    stored_kv_heads: int  # with copies and filler
+    stored_kv_heads: int  # with copies and padding
     head_dim: int
     padded_head_dim: int
-    waste: float  # the part of the padded query heads' values that is filler
+    waste: float  # the part of the padded query heads' values that is padding
     shares: tuple[ChipHeads, ...]
 
 
@@ -54,5 +54,5 @@ def heads_text(heads: Sequence[int | None]) -> str:
     """Such as `4-6 + 1 filler`."""
     real = [head for head in heads if head is not None]
     runs = [[head for _, head in run] for _, run in groupby(enumerate(real), lambda item: item[1] - item[0])]
-    held, filler = ", ".join(span_text(run[0], run[-1]) for run in runs), len(heads) - len(real)
-    return f"{held or 'none'}{f' + {filler} filler' if filler else ''}"
+    held, padding = ", ".join(span_text(run[0], run[-1]) for run in runs), len(heads) - len(real)
+    return f"{held or 'none'}{f' + {padding} filler' if padding else ''}"

@@ -13,7 +13,7 @@ _WORDS = {"height": "rows", "width": "columns", "sequence": "tokens", "time": "f
 
 @dataclass(frozen=True)
 class Share:
-    """A chip holds `start` up to, and not including, `stop` of a dim, followed by `filler`."""
+    """A chip holds `start` up to, and not including, `stop` of a dim, followed by `filler` entries of padding."""
 
     dim: str
     start: int
@@ -22,7 +22,7 @@ class Share:
 
     def __str__(self) -> str:
         held = span_text(self.start, self.stop - 1) if self.stop > self.start else "none"
-        return f"{self.dim} {held}{f' + {self.filler} filler' if self.filler else ''}"
+        return f"{self.dim} {held}{f' + {self.filler} padding' if self.filler else ''}"
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class TensorReport:
     dtype: str
     layout: str
     placement: str
+    name: str = ""
 
     def __str__(self) -> str:
         per_chip = f" ({shape_text(self.chip_shape)} per chip)" if self.chip_shape != self.shape else ""
@@ -56,7 +57,7 @@ def positions(mesh: MeshShape) -> list[Position]:
 
 
 def place_along(axes: tuple[int, ...], chip: Position, mesh: MeshShape) -> int:
-    """Which share a chip has of something that `axes` split."""
+    """Which shard a chip has of something that `axes` split."""
     index = 0
     for axis in axes:
         index = index * mesh[axis] + chip[axis]
@@ -68,7 +69,7 @@ def _dim_words(its_type: TensorType) -> list[str]:
     return [words.get(name or "", name or "") for name in its_type.device_names]
 
 
-def describe_tensor(spec: TensorSpec, its_type: TensorType) -> TensorReport:
+def describe_tensor(spec: TensorSpec, its_type: TensorType, name: str = "") -> TensorReport:
     parts = [
         f"{word} over {axes_text(spec.axes(dim))}" for dim, word in enumerate(_dim_words(its_type)) if spec.axes(dim)
     ]
@@ -76,7 +77,8 @@ def describe_tensor(spec: TensorSpec, its_type: TensorType) -> TensorReport:
     parts = parts or ["replicated"]
     if spec.l1:
         parts.append(f"in the L1 of {shape_text(spec.l1.grid)} cores")
-    return TensorReport(its_type.shape, its_type.from_device(spec.local), spec.dtype, spec.layout, ", ".join(parts))
+    chip_shape = its_type.from_device(spec.local)
+    return TensorReport(its_type.shape, chip_shape, spec.dtype, spec.layout, ", ".join(parts), name)
 
 
 def axes_text(axes: tuple[int, ...]) -> str:
@@ -86,11 +88,11 @@ def axes_text(axes: tuple[int, ...]) -> str:
 def holdings(spec: TensorSpec, its_type: TensorType) -> tuple[Holding, ...]:
     names = _dim_words(its_type)
 
-    def share(dim: int, chip: Position) -> Share:
+    def shard(dim: int, chip: Position) -> Share:
         length, whole = spec.local[dim], spec.shape[dim]
         start = min(place_along(spec.axes(dim), chip, spec.mesh) * length, whole)
         stop = min(start + length, whole)
         return Share(names[dim], start, stop, length - (stop - start))
 
     split = [dim for dim in range(len(names)) if spec.axes(dim)]
-    return tuple(Holding(chip, tuple(share(dim, chip) for dim in split)) for chip in positions(spec.mesh))
+    return tuple(Holding(chip, tuple(shard(dim, chip) for dim in split)) for chip in positions(spec.mesh))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import jinja2
 
-from shardwright.explain import wording
+from shardwright.explain import drawing, folding, wording
 from shardwright.explain.heads import heads_text
 from shardwright.explain.report import Report
 from shardwright.target.placement import shape_text
@@ -23,7 +23,8 @@ def render_page(reports: Sequence[Report]) -> str:
         keep_trailing_newline=True,
     )
     environment.filters.update(size=size_text, shape=shape_text, heads=heads_text, percent_of=_percent_of)
-    return environment.get_template("page.html.j2").render(reports=reports, wording=wording, mark=MARK)
+    environment.globals.update(drawing=drawing, folding=folding, wording=wording)
+    return environment.get_template("page.html.j2").render(reports=reports, mark=MARK)
 
 
 def _percent_of(used: float, limit: float) -> str:

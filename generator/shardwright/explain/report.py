@@ -1,31 +1,19 @@
 """The figures and reasons of a plan, as plain records. `--json` prints them field for field. Bytes are per chip."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from shardwright.explain.graphs import GraphReport, describe_graphs
 from shardwright.explain.heads import HeadsReport, describe_heads
 from shardwright.explain.holdings import Holding, TensorReport, describe_tensor, holdings
-from shardwright.passes.plan import MeshPlan, ModulePlan, Plan, Specialisation, roles_text
+from shardwright.explain.traffic import CollectiveReport, collectives_of
+from shardwright.passes.plan import Alternative, MeshPlan, ModulePlan, Plan, Specialisation, roles_text
 from shardwright.steps.context import Mesh
 from shardwright.steps.liveness import own_frees
 from shardwright.steps.records import LayerPlan, join_path
 from shardwright.target.decisions import Decision
 
 BASIS = "Figures are planned, not measured: per chip, and L1 per core. Times are estimates, calibrated on no card."
-
-
-@dataclass(frozen=True)
-class CollectiveReport:
-    layer: str
-    op: str
-    axes: tuple[int, ...]
-    dim: int | None
-    topology: str
-    links: int
-    layout: str
-    sync: str | None
-    received_bytes: int
-    estimated_seconds: float
 
 
 @dataclass(frozen=True)
@@ -66,6 +54,16 @@ class CaseReport:
     peak_dram_bytes: int  # with the module's weights
     layers: tuple[LayerReport, ...]
     collectives: tuple[CollectiveReport, ...]  # in the order in which they run
+    graphs: tuple[GraphReport, ...] = ()  # the module's own, and each distinct one within it
+
+
+@dataclass(frozen=True)
+class LayoutReport:
+    """A parallel plan that `auto` weighed."""
+
+    parallel: str
+    estimated_seconds: float | None  # None: it cannot be planned
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -76,13 +74,10 @@ class ModuleReport:
     cases: tuple[CaseReport, ...]  # of one copy
     copies: int = 1
     resident_bytes: int = 0  # of all copies
-
-
-@dataclass(frozen=True)
-class LayoutReport:
-    parallel: str
-    estimated_seconds: float | None  # None: it cannot be planned
-    reason: str
+    parallel: str = ""
+    # Only where it has a parallel plan of its own, and not its mesh's.
+    decisions: tuple[Decision, ...] = ()
+    alternatives: tuple[LayoutReport, ...] = ()  # best first
 
 
 @dataclass(frozen=True)
@@ -136,15 +131,27 @@ def _mesh(plan: MeshPlan) -> MeshReport:
         l1_small_limit_bytes=mesh.l1_small_size,
         l1_limit_bytes=mesh.l1_budget,
         decisions=plan.decisions,
-        alternatives=tuple(LayoutReport(roles_text(a.roles), a.seconds, a.reason) for a in plan.alternatives),
+        alternatives=_alternatives(plan.alternatives),
         modules=tuple(_module(module, mesh) for module in plan.modules),
     )
 
 
+def _alternatives(alternatives: Iterable[Alternative]) -> tuple[LayoutReport, ...]:
+    return tuple(LayoutReport(roles_text(its.roles), its.seconds, its.reason) for its in alternatives)
+
+
 def _module(module: ModulePlan, mesh: Mesh) -> ModuleReport:
-    cases = tuple(_case(module, case, mesh) for case in module.cases)
-    resident = module.layer.dram_bytes + module.other_copies_bytes
-    return ModuleReport(module.name, module.spec.kind, module.cases[0].summary, cases, module.spec.copies, resident)
+    return ModuleReport(
+        name=module.name,
+        kind=module.spec.kind,
+        summary=module.cases[0].summary,
+        cases=tuple(_case(module, case, mesh) for case in module.cases),
+        copies=module.spec.copies,
+        resident_bytes=module.layer.dram_bytes + module.other_copies_bytes,
+        parallel=roles_text(module.roles),
+        decisions=module.decisions,
+        alternatives=_alternatives(module.alternatives),
+    )
 
 
 def _case(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> CaseReport:
@@ -160,24 +167,17 @@ def _case(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> CaseReport:
         peak_l1_bytes=case.peaks.l1_bytes,
         peak_dram_bytes=module.peak_dram_bytes(case),
         layers=tuple(_layers(_Call(case, module.layer), mesh, {})),
-        collectives=tuple(_collectives(case)),
+        collectives=tuple(collectives_of(case.steps)),
+        graphs=describe_graphs(case),
     )
 
 
 def _inputs(layer: LayerPlan) -> tuple[TensorReport, ...]:
-    return tuple(map(describe_tensor, (x.spec for x in layer.inputs), layer.input_types.values()))
+    return tuple(map(describe_tensor, (x.spec for x in layer.inputs), layer.input_types.values(), layer.input_types))
 
 
 def _outputs(layer: LayerPlan) -> tuple[TensorReport, ...]:
-    return tuple(map(describe_tensor, (y.spec for y in layer.outputs), layer.output_types.values()))
-
-
-def _collectives(layer: LayerPlan) -> Iterator[CollectiveReport]:
-    for path, step in layer.schedule():
-        if c := step.collective:
-            yield CollectiveReport(
-                path, c.op, c.axes, c.dim, c.topology, c.links, c.layout, c.sync, c.received_bytes, c.seconds
-            )
+    return tuple(map(describe_tensor, (y.spec for y in layer.outputs), layer.output_types.values(), layer.output_types))
 
 
 @dataclass(frozen=True)
@@ -207,7 +207,7 @@ def _layers(call: _Call, mesh: Mesh, first_paths: dict[LayerPlan, str]) -> Itera
         weight_bytes=call.owner.dram_bytes,
         received_bytes=layer.received_bytes,
         estimated_seconds=layer.seconds,
-        estimated_link_seconds=sum(collective.estimated_seconds for collective in _collectives(layer)),
+        estimated_link_seconds=sum(collective.estimated_seconds for collective in collectives_of(layer.steps)),
         decisions=layer.decisions,
         heads=describe_heads(layer, mesh),
         same_as=None if is_first else first_paths[layer],

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import click
 
 from shardwright.explain import wording
+from shardwright.explain.folding import collective_rows, layer_rows
 from shardwright.explain.heads import HeadsReport, heads_text
-from shardwright.explain.report import CaseReport, LayerReport, MeshReport, Report
+from shardwright.explain.report import CaseReport, LayerReport, LayoutReport, MeshReport, Report
 from shardwright.explain.wording import bytes_text, l1_text, time_text
 from shardwright.manifest.scalars import printable
 from shardwright.target.decisions import Decision
@@ -31,46 +32,54 @@ def _mesh(mesh: MeshReport) -> Iterator[str]:
         f"a step may use {l1_text(mesh.l1_limit_bytes)} of L1"
     )
     yield from wording.copies_lines(mesh)
-    yield from _decisions(mesh.decisions)
-    if len(mesh.alternatives) > 1:
-        rows = [
-            (
-                str(rank) if layout.estimated_seconds is not None else "-",
-                layout.parallel,
-                time_text(layout.estimated_seconds),
-                layout.reason,
-            )
-            for rank, layout in enumerate(mesh.alternatives, 1)
-        ]
-        yield from _section("Layouts, best first", _table(("rank", "parallel", "est. time", "why"), rows, right={2}))
+    if scope := wording.scope_text(mesh):
+        yield scope
+    yield from _parallel_plan(mesh.decisions, mesh.alternatives)
     for module in mesh.modules:
+        if module.decisions:
+            own = _parallel_plan(module.decisions, module.alternatives)
+            yield from _section(f"Parallel plan of {module.name}", own)
         for case in module.cases:
             yield ""
             yield f"{_heading(module.name)} on {mesh.name}: {wording.case_text(case)}"
             yield from _indented([module.summary, *_case(case, module.name)])
 
 
+def _parallel_plan(decisions: Sequence[Decision], alternatives: Sequence[LayoutReport]) -> Iterator[str]:
+    yield from _decisions(decisions)
+    if len(alternatives) > 1:
+        rows = [
+            (
+                "-" if its.estimated_seconds is None else str(rank),
+                its.parallel,
+                time_text(its.estimated_seconds),
+                its.reason,
+            )
+            for rank, its in enumerate(alternatives, 1)
+        ]
+        table = _table(("rank", "parallel", "est. time", "why"), rows, right={2})
+        yield from _section("Parallel plans, best first", table)
+
+
 def _case(case: CaseReport, module: str) -> Iterator[str]:
-    yield from (f"in:  {tensor}" for tensor in case.inputs)
-    yield from (f"out: {tensor}" for tensor in case.outputs)
+    yield from wording.tensor_lines(case)
     yield wording.totals_text(case)
-    shown = [layer for layer in case.layers if not layer.is_in_repeat]
-    rows = [_layer_cells(layer, module) for layer in shown]
+    rows = [_layer_cells(layer, copies, module) for layer, copies in layer_rows(case)]
     yield from _section("Memory and traffic", _table(_LAYER_COLUMNS, rows, right=range(3, 9)))
     if case.collectives:
-        rows = [wording.collective_cells(number, c, module) for number, c in enumerate(case.collectives, 1)]
+        rows = [wording.collective_cells(row, module) for row in collective_rows(case)]
         yield from _section("Collectives, in order", _table(wording.COLLECTIVE_COLUMNS, rows, right={0, 9, 10}))
-    for layer in (layer for layer in shown if layer.same_as is None):
+    for layer in (layer for layer in case.layers if layer.same_as is None):
         if layer.decisions:
             yield from _section(f"Decisions for {layer.path or module}", _decisions(layer.decisions))
         if layer.heads:
             yield from _section(f"Heads of {layer.path or module}", _heads(layer.heads))
 
 
-def _layer_cells(layer: LayerReport, module: str) -> tuple[str, ...]:
+def _layer_cells(layer: LayerReport, copies: int, module: str) -> tuple[str, ...]:
     sizes = (l1_text(layer.l1_bytes), *map(bytes_text, (layer.dram_bytes, layer.weight_bytes, layer.received_bytes)))
     what = (layer.path or module, layer.kind, shape_text(layer.output.chip_shape), str(layer.programs))
-    return (*what, *sizes, time_text(layer.estimated_seconds), f"as {layer.same_as}" if layer.same_as else "")
+    return (*what, *sizes, time_text(layer.estimated_seconds), wording.repeat_text(layer, copies))
 
 
 def _decisions(decisions: Sequence[Decision]) -> Iterator[str]:

@@ -1,13 +1,18 @@
 """The phrases that text and HTML share."""
 
+from shardwright.explain.folding import CollectiveRow
 from shardwright.explain.heads import HeadsReport
-from shardwright.explain.report import CaseReport, CollectiveReport, MeshReport
+from shardwright.explain.holdings import span_text
+from shardwright.explain.report import CaseReport, LayerReport, MeshReport
 from shardwright.target.decisions import Decision
 from shardwright.target.placement import shape_text
 from shardwright.target.sizes import KIB, size_text
 from shardwright.target.sizes import time_text as time_text
 
-COLLECTIVE_COLUMNS = ("#", "layer", "op", "axis", "dim", "topology", "links", "layout", "sync", "received", "est. time")
+COLLECTIVE_COLUMNS = (
+    *("#", "layer", "op", "axis", "dim", "topology", "links", "layout", "sync"),
+    *("received", "est. time", ""),
+)
 
 
 def bytes_text(size: int) -> str:
@@ -41,6 +46,24 @@ def copies_lines(mesh: MeshReport) -> list[str]:
     ]
 
 
+def scope_text(mesh: MeshReport) -> str:
+    """Says whom the mesh's parallel plan is for, if not for all."""
+    own = ", ".join(module.name for module in mesh.modules if module.decisions)
+    return f"For the modules other than {own}:" if own else ""
+
+
+def tensor_lines(case: CaseReport) -> list[str]:
+    sides = (("in: ", case.inputs), ("out:", case.outputs))
+    width = max(len(tensor.name) for tensor in (*case.inputs, *case.outputs))
+    return [f"{side} {tensor.name:{width}}  {tensor}" for side, tensors in sides for tensor in tensors]
+
+
+def repeat_text(layer: LayerReport, copies: int) -> str:
+    if copies > 1:
+        return f"x {copies} in all, each as {layer.same_as}"
+    return f"as {layer.same_as}" if layer.same_as else ""
+
+
 def case_text(case: CaseReport) -> str:
     shapes = (" and ".join(shape_text(tensor.shape) for tensor in side) for side in (case.inputs, case.outputs))
     return " -> ".join(shapes) + (f", {case.mode}" if case.mode else "")
@@ -61,8 +84,14 @@ def waste_text(heads: HeadsReport) -> str:
     )
 
 
-def collective_cells(number: int, c: CollectiveReport, module: str) -> tuple[str, ...]:
+def collective_cells(row: CollectiveRow, module: str) -> tuple[str, ...]:
     """One for each of `COLLECTIVE_COLUMNS`."""
-    where = (str(number), c.layer or module, c.op, ", ".join(map(str, c.axes)), "-" if c.dim is None else str(c.dim))
-    how = (c.topology, str(c.links), c.layout, c.sync or "its own")
-    return (*where, *how, size_text(c.received_bytes), time_text(c.estimated_seconds))
+    number, c = span_text(row.first, row.first + len(row.collectives) - 1), row.collectives[0]
+    received = size_text(sum(its.received_bytes for its in row.collectives))
+    totals = (received, time_text(sum(its.estimated_seconds for its in row.collectives)))
+    if row.run:
+        note = repeat_text(row.run.total, len(row.run.layers))
+        note += f", with {count_text(row.between, 'collective')} between them" if row.between else ""
+        return (number, row.run.name, "...", *[""] * 6, *totals, note)
+    where = (number, c.layer or module, c.op, ", ".join(map(str, c.axes)), "-" if c.dim is None else str(c.dim))
+    return (*where, c.topology, str(c.links), c.layout, c.sync or "its own", *totals, "")

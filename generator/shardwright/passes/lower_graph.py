@@ -1,6 +1,6 @@
 """Lowers a graph as the search has solved it: each conversion once, then each node, then the results and the state."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import get_args
 
@@ -19,7 +19,7 @@ from shardwright.passes.lowering import own_result
 from shardwright.passes.reasons import reasons
 from shardwright.steps import on_chip, state
 from shardwright.steps.builder import Builder
-from shardwright.steps.records import Child, GraphView, LayerPlan, NodeView, Value
+from shardwright.steps.records import Child, Form, GraphView, LayerPlan, NodeView, Value
 from shardwright.steps.router import route
 from shardwright.target.expressions import Expression, dict_of
 from shardwright.target.placement import TensorSpec
@@ -42,7 +42,10 @@ class _GraphLowering:
         for name, spec in list(zip(graph.arguments, solution.inputs, strict=True))[1:]:
             b.extra_input(name, spec)
         self._held = {tensor: [value] for tensor, value in zip(graph.arguments.values(), b.inputs, strict=True)}
-        self._views: list[NodeView] = []
+        self._views = [
+            NodeView("input", name, "", (), ((tensor, self._held[tensor][0].spec),))
+            for name, tensor in graph.arguments.items()
+        ]
 
     def plan(self) -> LayerPlan:
         b, graph, solution, blueprint = self._b, self._graph, self._solution, self._graph.blueprint
@@ -51,18 +54,19 @@ class _GraphLowering:
         if not self._search.freedom.is_greedy:
             b.record(*reasons(solution, self._search.lowering, counts_weights=self._search.freedom.price > 0))
         states = {name: state.read(b, name, state_placement(graph, name, b.context)) for name in graph.state}
-        self._held |= {graph.state[name][0]: [value] for name, value in states.items()}
+        for name, value in states.items():
+            self._held[graph.state[name][0]] = [value]
+            self._views.append(NodeView("state", name, "", (), ((graph.state[name][0], value.spec),)))
         first = next(iter(graph.arguments.values()))
-        self._held[first] = [route(b, b.inputs[0], entry_of(graph, b.inputs[0].spec, b.context))]
+        self._held[first] = [self._routed(first, b.inputs[0], entry_of(graph, b.inputs[0].spec, b.context))]
         for node, choice in zip(graph.nodes, solution.choices, strict=True):
             try:
                 self._lower(node, choice)
             except PlanError as error:
                 raise blamed(graph.spec, blueprint, at_call(error, node, blueprint)) from None
 
-        first_step, outputs = len(b.steps), self._results(states)
-        self._views.append(NodeView("", "return", tuple(graph.returned.values()), (), (), tuple(b.steps[first_step:])))
-        b.note(GraphView(graph.arguments, tuple(self._views), graph.types, graph.variables))
+        outputs = self._results(states)
+        b.note(GraphView(tuple(self._views), graph.types, graph.variables))
         b.declare(**{**vars(blueprint.checkpoint), "names": {**blueprint.checkpoint.names, **graph.renames}})
         only_renames = graph.spec.kind if isinstance(graph.spec, GraphSpec | SequentialSpec) else None
         declare_keys(b, blueprint.keys, only_renames=only_renames)
@@ -77,6 +81,10 @@ class _GraphLowering:
         values = [
             self._converted(tensor, target) for tensor, target in zip(tensors, self._solution.end.takes, strict=True)
         ]
+        forms, returned = _forms(tensors, values), len(graph.returned)
+        self._views.append(NodeView("return", "", ", ".join(graph.returned), forms[:returned], ()))
+        for name, form in zip(graph.state, forms[returned:], strict=True):
+            self._views.append(NodeView("update", name, "", (form,), ()))
         outputs: list[Value] = []
         for name, tensor, y in zip(graph.returned, tensors, values, strict=False):
             outputs.append(own_result(b, replace(y, name=graph.variables.get(tensor, name)), outputs))
@@ -87,12 +95,15 @@ class _GraphLowering:
         return outputs
 
     def _lower(self, node: Node, choice: Choice) -> None:
-        b, first_step = self._b, len(self._b.steps)
+        b, first_conversion = self._b, len(self._b.steps)
         operands = [self._converted(tensor, target) for tensor, target in zip(node.operands, choice.takes, strict=True)]
+        first_step = len(b.steps)
         names = [self._graph.variables.get(tensor) for tensor in node.results]
         if isinstance(node.op, FunctionCall):
             made = FUNCTIONS[node.op.name].lower(b, node.op, operands)
-            results = [b.rename(y, name, since=first_step) if name else y for y, name in zip(made, names, strict=True)]
+            results = [
+                b.rename(y, name, since=first_conversion) if name else y for y, name in zip(made, names, strict=True)
+            ]
         else:
             plan = lower_graph(choice.inner, self._search) if isinstance(choice.inner, Solution) else choice.inner
             assert plan
@@ -100,18 +111,34 @@ class _GraphLowering:
             results = b.call_layer(child, plan, operands, [name or "hidden" for name in names], first_step)
         assert tuple(y.spec for y in results) == choice.results, (node, results, choice.results)
         self._held |= {tensor: [y] for tensor, y in zip(node.results, results, strict=True)}
-        what = node.op.name if isinstance(node.op, FunctionCall) else node.op.spec.kind
-        self._views.append(
-            NodeView(node.name, what, node.operands, node.results, choice.results, tuple(b.steps[first_step:]))
-        )
+        call = (_forms(node.operands, operands), _forms(node.results, results), tuple(b.steps[first_step:]))
+        if isinstance(node.op, FunctionCall):
+            self._views.append(NodeView("function", "", node.op.name, *call))
+        else:
+            self._views.append(NodeView("layer", node.name, node.op.spec.kind, *call))
 
     def _converted(self, tensor: int, target: TensorSpec) -> Value:
         held = self._held[tensor]
         source = self._search.chooser.cheapest_source([value.spec for value in held], target, self._b.context)
         value = next(value for value in held if value.spec == source)
         if not source.serves_as(target):
-            held.append(value := route(self._b, value, target))
+            held.append(value := self._routed(tensor, value, target))
         return value
+
+    def _routed(self, tensor: int, value: Value, target: TensorSpec) -> Value:
+        first_step = len(self._b.steps)
+        routed = route(self._b, value, target)
+        if routed.spec != value.spec:
+            steps = tuple(self._b.steps[first_step:])
+            what = ", ".join(dict.fromkeys(step.kind for step in steps)) or "view"
+            self._views.append(
+                NodeView("conversion", "", what, ((tensor, value.spec),), ((tensor, routed.spec),), steps)
+            )
+        return routed
+
+
+def _forms(tensors: Sequence[int], values: Sequence[Value]) -> tuple[Form, ...]:
+    return tuple((tensor, value.spec) for tensor, value in zip(tensors, values, strict=True))
 
 
 def _settings(graph: Graph) -> Mapping[str, Expression]:

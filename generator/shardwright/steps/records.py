@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 from shardwright.graph.types import TensorType
 from shardwright.manifest.mesh import Sync
@@ -119,21 +120,23 @@ class Step:
     serves: str = ""  # the child whose input it converts, which reports list it under
 
 
+Form = tuple[int, TensorSpec]  # a tensor of a graph, as its node made it or after a conversion
+
+
 @dataclass(frozen=True)
 class NodeView:
-    name: str  # of a layer. A function has none
-    what: str  # its kind, or the function
-    operands: tuple[int, ...]
-    results: tuple[int, ...]
-    placements: tuple[TensorSpec, ...]  # of the results
-    steps: tuple[Step, ...]  # with the conversions of its operands
+    role: Literal["input", "state", "layer", "function", "conversion", "return", "update"]
+    name: str  # of a layer, an input or a state
+    what: str  # a layer's kind, a function, a conversion's steps, or the names of the results
+    operands: tuple[Form, ...]
+    results: tuple[Form, ...]
+    steps: tuple[Step, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class GraphView:
-    """Among a graph's facts: which node each step is for. The last node stands for the `return`."""
+    """Among a graph's facts: its nodes and conversions in the order in which they run, each with its steps."""
 
-    arguments: Mapping[str, int]
     nodes: tuple[NodeView, ...]
     types: Mapping[int, TensorType]
     variables: Mapping[int, str]

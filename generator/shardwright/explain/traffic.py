@@ -1,0 +1,31 @@
+"""The collectives of a layer, or of some of its steps."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from shardwright.steps.records import Step, join_path
+
+
+@dataclass(frozen=True)
+class CollectiveReport:
+    layer: str
+    op: str
+    axes: tuple[int, ...]
+    dim: int | None
+    topology: str
+    links: int
+    layout: str
+    sync: str | None
+    received_bytes: int
+    estimated_seconds: float
+
+
+def collectives_of(steps: Iterable[Step], path: str = "") -> Iterator[CollectiveReport]:
+    """In the order in which they run, with those of the layers that the steps call."""
+    for step in steps:
+        if step.child:
+            yield from collectives_of(step.child[1].steps, join_path(path, step.child[0].path))
+        elif c := step.collective:
+            yield CollectiveReport(
+                path, c.op, c.axes, c.dim, c.topology, c.links, c.layout, c.sync, c.received_bytes, c.seconds
+            )
