@@ -69,6 +69,8 @@ def _summary(plan: MeshPlan, view: FileView) -> Iterator[str]:
     yield f"Layers for {rows}x{columns} of a {mesh.system.name}{layout}."
     for module in (module for module in plan.modules if module.roles != plan.roles):
         yield f"`{module.name}` has `parallel: {roles_text(module.roles)}`."
+    if plan.turns:
+        yield "The modules do not fit in DRAM together. `MESH.turns` has those that take turns: see `runtime.Turns`."
     if _needs_submesh(mesh):
         yield (
             f"Open all {mesh.system.chips} chips, and take this mesh with `create_submesh`. A fabric on only a "
@@ -113,4 +115,6 @@ def mesh_record(plan: MeshPlan) -> Expression:
         fields["l1_small_size"] = mesh.l1_small_size
     if mesh.chips != mesh.system.chips:
         fields["system_chips"] = mesh.system.chips
+    if plan.turns:
+        fields["turns"] = plan.turns
     return call("runtime.Mesh", mesh.name, arch=mesh.chip.arch.name, **fields)

@@ -20,7 +20,10 @@ def render_package(plan: Plan, *, formatted: bool = True) -> dict[str, str]:
     source = "".join(comment_lines(plan.file_name, 0)).replace(":", "%3A").replace("=", "%3D")[:60]
     header = f"{MARK} from {source}. Do not edit: change that, and generate again."
     meshes = tuple(mesh_record(mesh) for mesh in plan.meshes)
-    texts = {"__init__.py": template("package_init.py.j2").render(header=header, meshes=meshes)}
+    is_pipeline = any(its.spec.torch and its.spec.torch.component for mesh in plan.meshes for its in mesh.modules)
+    texts = {
+        "__init__.py": template("package_init.py.j2").render(header=header, meshes=meshes, is_pipeline=is_pipeline)
+    }
     helpers: set[str] = set()
     for mesh in plan.meshes:
         texts[f"{mesh.mesh.name}.py"], used = mesh_file(plan, mesh, header, helper_modules())

@@ -60,6 +60,7 @@ class LayerSpec(Record):
         None, description="The whole, unsplit shape, or a list of shapes that share the weights."
     )
     copies: Count = Field(1, description="Of a module: how many the pipeline loads, each with its own weights.")
+    stage: Identifier | None = Field(None, description="Of a module: different stages may take turns in DRAM.")
     torch: TorchCall | None = Field(None, description="Of a module: how the torch model is called.")
     dtype: DType | None = Field(None, description="Of activations. Default: the enclosing layer's, or bfloat16.")
     weight_dtype: DType | None = Field(None, description="Default: the enclosing layer's, or bfloat16.")

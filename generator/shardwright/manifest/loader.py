@@ -33,7 +33,7 @@ _SECTIONS: dict[str, Any] = {
     name: (Any, Field(description=Document.model_fields[name].description)) for name in ("meshes", "modules")
 }
 _Header = create_model("Header", __base__=Document, **_SECTIONS)
-_OF_MODULES = ("torch",)
+_OF_MODULES = ("stage", "torch")
 _RECORDS = dict(zip(KINDS, get_args(get_args(AnyLayer)[0]), strict=True))
 
 

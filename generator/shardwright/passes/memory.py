@@ -1,6 +1,6 @@
 """Whether a call, and all the modules of a mesh together, fit the chips' memories."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from heapq import nlargest
 
 from shardwright.errors import DoesNotFit
@@ -52,19 +52,21 @@ def check_call(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> None:
         raise DoesNotFit(message).within((), case.peaks.l1_at)
 
 
-def resident_bytes(modules: Sequence[ModulePlan]) -> int:
-    """The DRAM that all copies of all modules keep between calls."""
-    weights = sum(module.layer.resident_bytes + module.other_copies_bytes for module in modules)
+def resident_bytes(modules: Sequence[ModulePlan], away: Collection[str] = ()) -> int:
+    """The DRAM that all copies of all modules keep between calls. Those that are `away` keep only their programs."""
+    weights = sum(its.layer.resident_bytes + its.other_copies_bytes for its in modules if its.name not in away)
     return weights + sum(held.dram_bytes for held in _program_memory(modules))
 
 
-def mesh_dram_bytes(modules: Sequence[ModulePlan], mesh: Mesh) -> int:
-    """All copies of all modules are resident, and one runs at a time."""
-    weights = resident_bytes(modules)
+def mesh_dram_bytes(modules: Sequence[ModulePlan], mesh: Mesh, away: Collection[str] = ()) -> int:
+    """All copies of all modules are resident, but for those that wait for their turn, and one runs at a time."""
+    weights = resident_bytes(modules, away)
+    modules = [module for module in modules if module.name not in away]
+    loaded = f"only {' and '.join(f'`{module.name}`' for module in modules)}" if away else "every module"
     call, name = max((_call_bytes(case, weights, mesh), module.name) for module in modules for case in module.cases)
     if (short := weights + call - mesh.dram_budget) > 0:
         raise DoesNotFit(
-            f"with every module loaded, each chip needs {_shortfall('DRAM', weights + call, mesh.dram_budget)}. "
+            f"with {loaded} loaded, each chip needs {_shortfall('DRAM', weights + call, mesh.dram_budget)}. "
             f"Weights take {size_text(weights)}, and a call of `{name}` the rest.{_what_to_unload(modules, short)}",
             short_bytes=short,
         )
@@ -79,7 +81,7 @@ def _what_to_unload(modules: Sequence[ModulePlan], short: int) -> str:
         room = copies - div_up(short, heaviest.layer.resident_bytes)
         advice += f" There is room for {room} of the {copies} copies of `{heaviest.name}`."
     if len(modules) > 1:
-        advice += " Modules that are never loaded together can go in separate manifests."
+        advice += " Modules that are never loaded together can go in separate manifests, or each have a `stage`."
     return advice
 
 

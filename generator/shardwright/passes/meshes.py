@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from shardwright.errors import DoesNotFit, PlanError
 from shardwright.manifest.document import Host
@@ -13,9 +14,10 @@ from shardwright.ops.registry import PRIMITIVES
 from shardwright.passes.choices import Freedom, is_cheaper
 from shardwright.passes.layouts import candidate_roles, choose_layout, cost_of
 from shardwright.passes.lowering import Lowering
-from shardwright.passes.memory import mesh_dram_bytes, mesh_l1_small_bytes, resident_bytes
+from shardwright.passes.memory import mesh_l1_small_bytes, resident_bytes
 from shardwright.passes.modules import plan_module
-from shardwright.passes.plan import MeshPlan, ModulePlan, roles_text
+from shardwright.passes.plan import MeshPlan, ModulePlan, Turns, roles_text
+from shardwright.passes.turns import choose_turns, described, dram_bytes_in_turns, resident_bytes_beside
 from shardwright.steps.context import Context, Mesh, Roles, roles_of
 from shardwright.target.decisions import decide
 
@@ -34,6 +36,8 @@ def plan_mesh(name: str, spec: MeshSpec, modules: Modules, host: Host) -> MeshPl
     groups = [_Group(members, parallel, context, lowering) for members, parallel in _groups(spec, modules)]
     if len(groups) == 1:
         return groups[0].plan(0.0)
+    if len({module.stage for module in modules.values()} - {None}) > 1:
+        return _staged(groups, modules)
     for price in PRICES:
         plans = [group.plan(price) for group in groups]
         try:
@@ -44,31 +48,63 @@ def plan_mesh(name: str, spec: MeshSpec, modules: Modules, host: Host) -> MeshPl
     raise AssertionError
 
 
+def _staged(groups: Sequence["_Group"], modules: Modules) -> MeshPlan:
+    """Uploading weights for every run costs more than splitting them further, so turns are the last resort."""
+
+    @cache
+    def at(price: float) -> list[MeshPlan]:
+        return [group.plan(price) for group in groups]
+
+    def fits(price: float, in_turns: bool) -> bool:
+        plans = at(price)
+        try:
+            _together(plans, modules, in_turns)
+        except DoesNotFit:
+            return False
+        return True
+
+    in_turns = not fits(0.0, False) and not fits(PRICES[-1], False)
+    price = next((price for price in PRICES if fits(price, in_turns)), PRICES[-1])
+    plan = _together(at(price), modules, in_turns)
+    decision, warnings = described(plan.modules, plan.turns, plan.mesh)
+    return replace(plan, decisions=(*plan.decisions, decision), warnings=(*plan.warnings, *warnings))
+
+
 def _groups(mesh: MeshSpec, modules: Modules) -> Iterator[tuple[Modules, Parallel]]:
-    """Modules share a layout, so that they can be chained. A graph is a whole model, and chooses its own."""
+    """Modules of one stage share roles, so that they can be chained. A graph is a whole model, and has its own."""
 
     def is_apart(spec: LayerSpec) -> bool:
         return spec.parallel is not None or (isinstance(spec, GraphSpec) and mesh.parallel == "auto")
 
-    if shared := {name: spec for name, spec in modules.items() if not is_apart(spec)}:
-        yield shared, mesh.parallel
+    shared = {name: spec for name, spec in modules.items() if not is_apart(spec)}
+    for stage in dict.fromkeys(spec.stage for spec in shared.values()):
+        yield {name: spec for name, spec in shared.items() if spec.stage == stage}, mesh.parallel
     yield from (({name: spec}, spec.parallel or "auto") for name, spec in modules.items() if is_apart(spec))
 
 
-def _together(plans: Sequence[MeshPlan], modules: Modules) -> MeshPlan:
-    """The mesh's layout is that of the first group. The modules of the others each say their own."""
+def _together(plans: Sequence[MeshPlan], modules: Modules, in_turns: bool = False) -> MeshPlan:
+    """The mesh's roles are those of the first group. The modules of the others each say their own."""
     by_name = {module.name: module for module in plans[0].modules}
     for plan in plans[1:]:
         own = {"decisions": plan.decisions, "alternatives": plan.alternatives}
         by_name |= {module.name: replace(module, **own) for module in plan.modules}  # type: ignore[arg-type]
-    fitted = _fitted(plans[0].mesh, plans[0].roles, [by_name[name] for name in modules])
+    mesh, ordered = plans[0].mesh, [by_name[name] for name in modules]
+    fitted = _fitted(mesh, plans[0].roles, ordered, choose_turns(ordered, mesh) if in_turns else ())
     return replace(fitted, decisions=plans[0].decisions, alternatives=plans[0].alternatives)
 
 
-def _fitted(mesh: Mesh, roles: Roles, modules: Sequence[ModulePlan]) -> MeshPlan:
-    dram, l1_small = mesh_dram_bytes(modules, mesh), mesh_l1_small_bytes(modules, mesh)
-    decision = decide("parallel", roles_text(roles), "as the manifest says", pinned=True)
-    return MeshPlan(mesh, roles, tuple(modules), dram, l1_small, (decision,), resident_bytes=resident_bytes(modules))
+def _fitted(mesh: Mesh, roles: Roles, modules: Sequence[ModulePlan], turns: Turns = ()) -> MeshPlan:
+    return MeshPlan(
+        mesh,
+        roles,
+        tuple(modules),
+        dram_bytes_in_turns(modules, turns, mesh),
+        mesh_l1_small_bytes(modules, mesh),
+        (decide("parallel", roles_text(roles), "as the manifest says", pinned=True),),
+        resident_bytes=resident_bytes(modules),
+        turns=turns,
+        resident_while=resident_bytes_beside(modules, turns),
+    )
 
 
 class _Group:

@@ -1,7 +1,7 @@
 """A whole manifest, planned."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from shardwright.errors import Problem
 from shardwright.manifest.document import Host
@@ -9,6 +9,8 @@ from shardwright.manifest.layer import LayerSpec
 from shardwright.steps.context import Mesh, Roles
 from shardwright.steps.records import CheckpointTensor, LayerPlan, Member, ProgramMemory
 from shardwright.target.decisions import Decision, PlanWarning
+
+Turns = tuple[tuple[str, ...], ...]  # the modules of each
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,12 +74,14 @@ class MeshPlan:
     mesh: Mesh
     roles: Roles
     modules: tuple[ModulePlan, ...]
-    dram_bytes: int  # per chip: every copy of every module resident, and the largest call running
+    dram_bytes: int  # per chip: every copy of every module of a turn resident, and the largest call running
     l1_small_bytes: int
     decisions: tuple[Decision, ...] = ()
     alternatives: tuple[Alternative, ...] = ()  # best first
     warnings: tuple[PlanWarning, ...] = ()  # about the mesh as a whole. A layer's own are among its facts
     resident_bytes: int = 0  # of DRAM, for every copy of every module, even those that `only` leaves out
+    turns: Turns = ()  # in DRAM. A module that is in none always stays there
+    resident_while: Mapping[str, int] = field(default_factory=dict)  # what is left of that as each module runs
 
     @property
     def seconds(self) -> float:

@@ -97,7 +97,7 @@ def subject_of(mesh: MeshPlan, module: ModulePlan, values: Values, level: Level 
         load_as=_our_names(module),
         level=level,
         planned_bytes=own,
-        others_bytes=mesh.resident_bytes - own,
+        others_bytes=mesh.resident_while[module.name] - own,
     )
 
 

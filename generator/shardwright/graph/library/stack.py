@@ -10,6 +10,7 @@ from shardwright_templates.package._checkpoint import Checkpoint
 
 # A wrapper applies these itself.
 OUTER_FIELDS = (
+    "stage",
     "torch",
     "input",
     "copies",

@@ -9,6 +9,7 @@ from .members import Numbered
 from .mesh import Mesh, choose_mesh
 from .module import IncompatibleKeys, Module, ModuleList, Parameter
 from .part import Config, Part, in_runs, shard_forms
+from .pipelines import Turns, swap_into
 from .resident import allocate, real_mask, zero_state
 from .semaphores import Semaphores
 from .slots import Conversion
@@ -41,6 +42,7 @@ __all__ = [
     "Stored",
     "TorchCall",
     "TorchModule",
+    "Turns",
     "Unplanned",
     "allocate",
     "checked",
@@ -53,6 +55,7 @@ __all__ = [
     "prepare_conv3d",
     "real_mask",
     "shard_forms",
+    "swap_into",
     "upload",
     "width_sharded",
     "zero_state",

@@ -21,6 +21,7 @@ class Mesh:
     fabric: str = "line"
     l1_small_size: int = 32768
     system_chips: int | None = None  # if the mesh is only a part of its system
+    turns: tuple[tuple[str, ...], ...] = ()  # the modules of each, where not all fit in DRAM together
 
     def __str__(self) -> str:
         return f"mesh `{self.name}` ({_describe(self.arch, self.shape, self.grid, self.ring)})"
