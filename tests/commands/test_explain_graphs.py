@@ -75,7 +75,7 @@ def test_collectives_between_folded_copies_are_counted():
     module["forward"] += "return x"
     report = build_report(plan_of(module, TENSOR_PARALLEL))
     (row,) = (row for row in collective_rows(only_case(report)) if row.run)
-    assert row.between == sum(c.layer == "" for c in row.collectives) > 0
+    assert row.between == len(row.run.layers) - 1  # a gather for each `pad`
     assert f"with {row.between} collectives between them" in render_text(report)
 
 
@@ -89,6 +89,7 @@ def test_a_shared_conversion_is_drawn_once_on_the_edge_to_its_readers():
     assert (gather.role, [c.op for c in gather.collectives]) == ("conversion", ["all_gather"])
     assert (given.results, a.operands, b.operands) == (gather.operands, gather.results, gather.results)
     assert (product.operands, returned.operands) == (a.results + b.results, product.results)
+    assert [(c.layer, c.op) for c in only_case(report).collectives] == [("a", "all_gather")]
     (svg,) = drawings(render_page([report]))
     (row,) = (node for node in svg if node.get("class") == "node collective")
     assert texts(row) == ["all_gather on axis 1, 384.0 KiB", "x: 1x256x1024, replicated"]

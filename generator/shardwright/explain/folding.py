@@ -41,6 +41,7 @@ class Run:
             estimated_seconds=sum(layer.estimated_seconds for layer in layers),
             estimated_link_seconds=sum(layer.estimated_link_seconds for layer in layers),
             same_as=self.same_as,
+            collectives=sum(layer.collectives for layer in layers),
         )
 
 
@@ -51,7 +52,11 @@ class CollectiveRow:
     first: int  # its number in the whole list, from 1
     collectives: tuple[CollectiveReport, ...]
     run: Run | None = None
-    between: int = 0  # how many of them the enclosing layer runs between the copies
+
+    @property
+    def between(self) -> int:
+        """How many of them are in no copy: the enclosing layer runs them, as to convert a copy's inputs."""
+        return len(self.collectives) - self.run.total.collectives if self.run else 0
 
 
 def layer_rows(case: CaseReport) -> Iterator[tuple[LayerReport, int]]:
@@ -68,8 +73,7 @@ def collective_rows(case: CaseReport) -> Iterator[CollectiveRow]:
     while index < len(owners):
         run = owners[index]
         stop = last_indices[id(run)] + 1 if run else index + 1
-        between = sum(owner is not run for owner in owners[index:stop])
-        yield CollectiveRow(index + 1, case.collectives[index:stop], run, between)
+        yield CollectiveRow(index + 1, case.collectives[index:stop], run)
         index = stop
 
 

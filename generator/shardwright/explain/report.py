@@ -36,6 +36,7 @@ class LayerReport:
     heads: HeadsReport | None
     same_as: str | None  # an earlier layer with the very same plan
     is_in_repeat: bool  # an enclosing layer is `same_as` another
+    collectives: int = 0  # how many it runs
 
 
 @dataclass(frozen=True)
@@ -195,6 +196,7 @@ class _Call:
 def _layers(call: _Call, mesh: Mesh, first_paths: dict[LayerPlan, str]) -> Iterator[LayerReport]:
     layer = call.layer
     is_first = first_paths.setdefault(layer, call.path) == call.path
+    collectives = list(collectives_of(layer.steps))
     yield LayerReport(
         path=call.path,
         depth=call.depth,
@@ -207,11 +209,12 @@ def _layers(call: _Call, mesh: Mesh, first_paths: dict[LayerPlan, str]) -> Itera
         weight_bytes=call.owner.dram_bytes,
         received_bytes=layer.received_bytes,
         estimated_seconds=layer.seconds,
-        estimated_link_seconds=sum(collective.estimated_seconds for collective in collectives_of(layer.steps)),
+        estimated_link_seconds=sum(collective.estimated_seconds for collective in collectives),
         decisions=layer.decisions,
         heads=describe_heads(layer, mesh),
         same_as=None if is_first else first_paths[layer],
         is_in_repeat=call.is_in_repeat,
+        collectives=len(collectives),
     )
     for step in layer.steps:
         if step.child:

@@ -26,6 +26,7 @@ def collectives_of(steps: Iterable[Step], path: str = "") -> Iterator[Collective
         if step.child:
             yield from collectives_of(step.child[1].steps, join_path(path, step.child[0].path))
         elif c := step.collective:
+            layer = join_path(path, step.serves)
             yield CollectiveReport(
-                path, c.op, c.axes, c.dim, c.topology, c.links, c.layout, c.sync, c.received_bytes, c.seconds
+                layer, c.op, c.axes, c.dim, c.topology, c.links, c.layout, c.sync, c.received_bytes, c.seconds
             )

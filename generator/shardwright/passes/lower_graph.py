@@ -108,7 +108,7 @@ class _GraphLowering:
             plan = lower_graph(choice.inner, self._search) if isinstance(choice.inner, Solution) else choice.inner
             assert plan
             child = Child(node.attribute, node.name if "." in node.name else "")
-            results = b.call_layer(child, plan, operands, [name or "hidden" for name in names], first_step)
+            results = b.call_layer(child, plan, operands, [name or "hidden" for name in names], first_conversion)
         assert tuple(y.spec for y in results) == choice.results, (node, results, choice.results)
         self._held |= {tensor: [y] for tensor, y in zip(node.results, results, strict=True)}
         call = (_forms(node.operands, operands), _forms(node.results, results), tuple(b.steps[first_step:]))
