@@ -104,10 +104,10 @@ class JointAttention(runtime.Layer, Module):
         self.prompt_q_norm_weight = Parameter(total_shape=(1, 128), device=mesh_device)
         self.prompt_k_norm_weight = Parameter(total_shape=(1, 128), device=mesh_device)
         self.o_weight = Parameter(total_shape=(3072, 3072), device=mesh_device, mesh_axes=[1, None])
-        # Only the first chip's share is not zero, so the sum over chips adds the bias once.
+        # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
         self.o_bias = Parameter(total_shape=(1, 12288), device=mesh_device, mesh_axes=[None, 1])
         self.prompt_o_weight = Parameter(total_shape=(3072, 3072), device=mesh_device, mesh_axes=[1, None])
-        # Only the first chip's share is not zero, so the sum over chips adds the bias once.
+        # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
         self.prompt_o_bias = Parameter(total_shape=(1, 12288), device=mesh_device, mesh_axes=[None, 1])
         # Each chip holds 6 query and 6 KV heads.
         self.heads = head_layout.HeadLayout(heads=24, kv_heads=24, head_dim=128, chips=4, padded_heads=24)

@@ -210,13 +210,13 @@ class DoubleBlockWithPartition(DoubleBlock):
         ttnn.deallocate(next_hidden)
         attended, p_attended = self.attn(hidden, gathered, cos, sin, prompt_cos, prompt_sin, free_input=True)
         ttnn.deallocate(gathered)
-        share = ttnn.mesh_partition(x, dim=3, cluster_axis=1)
+        shard = ttnn.mesh_partition(x, dim=3, cluster_axis=1)
         if free_input:
             ttnn.deallocate(x)
-        x = ttnn.addcmul(share, attended, gate)
+        x = ttnn.addcmul(shard, attended, gate)
         ttnn.deallocate(gate)
         ttnn.deallocate(attended)
-        ttnn.deallocate(share)
+        ttnn.deallocate(shard)
         total = ttnn.add(ff_scale, 1.0)
         ttnn.deallocate(ff_scale)
         hidden = self.norm2(x, total, ff_shift)
@@ -376,10 +376,10 @@ class JointAttention(runtime.Part, Module):
         self.prompt_q_norm_weight = Parameter(total_shape=(1, 128), device=mesh_device)
         self.prompt_k_norm_weight = Parameter(total_shape=(1, 128), device=mesh_device)
         self.o_weight = Parameter(total_shape=(3072, 3072), device=mesh_device, mesh_axes=[1, None])
-        # Only the first chip's share is not zero, so the sum over chips adds the bias once.
+        # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
         self.o_bias = Parameter(total_shape=(1, 12288), device=mesh_device, mesh_axes=[None, 1])
         self.prompt_o_weight = Parameter(total_shape=(3072, 3072), device=mesh_device, mesh_axes=[1, None])
-        # Only the first chip's share is not zero, so the sum over chips adds the bias once.
+        # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
         self.prompt_o_bias = Parameter(total_shape=(1, 12288), device=mesh_device, mesh_axes=[None, 1])
         # Each chip holds 6 query and 6 KV heads.
         self.heads = head_layout.HeadLayout(heads=24, kv_heads=24, head_dim=128, chips=4, padded_heads=24)
@@ -588,7 +588,7 @@ class LinearWithReduceScatter(runtime.Part, Module):
         super().__init__(mesh_device, ccl_manager)
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "reduce_scatter")
         self.weight = Parameter(total_shape=(12288, 3072), device=mesh_device, mesh_axes=[1, None])
-        # Only the first chip's share is not zero, so the sum over chips adds the bias once.
+        # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
         self.bias = Parameter(total_shape=(1, 12288), device=mesh_device, mesh_axes=[None, 1])
         self.matmul_config = config.matmul_config
         self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)

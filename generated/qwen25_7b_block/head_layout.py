@@ -12,22 +12,22 @@ class HeadLayout:
     """A model's true heads, spread over `chips`.
 
     A chip's query heads share its KV heads evenly and in order, since that is all that ttnn's attention knows.
-    So each KV group is cut into runs of `queries_per_kv` query heads, the last with filler, and each run gets its own
-    copy of the group's KV head. The runs are dealt out in order, and runs of filler make up the last chips.
+    So each KV group is cut into runs of `queries_per_kv` query heads, the last with padding, and each run gets its own
+    copy of the group's KV head. The runs are dealt out in order, and runs of padding make up the last chips.
     """
 
     heads: int
     kv_heads: int
     head_dim: int
     chips: int
-    padded_heads: int  # the query heads of all chips, with filler
+    padded_heads: int  # the query heads of all chips, with padding
 
     def __post_init__(self) -> None:
         if self.heads % self.kv_heads:
             raise ValueError(f"{self.kv_heads} KV heads do not divide {self.heads} heads.")
         if self.padded_heads < self.heads or self.padded_heads % self.chips:
             raise ValueError(
-                f"{self.padded_heads} padded heads cannot hold {self.heads} heads in equal shares on {self.chips} "
+                f"{self.padded_heads} padded heads cannot hold {self.heads} heads in equal shards on {self.chips} "
                 f"chips. Use a multiple of {self.chips} from {_round_up(self.heads, self.chips)} on."
             )
 
@@ -51,7 +51,7 @@ class HeadLayout:
 
     @property
     def stored_kv_heads(self) -> int:
-        """Of all chips, with copies and filler."""
+        """Of all chips, with copies and padding."""
         return self.padded_heads // self.queries_per_kv
 
     @property
@@ -60,7 +60,7 @@ class HeadLayout:
 
     @cached_property
     def query_order(self) -> tuple[int | None, ...]:
-        """The true number of each padded query head, chip after chip. None is filler."""
+        """The true number of each padded query head, chip after chip. None is padding."""
         places = range(_round_up(self._group, self.queries_per_kv))
         order = [kv * self._group + at if at < self._group else None for kv in range(self.kv_heads) for at in places]
         return (*order, *[None] * (self.padded_heads - len(order)))

@@ -96,10 +96,10 @@ class JointAttention(runtime.Layer, Module):
         self.prompt_q_norm_weight = Parameter(total_shape=(1, 64), device=mesh_device)
         self.prompt_k_norm_weight = Parameter(total_shape=(1, 64), device=mesh_device)
         self.o_weight = Parameter(total_shape=(2560, 2432), device=mesh_device, mesh_axes=[1, None])
-        # Only the first chip's share is not zero, so the sum over chips adds the bias once.
+        # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
         self.o_bias = Parameter(total_shape=(1, 9728), device=mesh_device, mesh_axes=[None, 1])
         self.prompt_o_weight = Parameter(total_shape=(2560, 2432), device=mesh_device, mesh_axes=[1, None])
-        # Only the first chip's share is not zero, so the sum over chips adds the bias once.
+        # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
         self.prompt_o_bias = Parameter(total_shape=(1, 9728), device=mesh_device, mesh_axes=[None, 1])
         # Each chip holds 10 query and 10 KV heads.
         self.heads = head_layout.HeadLayout(heads=38, kv_heads=38, head_dim=64, chips=4, padded_heads=40)

@@ -147,7 +147,7 @@ def verify(paths: tuple[Path, ...], simulator: str | None, **options: Any) -> in
     metavar="N",
     help="Pictures or sequences per call.",
 )
-@click.option("--parallel", metavar="ROLES", help="Pins the layout, such as batch=0,tensor=1. Default: auto.")
+@click.option("--parallel", metavar="ROLES", help="Pins the roles, such as batch=0,tensor=1. Default: auto.")
 @click.option("--fabric", metavar="line|ring", help="As the pipeline opens the device. Default: line.")
 @click.option("--dtype", metavar="DTYPE", help="Of activations: bfloat16 (the default), bfloat8_b or float32.")
 @click.option("--weight-dtype", metavar="DTYPE", help="Of weights, likewise.")

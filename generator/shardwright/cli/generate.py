@@ -24,7 +24,9 @@ def run_generate(paths: Sequence[Path], root: Path, *, check: bool) -> int:
         return _report_stale(output.compare(packages, root), root)
     for name, changes in output.write(packages, root).items():
         counts = Counter("removed" if change.new is None else "written" for change in changes)
-        summary = ", ".join(f"{count} file{'s' * (count > 1)} {verb}" for verb, count in sorted(counts.items())[::-1])
+        summary = ", ".join(
+            f"{count} {'files' if count > 1 else 'file'} {verb}" for verb, count in sorted(counts.items(), reverse=True)
+        )
         click.echo(f"{root / name}: {summary or 'up to date'}")
     return 0
 

@@ -1,4 +1,4 @@
-"""A tensor's dims, by name, and where each lies among the dims of a ttnn tensor."""
+"""A tensor's dims, by name, and which dim of the ttnn tensor holds each."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ class TensorType:
 
     @cached_property
     def slots(self) -> tuple[int, ...]:
-        """The device's dim for each of ours: [B, D] lies as [B, 1, 1, D], and [B, S, D] as [B, 1, S, D]."""
+        """The device's dim for each of ours: [B, D] is stored as [B, 1, 1, D], and [B, S, D] as [B, 1, S, D]."""
         rank = len(self.shape)
         if rank == 3 or (rank == 2 and self.names[0] == "batch"):
             return (0, *range(DEVICE_RANK - rank + 1, DEVICE_RANK))

@@ -17,7 +17,7 @@ class ModuleOptions:
     def lines(self, copies_in_model: int | None = None) -> list[str]:
         lines = [f"{name}: {dtype}" for name, dtype in self.dtypes.items()]
         if copies := self.copies or copies_in_model:
-            lines.insert(0, f"copies: {copies}  # loaded at once: the layout leaves room for them all")
+            lines.insert(0, f"copies: {copies}  # loaded at once: the plan leaves room for them all")
         return lines
 
 

@@ -47,7 +47,7 @@ class ProjectingKind(Kind[Spec]):
     """A kind that begins by multiplying all of its input's features."""
 
     def wanted_input(self, spec: Spec, shape: Shape, context: Context) -> TensorSpec:
-        """Shares are whole tiles, as those of the result are, so that one such module can feed another."""
+        """Shards are whole tiles, as those of the result are, so that one such module can feed another."""
         return (split_features if spec.input_placement == "sharded" else whole_features)(context.whole(shape), context)
 
     def alignment(self, spec: Spec, dim: int, after: int) -> int:
@@ -153,7 +153,8 @@ def _seconds_per_row(split: Split, spec: LinearSpec, given: TensorSpec, context:
 
     gathers_input = split != "in" and bool(given.axes(FEATURES))
     gathers_output = split != "none" and spec.output_placement == "replicated"
-    exchanged = inputs * gathers_input + shared * ((split == "in") + gathers_output)
+    exchanges = ((inputs, gathers_input), (shared, split == "in"), (shared, gathers_output))
+    exchanged = sum(features for features, happens in exchanges if happens)
     value_bytes = TILE_BYTES[context.dtype] / TILE**2
     received = exchanged * value_bytes * (chips - 1) / chips
     fidelity = math_fidelity(context, compute_defaults(context))

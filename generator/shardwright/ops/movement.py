@@ -67,7 +67,7 @@ class Halo(_RowMajorKind[HaloSpec]):
 
 
 def _in_halo_shares(spec: HaloSpec, given: TensorSpec, context: Context) -> TensorSpec:
-    """The least shares that can supply a neighbour. They define the result, so no others will do."""
+    """The shortest shards that can supply a neighbour. The result depends on their length, so it is fixed."""
     dim, split = IMAGE_DIMS[spec.dim], context.split(given, ALL_DIMS)
     if not split.axes(dim):
         return split
@@ -83,7 +83,7 @@ class Reshard(_RowMajorKind[ReshardSpec]):
 
     def lower(self, b: Builder, spec: ReshardSpec, x: Value) -> Value:
         b.describe(
-            "Reshard", f"Takes {spec.length} of the {spec.dim} from {spec.offset} on, and shares them out evenly again."
+            "Reshard", f"Takes {spec.length} of the {spec.dim} from {spec.offset} on, and splits them evenly again."
         )
         dim = IMAGE_DIMS[spec.dim]
         if spec.offset >= x.spec.shape[dim]:

@@ -63,7 +63,7 @@ def unblocked(dtype: DType) -> DType:
 
 
 def summed(b: Builder, x: Value, wanted: TensorSpec) -> Value:
-    """Partial sums become `wanted`. Any other tensor is normalised as it lies."""
+    """Partial sums become `wanted`. Any other tensor keeps its placement."""
     return route(b, x, wanted) if Partial() in x.spec.placement else x
 
 

@@ -42,7 +42,7 @@ class Projection:
 
 
 def tiled_shares(features: int, context: Context) -> int:
-    """With the filler that gives each chip whole tiles, which a collective moves in one program."""
+    """With the padding that gives each chip whole tiles, which a collective moves in one program."""
     chips = context.chips(FEATURES)
     return round_up(features, TILE * chips) if chips > 1 else features
 
@@ -50,7 +50,7 @@ def tiled_shares(features: int, context: Context) -> int:
 def whole_features(given: TensorSpec, context: Context) -> TensorSpec:
     """`given` with all features on each chip. Rows stay split as they are, or else are split by their roles.
 
-    Filler features stay too: their weights are zero, which is cheaper than cutting them off.
+    Padding features stay too: their weights are zero, which is cheaper than cutting them off.
     """
     splitting = [axis for dim in OUTER_DIMS for axis in given.axes(dim)]
     rows = given
@@ -62,7 +62,7 @@ def whole_features(given: TensorSpec, context: Context) -> TensorSpec:
 
 
 def split_features(given: TensorSpec, context: Context) -> TensorSpec:
-    """`given` with a share of the features on each chip."""
+    """`given` with a shard of the features on each chip."""
     axes, whole = context.axes(FEATURES), whole_features(given, context)
     is_split = given.axes(FEATURES) == axes
     size = given.padded[FEATURES] if is_split else tiled_shares(given.shape[FEATURES], context)
@@ -80,7 +80,7 @@ def project_columns(
     activation: Activation | None = None,
     dtype: DType | None = None,
 ) -> Value:
-    """Each chip holds all features of `x`, and computes its share of the result's, or without `is_split` all."""
+    """Each chip holds all features of `x`, and computes its shard of the result's, or without `is_split` all."""
     operands, result = _columns(b, x, projection, is_split, dtype or b.context.dtype)
     config = projection.attribute("matmul_config")
     return matmul.multiply(b, x, operands, result, name, config=config, activation=activation, pinned=projection.blocks)
@@ -107,7 +107,7 @@ def _columns(
 def project_rows(
     b: Builder, x: Value, projection: Projection, name: str, *, activation: Activation | None = None
 ) -> Value:
-    """Each chip holds a share of the features of `x`. The products are summed, into shares of the result's."""
+    """Each chip holds a shard of the features of `x`. The products are summed, into shards of the result's."""
     axes = b.context.axes(FEATURES)
     if not axes:
         return project_columns(b, x, projection, name, activation=activation)
@@ -126,7 +126,7 @@ def _result(x: TensorSpec, features: int, padded: int, placement: Placement, dty
 
 
 def _operands(b: Builder, projection: Projection, shape: Shape, dim: int, axes: tuple[int, ...]) -> matmul.Operands:
-    """`shape` is [inputs, outputs] with filler, and `axes` split its `dim`."""
+    """`shape` is [inputs, outputs] with padding, and `axes` split its `dim`."""
     value: Expression = Attribute(projection.weight, "T")
     if shape != (projection.in_features, projection.out_features):
         value = call("runtime.pad_to", value, shape)
@@ -135,7 +135,7 @@ def _operands(b: Builder, projection: Projection, shape: Shape, dim: int, axes: 
         return matmul.Operands(weight.data, weight.dtype)
     is_summed = dim == 0
     row = (1, shape[1] * (b.context.chips(FEATURES) if is_summed else 1))
-    once = "Only the first chip's share is not zero, so the sum over chips adds the bias once."
+    once = "Only the first chip's shard is not zero, so the sum over chips adds the bias once."
     bias = b.parameter(
         projection.attribute("bias"),
         call("runtime.pad_to", projection.bias, row),

@@ -67,7 +67,7 @@ def _gamma(b: Builder, name: str, spec: RmsNormSpec, x: TensorSpec) -> Parameter
         gamma = call(Attribute(gamma, "add"), 1)
     if FEATURES not in x.filled_dims:
         return vector(b, name, gamma, x)
-    why = f"The mean is taken over {x.padded[FEATURES]} features, so this and epsilon make up for the filler."
+    why = f"The mean is taken over {x.padded[FEATURES]} features, so this and epsilon make up for the padding."
     return vector(b, name, call(Attribute(gamma, "mul"), sqrt(_real_share(x))), x, why)
 
 

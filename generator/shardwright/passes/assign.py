@@ -1,7 +1,7 @@
 """Chooses every node's strategy by a search over the whole graph.
 
 After each node, a partial plan is known by the placements of the tensors that are still needed. Only the cheapest way
-to each is kept, which is exact. Where they are too many, the dearest are dropped.
+to each is kept, which is exact. Where they are too many, the costliest are dropped.
 """
 
 from collections import Counter
@@ -35,7 +35,7 @@ class Partial:
     cost: float
     before: "Partial | None" = None
     choice: Choice | None = None
-    ways_in: "list[tuple[Partial, Choice]]" = field(default_factory=list)  # with the dearer ones, to say why they lost
+    ways_in: "list[tuple[Partial, Choice]]" = field(default_factory=list)  # with the slower ones, to say why they lost
 
 
 class End(NamedTuple):

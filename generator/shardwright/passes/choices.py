@@ -129,7 +129,8 @@ class Chooser:
         return Choice(tuple(takes), placed, tuple(results), cost + seconds, inner)
 
     def _misfit(self, context: Context, l1_bytes: int, dram_bytes: int = 0) -> float:
-        return MISFIT_PENALTY * (l1_bytes > context.mesh.l1_budget or dram_bytes > context.mesh.dram_budget)
+        fits = l1_bytes <= context.mesh.l1_budget and dram_bytes <= context.mesh.dram_budget
+        return 0.0 if fits else MISFIT_PENALTY
 
     def _role_options(self, context: Context, given: Held, its_type: TensorType) -> list[Context]:
         if not self._freedom.varies_roles or context.roles_are_pinned:

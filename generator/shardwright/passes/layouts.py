@@ -17,7 +17,7 @@ from shardwright.target.sizes import size_text
 
 _PREFERENCE: tuple[Role, ...] = ("batch", "height", "width", "sequence", "time", "tensor")  # where estimates are equal
 
-# Improves on the best plan, given the other layouts that fit, best first.
+# Improves on the best plan, given the other roles that fit, best first.
 Refine = Callable[[MeshPlan, Sequence[Roles]], MeshPlan]
 
 
@@ -48,9 +48,9 @@ def choose_layout(
     if not plans:
         roles, nearest = min(failures, key=lambda failure: _distance(failure[1]))
         if len({error.message for _, error in failures}) > 1:
-            layout = f"`parallel: {roles_text(roles)}`"
-            lead = f"The nearest is {layout}:" if isinstance(nearest, DoesNotFit) else f"With {layout},"
-            nearest = nearest.but(message=f"no layout works. {lead} {nearest.message}")
+            pinned = f"`parallel: {roles_text(roles)}`"
+            lead = f"The nearest is {pinned}:" if isinstance(nearest, DoesNotFit) else f"With {pinned},"
+            nearest = nearest.but(message=f"no parallel plan works. {lead} {nearest.message}")
         raise nearest
 
     best, *others = sorted(plans, key=lambda plan: round(cost_of(plan, price), 9))
@@ -60,7 +60,11 @@ def choose_layout(
         *(Alternative(other.roles, other.seconds, _why_slower(other, best)) for other in others),
         *(Alternative(roles, None, error.described()) for roles, error in failures),
     )
-    reason = f"the least estimated time of {len(plans)} layouts that fit" if others else "the only layout that fits"
+    reason = (
+        f"the least estimated time of {len(plans)} parallel plans that fit"
+        if others
+        else "the only parallel plan that fits"
+    )
     reason += ", with a charge for weights since the mesh's modules are short of DRAM" if price else ""
     return replace(best, decisions=(decide("parallel", roles_text(best.roles), reason),), alternatives=alternatives)
 
@@ -70,7 +74,7 @@ def cost_of(plan: MeshPlan, price: float) -> float:
 
 
 def _distance(error: PlanError) -> tuple[int, float]:
-    """From a plan. A layout that a pin rules out is furthest, and one whose modules each fit alone is nearest."""
+    """How far from working: furthest if a pin rules the roles out, and nearest if each module fits alone."""
     if not isinstance(error, DoesNotFit):
         return 2, inf
     return 1 if error.module else 0, error.short_bytes or inf

@@ -1,4 +1,4 @@
-"""Plans the modules of one mesh: which of them share a layout, and how hard they must save DRAM to fit together."""
+"""Plans the modules of one mesh: which of them share their roles, and how much DRAM they must save to fit."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -26,7 +26,7 @@ Modules = Mapping[str, LayerSpec]
 # Seconds that a byte of weights on each chip counts as. The first that lets the modules fit is used.
 # Reading a byte from DRAM takes about 5e-12 s, and at the last price time no longer counts.
 PRICES = (0.0, 3e-11, 3e-10, 1e-7)
-MIXED_LAYOUTS = 2  # beside the best, whose roles single layers of a large graph may take. A small one may take any
+MIXED_PLANS = 2  # beside the best, whose roles single layers of a large graph may take. A small one may take any
 SMALL_GRAPH = 12  # layers and functions
 
 
@@ -108,7 +108,7 @@ def _fitted(mesh: Mesh, roles: Roles, modules: Sequence[ModulePlan], turns: Turn
 
 
 class _Group:
-    """Modules with one layout."""
+    """Modules with one parallel plan."""
 
     def __init__(self, modules: Modules, parallel: Parallel, context: Context, lowering: Lowering) -> None:
         self._modules, self._parallel, self._lowering = modules, parallel, lowering
@@ -121,14 +121,14 @@ class _Group:
             return self._fastest_that_fits(roles_of(self._parallel), price)
 
         def rough(roles: Roles) -> MeshPlan:
-            """Without graphs, layouts are ranked before the search. So a better search never moves their inputs."""
+            """Without graphs, roles are ranked before the search, so that a better search never moves inputs."""
             if self._has_graphs:
                 return self._fastest_that_fits(roles, price)
             return self._planned(roles, Freedom(is_greedy=True))
 
         def refined(best: MeshPlan, others: Sequence[Roles]) -> MeshPlan:
             is_small = all(spec.layer_count <= SMALL_GRAPH for spec in self._modules.values())
-            mixed = tuple(others if is_small else others[:MIXED_LAYOUTS]) if self._has_graphs else ()
+            mixed = tuple(others if is_small else others[:MIXED_PLANS]) if self._has_graphs else ()
             with suppress(PlanError):
                 if mixed or (self._is_searched and not self._has_graphs):
                     better = self._fastest_that_fits(best.roles, price, mixed)

@@ -1,4 +1,4 @@
-"""Plans one module, for all its input shapes, under one layout."""
+"""Plans one module, for all its input shapes, under one parallel plan."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -134,7 +134,7 @@ def _searched(
     given = _inputs(graph, context, lowering)
     if isinstance(graph.spec, GraphSpec):
         return lower_graph(search.module(graph, given, context, lead, _ending(graph, context)), search, is_module=True)
-    # The other kinds give their result where their layers would each by itself, which is what callers are written for.
+    # Other kinds keep the input and result placements that their layers would choose one by one, as callers expect.
     greedy = Search(lowering, Freedom(is_greedy=True))
     first = greedy.module(graph, given, context, lead, _ending(graph, context))
     if not freedom.is_greedy:

@@ -34,7 +34,7 @@ class Specialisation:
 
 @dataclass(frozen=True)
 class Alternative:
-    """A layout that `parallel: auto` weighed."""
+    """A parallel plan that `auto` weighed."""
 
     roles: Roles
     seconds: float | None  # estimated, for one call of every copy and shape; None if it cannot be planned
@@ -47,7 +47,7 @@ class ModulePlan:
     spec: LayerSpec
     layer: Specialisation
     roles: Roles
-    # Only where it has a layout of its own, and not its mesh's.
+    # Only where it has a parallel plan of its own, and not its mesh's.
     decisions: tuple[Decision, ...] = ()
     alternatives: tuple[Alternative, ...] = ()
 

@@ -17,7 +17,7 @@ MAX_ADVISED_ERRORS = 3  # finding what would fit means planning again, several t
 def plan_manifest(
     manifest: Manifest, meshes: Collection[str] | None = None, modules: Collection[str] | None = None
 ) -> Plan:
-    """`meshes` and `modules` keep only those named. A layout is still chosen for all the modules of its mesh."""
+    """`meshes` and `modules` keep only those named. Roles are still chosen for all the modules of its mesh."""
     plans: list[MeshPlan] = []
     problems: list[Problem] = []
     for name, spec in manifest.meshes.items():

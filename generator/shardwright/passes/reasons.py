@@ -50,7 +50,7 @@ def _least(values: Mapping[Choice, str], totals: Mapping[Choice, float]) -> dict
 def _decision(name: str, chosen: str, totals: Mapping[str, float], counts_weights: bool) -> Decision:
     def verdict(extra: float) -> str:
         if extra == inf:
-            return "fell behind and was dropped"
+            return "was dropped by the search as too slow"
         if extra >= OTHER_WEIGHTS_PENALTY / 2:
             return "would not fit, or not share the weights of the other shapes"
         return f"adds {time_text(extra)}" if extra > 1e-9 else "is no better for the layers after this one"

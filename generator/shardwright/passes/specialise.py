@@ -15,7 +15,7 @@ class Specialiser:
         self._merged: dict[tuple[LayerPlan, ...], Specialisation] = {}
 
     def module(self, cases: Sequence[LayerPlan]) -> Specialisation:
-        """`gather_output` must also tell a module's outputs apart, to drop the right filler."""
+        """`gather_output` must also tell a module's outputs apart, to drop the right padding."""
         for index in range(len(cases[0].outputs)):
             wholes: dict[Hashable, Hashable] = {}
             for spec in (case.outputs[index].spec for case in cases):

@@ -42,7 +42,7 @@ class Links(NamedTuple):
         )
 
     def all_to_all_seconds(self, axis: int, chips: int, share_bytes: float) -> float:
-        """The middle link sets the time, and not what a chip receives: it carries the pieces of all that it parts."""
+        """The middle link sets the time, since it carries every piece that goes from one half to the other."""
         half = chips // 2
         # On a ring, ttnn sends a piece for the opposite chip one way only. `seconds` halves a ring's bytes.
         pieces = half * (half + 1) if self.topologies[axis] == "ring" else half * (chips - half)
@@ -166,7 +166,7 @@ def _count_own_semaphores(b: Builder, x: Value, collective: Collective, *argumen
 
 
 def all_to_all(b: Builder, x: Value, axis: int, dim: int) -> Value:
-    """Moves the split of `axis` to `dim`. Shares are whole tiles of the two dims, before and after."""
+    """Moves the split of `axis` to `dim`. Shards are whole tiles of the two dims, before and after."""
     on_axis, chips = x.spec.placement[axis], b.mesh.shape[axis]
     assert isinstance(on_axis, Shard)
     spec = replace(x.spec, placement=with_axes(x.spec.placement, (axis,), Shard(dim)))
@@ -193,7 +193,7 @@ def all_to_all(b: Builder, x: Value, axis: int, dim: int) -> Value:
 
 
 def reduce_scatter(b: Builder, x: Value, axis: int, dim: int) -> Value:
-    """Of tiles, into shares of whole tiles."""
+    """Of tiles, into shards of whole tiles."""
     spec = replace(x.spec, placement=with_axes(x.spec.placement, (axis,), Shard(dim)))
     collective = describe(b.context, "reduce_scatter", axis, dim, spec.bytes * (b.mesh.shape[axis] - 1))
     # On a line, sums travel both ways and are staged apart.
@@ -222,14 +222,14 @@ def reduce_scatter(b: Builder, x: Value, axis: int, dim: int) -> Value:
 
 
 def _ring_staging_bytes(share: TensorSpec, chips: int, arch: Architecture) -> int:
-    """A ring stages every chip's share and one more, in pages of several tiles that no two planes have in common."""
+    """A ring stages every chip's shard and one more, in pages of several tiles that no two planes have in common."""
     tiles, tile_bytes = share.pages
     planes, page_tiles = prod(share.local[:-2]), 4 if share.dtype == "float32" else 8
     pages = planes * div_up(tiles // planes, page_tiles)
     return sum(round_up(count, arch.dram_banks) for count in (chips * pages, pages)) * page_tiles * tile_bytes
 
 
-def partition(b: Builder, x: Value, axis: int, dim: int, name: str = "share") -> Value:
+def partition(b: Builder, x: Value, axis: int, dim: int, name: str = "shard") -> Value:
     """Each chip keeps its part of what all hold. Nothing is sent."""
     spec = replace(x.spec, placement=with_axes(x.spec.placement, (axis,), Shard(dim)))
     expression = call("ttnn.mesh_partition", x, dim=dim, cluster_axis=axis)

@@ -193,8 +193,8 @@ class Context:
     ) -> TensorSpec:
         """`spec` in the layer's dtype, with `dims` split over the axes of their roles, and the rest whole.
 
-        Each chip's share of a dim is one of its `multiples`: by default whole tiles of tokens, and otherwise any
-        length. A dim that is already split so keeps its filler, and need not move. A length of 1 stays whole.
+        A shard's length is a multiple of its dim's entry in `multiples`: by default a tile for tokens, and otherwise
+        1. A dim that is already split so keeps its padding, and need not move. A length of 1 stays whole.
         """
         multiples = {SEQUENCE: TILE if self.tokens else 1, **(multiples or {})}
         dims = tuple(dim for dim in dims if self.axes(dim) and spec.shape[dim] > 1)

@@ -19,15 +19,15 @@ class HeadPlan(HeadLayout):
 
     @property
     def waste(self) -> float:
-        """The part of the padded query heads' values that is filler."""
+        """The part of the padded query heads' values that is padding."""
         return 1 - self.heads * self.head_dim / (self.padded_heads * self.padded_head_dim)
 
     @property
     def decisions(self) -> tuple[Decision, ...]:
-        filler = self.padded_heads - self.heads
-        shares = f"{self.heads_per_chip} on each of {self.chips} chips" if self.chips > 1 else "all on each chip"
-        reason = f"{shares}, and {filler or 'none'} of them filler"
-        if not self.is_pinned and filler:
+        padding = self.padded_heads - self.heads
+        per_chip = f"{self.heads_per_chip} on each of {self.chips} chips" if self.chips > 1 else "all on each chip"
+        reason = f"{per_chip}, and {padding or 'none'} of them padding"
+        if not self.is_pinned and padding:
             reason = f"the fewest that divide: {reason}"
         decisions = [decide("padded_heads", self.padded_heads, reason, pinned=self.is_pinned)]
         if self.kv_heads < self.heads:

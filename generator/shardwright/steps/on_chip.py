@@ -1,4 +1,4 @@
-"""Steps that each chip takes on its own share, and that many kinds need."""
+"""Steps that each chip takes on its own shard, and that many kinds need."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,7 +32,7 @@ def stream_l1_bytes(*specs: TensorSpec) -> int:
 
 
 def relabel(x: Value, spec: TensorSpec) -> Value:
-    """The same tensor, understood as a share of another whole. No step is taken."""
+    """Gives the same device tensor another whole shape or placement. No step is taken."""
     assert spec.local == x.spec.local, (spec, x.spec)
     return replace(x, spec=spec)
 
@@ -55,7 +55,7 @@ def reshape(b: Builder, x: Value, spec: TensorSpec, name: str | None = None, *, 
 
 
 def unflatten(b: Builder, x: Value, image: TensorSpec, name: str | None = None) -> Value:
-    """Pixels in a row become `image` again: in rows if tiles would have to be cut anew, since those may be wanted."""
+    """Reshapes flat pixels to `image`. The result is row-major if tiles would have to be cut anew."""
     if image.local[-2] % TILE and x.spec.local[-2] != image.local[-2]:
         x = to_layout(b, x, "row_major")
     return reshape(b, x, replace(image, layout=x.spec.layout, dtype=x.spec.dtype), name)
@@ -86,7 +86,7 @@ def typecast(b: Builder, x: Value, dtype: DType) -> Value:
 
 
 def shares_exponent_with_padding(spec: TensorSpec) -> bool:
-    """Whether, as bfloat8_b, some real value would be in one block with filler or with the padding of its tile."""
+    """Whether, as bfloat8_b, some real value would be in one block with the padding of its shard or of its tile."""
     return bool(spec.local[-1] % BLOCK) or _filler_begins_in_a_block(spec)
 
 
@@ -202,7 +202,7 @@ def elementwise(
     spec: TensorSpec | None = None,
     comment: str | None = None,
 ) -> Value:
-    """`ttnn.<function>(x, *others)`. Unless `spec` says otherwise, the result is like `x`, with dirty filler."""
+    """`ttnn.<function>(x, *others)`. Unless `spec` says otherwise, the result is like `x`, with dirty padding."""
     spec = spec or x.spec.soiled()
     expression = call(f"ttnn.{function}", x, *others)
     return b.emit(
@@ -243,7 +243,7 @@ def dim_word(spec: TensorSpec, dim: int) -> str:
 
 
 def real_mask(b: Builder, spec: TensorSpec, dim: int) -> Expression:
-    """A tensor that is 1 where `dim` is real and 0 where it is filler. It broadcasts over the other dims."""
+    """A tensor that is 1 where `dim` is real and 0 where it is padding. It broadcasts over the other dims."""
     local: Shape = with_size((1,) * len(spec.local), dim, spec.local[dim])
     dtype: DType = "float32" if spec.dtype == "float32" else "bfloat16"
     size = replace(spec.per_chip(local), dtype=dtype).dram_bytes(b.mesh.chip.arch)
@@ -263,8 +263,8 @@ def real_mask(b: Builder, spec: TensorSpec, dim: int) -> Expression:
     return call(b.resident(f"{dim_word(spec, dim)}_mask", make, dram_bytes=size))
 
 
-def zero_filler(b: Builder, x: Value, dims: Sequence[int], why: str = "Filler must be zero here.") -> Value:
-    """Sets the filler of `dims` to zero, where it may not be."""
+def zero_filler(b: Builder, x: Value, dims: Sequence[int], why: str = "Padding must be zero here.") -> Value:
+    """Sets the padding of `dims` to zero, where it may not be."""
     for dim in sorted(x.spec.dirty & x.spec.filled_dims & set(dims)):
         spec = replace(x.spec, dirty=x.spec.dirty - {dim})
         x = elementwise(b, "multiply", x, real_mask(b, spec, dim), name="masked", spec=spec, comment=why)

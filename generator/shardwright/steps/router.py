@@ -16,7 +16,7 @@ _STAY = Route((), 0.0)
 
 
 def route(b: Builder, x: Value, target: TensorSpec, *, any_layout: bool = False) -> Value:
-    """Gives `x` the placement, filler, layout, dtype and memory of `target`. Filler is zeroed unless `target.dirty`.
+    """Gives `x` the placement, padding, layout, dtype and memory of `target`. Padding is zeroed unless `target.dirty`.
 
     With `any_layout`, a last change of layout is left to the caller, who might only undo it.
     """

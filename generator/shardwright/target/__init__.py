@@ -1,1 +1,1 @@
-"""The hardware, how tensors lie on it, and models of what ttnn's ops need and cost."""
+"""The hardware, how tensors are placed on it, and models of what ttnn's ops need and cost."""

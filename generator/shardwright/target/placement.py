@@ -73,12 +73,12 @@ class L1Shards:
 @dataclass(frozen=True)
 class TensorSpec:
     shape: Shape  # whole and true
-    padded: Shape  # whole, with filler at the end of some dims
+    padded: Shape  # whole, with padding at the end of some dims
     dtype: DType
     layout: Layout
     placement: Placement
     mesh: MeshShape
-    dirty: frozenset[int] = frozenset()  # dims whose filler may be any finite value; other filler is zero
+    dirty: frozenset[int] = frozenset()  # dims whose padding may be any finite value; other padding is zero
     l1: L1Shards | None = None  # None: interleaved in DRAM
 
     def __hash__(self) -> int:
@@ -138,7 +138,7 @@ class TensorSpec:
         return replace(self, layout=layout, dtype="bfloat16" if is_widened else self.dtype)
 
     def resized(self, dim: int, size: int, padded: int | None = None) -> "TensorSpec":
-        """With another length of `dim`. Its filler, if it has any, counts as dirty."""
+        """With another length of `dim`. Its padding, if it has any, counts as dirty."""
         padded = padded or size
         dirty = self.dirty | {dim} if padded > size else self.dirty - {dim}
         shape = with_size(self.shape, dim, size)
@@ -157,6 +157,6 @@ class TensorSpec:
         return replace(self, dirty=self.filled_dims)
 
     def per_chip(self, local: Shape | None = None) -> "TensorSpec":
-        """A temporary of this dtype and layout that is no share of a whole, and so is never routed."""
+        """A temporary of this dtype and layout that is no shard of a whole, and so is never routed."""
         shape = local or self.local
         return TensorSpec(shape, shape, self.dtype, self.layout, REPLICATED, self.mesh)

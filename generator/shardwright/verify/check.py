@@ -204,7 +204,7 @@ class ModuleCheck:
         return self._made_early.pop(trial, None) or self._examples.make(planned, small=call == FAINT_CALL)
 
     def _upload(self, case: Any, example: Example, with_garbage: bool) -> list[ttnn.Tensor]:
-        """A stream may come from another layer, whose filler is whatever that left there."""
+        """A stream may come from another layer, whose padding is whatever that left there."""
         tensors, is_graph = [], self._subject.spec.kind == "graph"
         for name, spread in case.inputs.items():
             if with_garbage and (name in case.outputs or name == next(iter(case.inputs)) or is_graph):

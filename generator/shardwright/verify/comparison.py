@@ -8,7 +8,7 @@ import torch
 # Correlation misses a wrong scale, and the relative error a few wrong entries among millions.
 WORST_ENTRY_FACTOR = 5
 CORRELATION_SHARE = 0.1  # of the tolerance, that the correlation may fall short of 1
-LEAST_VARIATION = 0.1  # below this share of their size, values are as good as constant and correlate with nothing
+LEAST_VARIATION = 0.1  # below this fraction of their size, values are as good as constant and correlate with nothing
 _PIECE = 1 << 17
 
 

@@ -52,7 +52,7 @@ def to_channels(
 
 
 def _membership(real: int, padded: int, size: int) -> torch.Tensor:
-    """1 where a channel is in a group of `size`. Groups come in whole tiles, and filler channels are in none."""
+    """1 where a channel is in a group of `size`. Groups come in whole tiles, and padding is in none."""
     groups = -(-real // size // ttnn.TILE_SIZE) * ttnn.TILE_SIZE
     channels = torch.arange(padded)[:, None]
     return ((channels // size == torch.arange(groups)) & (channels < real)).float()

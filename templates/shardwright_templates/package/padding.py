@@ -19,7 +19,7 @@ __all__ = ["HeadLayout", "fuse_qkv", "pad_fused_qkv", "pad_kv", "pad_norm", "pad
 
 
 def pad_query(tensor: torch.Tensor, layout: HeadLayout) -> torch.Tensor:
-    """A query projection's weight or bias, with zeros for filler heads and at the end of each head."""
+    """A query projection's weight or bias, with zeros for the added heads and at the end of each head."""
     return _arrange(tensor, layout.heads, layout.query_order, layout)
 
 
@@ -31,7 +31,7 @@ def pad_kv(tensor: torch.Tensor, layout: HeadLayout) -> torch.Tensor:
 def fuse_qkv(
     q: torch.Tensor | None, k: torch.Tensor | None, v: torch.Tensor | None, layout: HeadLayout
 ) -> torch.Tensor:
-    """Three weights or biases as one, in which each chip's share is its q heads, its k heads, then its v heads.
+    """Three weights or biases as one, in which each chip's shard is its q heads, its k heads, then its v heads.
 
     None stands for a bias that the model does not have.
     """
@@ -54,7 +54,7 @@ def pad_fused_qkv(qkv: torch.Tensor, layout: HeadLayout) -> torch.Tensor:
 
 
 def pad_output(weight: torch.Tensor, layout: HeadLayout) -> torch.Tensor:
-    """The output projection's weight, with zero columns for all filler."""
+    """The output projection's weight, with zero columns for all padding."""
     return pad_query(weight.T, layout).T
 
 
@@ -73,6 +73,6 @@ def _arrange(tensor: torch.Tensor, count: int, order: Sequence[int | None], layo
     if tensor.shape[0] != count * layout.head_dim:
         expected = f"{count} heads of {layout.head_dim} make {count * layout.head_dim} features"
         raise ValueError(f"{expected}, and this tensor has {tensor.shape[0]}.")
-    padded = tensor.new_zeros(count + 1, layout.padded_head_dim, *tensor.shape[1:])  # the last head is the filler
+    padded = tensor.new_zeros(count + 1, layout.padded_head_dim, *tensor.shape[1:])  # the last head is the padding
     padded[:count, : layout.head_dim] = tensor.unflatten(0, (count, layout.head_dim))
     return padded[[count if head is None else head for head in order]].flatten(0, 1)

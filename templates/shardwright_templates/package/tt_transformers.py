@@ -205,7 +205,7 @@ class RMSNorm(_PlannedNorm):
 
 
 def _moved(tensor: ttnn.Tensor, memory_config: ttnn.MemoryConfig) -> ttnn.Tensor:
-    """Frees `tensor`, unless it already lies there."""
+    """Frees `tensor`, unless it is already there."""
     moved = ttnn.to_memory_config(tensor, memory_config)
     if moved.buffer_unique_id() != tensor.buffer_unique_id():
         ttnn.deallocate(tensor)

@@ -108,7 +108,7 @@ class AttentionSpec(ProjectingSpec):
     bias: Flag | tuple[AttentionProjection, ...] = Field(False, description=_BIAS)
     rope: Rope | None = None
     joint: Annotated[Joint | None, BeforeValidator(_as_joint)] = None
-    padded_heads: Count | None = Field(None, description="Pins the query heads of all chips, with filler.")
+    padded_heads: Count | None = Field(None, description="Pins the query heads of all chips, with padding.")
     q_chunk: Chunk | None = Field(None, description="Pins the queries that a core takes at a time.")
     k_chunk: Chunk | None = Field(None, description="Pins the keys that a core takes at a time.")
 

@@ -77,7 +77,8 @@ def neighbor_pad(
     for axis, along, left, right in pads:  # the second dim's halo includes the corners
         layer = math.prod(resized(shape, along, 1)) * tensor.element_size()
         last = axis.length - 1
-        received.update(axis.by_chip([layer * (left * (i > 0) + right * (i < last)) for i in range(axis.length)]))
+        layers = [(left if i > 0 else 0) + (right if i < last else 0) for i in range(axis.length)]
+        received.update(axis.by_chip([layer * count for count in layers]))
         shape[along] += left + right
     check_output_buffer(call, persistent_output_buffer, tensor, shape)
     result = communicate(

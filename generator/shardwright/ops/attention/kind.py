@@ -69,13 +69,13 @@ class Attention(ProjectingKind[AttentionSpec]):
         _describe(b, spec, plan)
         x = route(b, x, _in_whole_rows(x.spec, context))
         if x.spec.axes(SEQUENCE):
-            reason = f"whole tiles on each of {x.spec.chips(SEQUENCE)} chips; no real token attends to the filler"
+            reason = f"whole tiles on each of {x.spec.chips(SEQUENCE)} chips; no real token attends to the padding"
             b.decide("padded_tokens", x.spec.padded[SEQUENCE], reason)
         stream = Stream(b, spec, plan, x.spec)
         if spec.joint:
             return _attend_jointly(stream, spec.joint, x)
         q, k, v = stream.heads(x)
-        # Filler comes last, so a causal mask hides it from every real token. Otherwise it is cut off.
+        # Padding comes last, so a causal mask hides it from every real token. Otherwise it is cut off.
         k, v = (_all_tokens(b, heads, with_filler=spec.causal) for heads in (k, v))
         y = _attend(stream, q, k, v)
         stream.allow_checkpoint_forms()
@@ -107,7 +107,7 @@ def _all_tokens(b: Builder, heads: Value, *, with_filler: bool) -> Value:
 def _attend_jointly(image: Stream, joint: Joint, x: Value) -> Value | tuple[Value, ...]:
     """Joins the streams' keys, and lets each stream attend to them.
 
-    ttnn's own joint attention takes neither a share of the queries nor fewer KV heads.
+    ttnn's own joint attention takes neither a shard of the queries nor fewer KV heads.
     """
     b, spec = image.b, image.spec
     tokens = _prompt_tokens(b, spec, x.spec)

@@ -1,6 +1,6 @@
 """Rotary embeddings of one stream's query and key heads.
 
-Heads keep the checkpoint's order, with their filler at the end, so the caller's tables need no shuffling.
+Heads keep the checkpoint's order, with their padding at the end, so the caller's tables need no shuffling.
 """
 
 from dataclasses import replace

@@ -27,7 +27,7 @@ def attend(
     """Each chip's queries [B, heads, S, size] attend to all the keys that it holds, which may be of any length.
 
     The result is a per-chip temporary [B, 1, S, heads * size] of bfloat16 tiles. Only a single head may have a size
-    that is no multiple of 32. With `causal`, the keys are the whole sequence, and the queries may be a share of it.
+    that is no multiple of 32. With `causal`, the keys are the whole sequence, and the queries may be a shard of it.
 
     Args:
         prefix: before the names of the result and of attributes, where a layer attends twice.
@@ -93,7 +93,7 @@ def _as_operand(b: Builder, x: Value) -> Value:
 
 
 def _causal_offsets(b: Builder, q: Value) -> dict[str, Expression]:
-    """One window over the whole sequence. Filler comes last in it, so no real query sees any."""
+    """One window over the whole sequence. Padding comes last in it, so no real query sees any."""
     tokens, share, axes = q.spec.padded[SEQUENCE], q.spec.local[SEQUENCE], q.spec.axes(SEQUENCE)
     arch = b.mesh.chip.arch
 

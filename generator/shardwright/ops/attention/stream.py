@@ -39,7 +39,7 @@ class Stream:
     has_output: bool = True
 
     def heads(self, x: Value) -> Heads:
-        """Filler heads, and the filler of each head, come out as zeros."""
+        """Heads of padding, and the padding of each head, come out as zeros."""
         q, k, v = self._split_heads(project_columns(self.b, x, self._qkv(), f"{self.prefix}qkv", dtype="bfloat16"))
         if self.spec.qk_norm:
             q, k = self._normalise(q, "q_norm"), self._normalise(k, "k_norm")
@@ -64,7 +64,7 @@ class Stream:
     def allow_checkpoint_forms(self) -> None:
         parts = [self.key_prefix + name for name in self._rows]
         if self.spec.bias is True:
-            allow_absent_biases(self.b, [*parts, *[f"{self.key_prefix}o_proj"] * self.has_output])
+            allow_absent_biases(self.b, [*parts, f"{self.key_prefix}o_proj"] if self.has_output else parts)
         allow_fused(self.b, f"{self.key_prefix}qkv_proj", parts)
 
     @property

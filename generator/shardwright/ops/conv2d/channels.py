@@ -25,7 +25,7 @@ _REASONS: dict[Form, str] = {
 
 @dataclass(frozen=True)
 class ChannelSplit:
-    """Counts are of all chips together, with filler."""
+    """Counts are of all chips together, with padding."""
 
     form: Form
     in_channels: int
@@ -82,7 +82,7 @@ def _split(form: Form, spec: Conv2dSpec, given: TensorSpec, context: Context, wh
         inputs = given.padded[CHANNELS] if is_split else round_up(inputs, chips)
         outputs = round_up(outputs, TILE * chips)  # a reduce-scatter is one program only for whole tiles
         share = div_up(spec.out_channels, chips)
-        if share % TILE and spec.output_placement != "replicated":  # other layers expect even shares
+        if share % TILE and spec.output_placement != "replicated":  # other layers expect even shards
             kept = share
     elif form == "groups":
         groups = round_up(groups, chips)

@@ -38,11 +38,11 @@ def choose_form(b: Builder, spec: Conv2dSpec, pins: ConvPins, operands: Operands
     """`conv2d`, or one of `FORMS`."""
     tuned = [name for name in TUNING_PINS if getattr(spec, name) != Conv2dSpec.model_fields[name].default]
     if spec.op in FORMS:
-        if misplaced := tuned + ["config_tensors"] * bool(spec.config_tensors):
+        if misplaced := [*tuned, "config_tensors"] if spec.config_tensors else tuned:
             raise PlanError(f"`{misplaced[0]}` tunes conv2d only. Remove it, or use `op: conv2d`.", misplaced[0])
         b.decide("op", spec.op, "pinned in the manifest", pinned=True)
         return spec.op
-    holding = ["op"] * (spec.op == "conv2d") + tuned  # the pins that rule out the other forms
+    holding = ["op", *tuned] if spec.op == "conv2d" else tuned  # the pins that rule out the other forms
     try:
         plan = plan_conv(operands.problem, b.mesh.chip, b.mesh.l1_budget, pins)
     except DoesNotFit as error:

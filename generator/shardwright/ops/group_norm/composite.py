@@ -73,7 +73,7 @@ class _Averager:
     def __call__(self, x: Value, name: str) -> Value:
         b = self._b
         shares = times_matrix(b, x, self._to_groups, self._columns, "shares")
-        shares = on_chip.zero_filler(b, shares, (HEIGHT, WIDTH), "Filler must not count in a statistic.")
+        shares = on_chip.zero_filler(b, shares, (HEIGHT, WIDTH), "Padding must not count in a statistic.")
         shares = gather_statistics(b, self._sum_pixels(shares), self._axes)
         return times_matrix(b, shares, self._to_channels, self._channels, name)
 

@@ -1,4 +1,4 @@
-"""How the groups of an image lie on the chips, and how ttnn's kernels share them out over the cores."""
+"""How an image's groups are split over the chips, and by ttnn's kernels over the cores."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class Groups:
 
     @property
     def count(self) -> int:
-        """With those that are only filler."""
+        """With those that are only padding."""
         return self.channels // self.size
 
     @property

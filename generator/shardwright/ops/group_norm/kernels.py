@@ -167,7 +167,7 @@ def _aimed_blocks(groups: Groups, split: CoreSplit) -> int:
 
 def _affine_l1_bytes(b: Builder, spec: GroupNormSpec, groups: Groups, split: CoreSplit) -> int:
     dtype = unblocked(b.context.weight_dtype)
-    return 2 * spec.affine * groups.channels // split.channel_parts // TILE * TILE_BYTES[dtype]
+    return 2 * groups.channels // split.channel_parts // TILE * TILE_BYTES[dtype] if spec.affine else 0
 
 
 def _fused_l1_bytes(b: Builder, spec: GroupNormSpec, groups: Groups, split: CoreSplit, axis: int) -> int:

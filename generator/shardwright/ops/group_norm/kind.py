@@ -1,4 +1,4 @@
-"""Normalises an image as it lies on the mesh. Only statistics travel."""
+"""Normalises an image without moving its shards. Chips exchange only statistics."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -62,7 +62,7 @@ class GroupNorm(Kind[GroupNormSpec]):
             "local": obstacle or inaccuracy,
             "composite": None,
         }
-        # Where only accuracy rules `local` out, weights keep its layout, so that those saved for it still load.
+        # Where only accuracy rules `local` out, weights keep its form, so that those saved for it still load.
         plain_ops = partial(composite.normalise, folded_weights=bool(inaccuracy and not spec.form))
         forms: dict[GroupForm, _Form] = {"fused": kernels.fused, "local": kernels.local, "composite": plain_ops}
         y = forms[choose_form(b, spec.form, objections, _MERITS)](b, spec, groups, x)

@@ -92,7 +92,7 @@ def _objection(b: Builder, spec: RmsNormSpec, footprints: Footprints, shards: L1
         needed = max(needed + x.chips(FEATURES) * tile_rows(x) * TILE_BYTES["bfloat16"], size + COLLECTIVE_L1_BYTES)
     held = b.inputs[0].spec
     is_copied = held.l1 != shards or FEATURES in x.dirty
-    return parts.l1_objection(needed, b.mesh.l1_budget - is_copied * held.l1_bytes)
+    return parts.l1_objection(needed, b.mesh.l1_budget - (held.l1_bytes if is_copied else 0))
 
 
 def _hang(x: TensorSpec, shards: L1Shards) -> str | None:

@@ -56,7 +56,7 @@ def check_pin(pinned: RowForm | None, x: TensorSpec) -> RowForm | None:
 
 
 def zero_filler(b: Builder, x: Value) -> Value:
-    return on_chip.zero_filler(b, x, (FEATURES,), "Filler features must not count in a statistic.")
+    return on_chip.zero_filler(b, x, (FEATURES,), "Padding features must not count in a statistic.")
 
 
 def _precision_objection(footprints: Footprints) -> str | None:
@@ -73,7 +73,7 @@ def _fused_objection(b: Builder, footprints: Footprints, free: int) -> str | Non
     if x.local[FEATURES] % TILE or (x.local[SEQUENCE] % TILE and prod(x.local[:SEQUENCE]) > 1):
         return "needs whole tiles"
     if norm.is_centred and FEATURES in x.filled_dims:
-        return "would count filler in the mean"
+        return "would count padding in the mean"
     if x.dtype not in (("bfloat16",) if norm.is_centred else ("bfloat16", "float32")):
         return f"does not take {x.dtype}"
     if not footprints.fp32_accumulation:

@@ -17,7 +17,7 @@ from shardwright.target.placement import TensorSpec
 
 @dataclass(frozen=True)
 class RowNorm:
-    """Filler features are zero. An RMS norm averages over them too, and its `eps` and weight make up for that."""
+    """Padding features are zero. An RMS norm averages over them too, and its `eps` and weight make up for that."""
 
     op: Literal["rms_norm", "layer_norm"]
     eps: float
@@ -46,7 +46,7 @@ class RowNorm:
         return {"epsilon": self.eps, **self.operands, "compute_kernel_config": b.compute_config()}
 
     def result(self, x: TensorSpec) -> TensorSpec:
-        """Filler features stay zero, unless a mean is taken from them and no weight clears them."""
+        """Padding features stay zero, unless a mean is taken from them and no weight clears them."""
         is_cleared = isinstance(self.weight, Parameter) or not self.is_centred
         return replace(x, dirty=x.filled_dims - {FEATURES} if is_cleared else x.filled_dims)
 
@@ -61,7 +61,7 @@ def tile_columns(spec: TensorSpec) -> int:
 
 
 def tiled(b: Builder, x: Value) -> Value:
-    """In tiles of the layer's dtype, and otherwise as it lies."""
+    """In tiles of the layer's dtype, with its placement unchanged."""
     x = summed(b, x, b.context.split(x.spec, ALL_DIMS, {FEATURES: TILE}))
     if (x.spec.layout, x.spec.dtype) == ("tile", b.context.dtype):
         return x

@@ -9,7 +9,7 @@ TALLEST_BLOCK = 8  # in tiles; a taller one leaves too few blocks to overlap rea
 
 
 def block_heights(candidate: Candidate) -> list[int]:
-    """In tiles, tallest first. ttnn logs a line on every call for a block that does not divide a core's share."""
+    """In tiles, tallest first. ttnn logs a line on every call for a block that does not divide a core's shard."""
     sharding = candidate.sharding
     shared = gcd(*(sharding.footprint(piece, candidate.buffering).rows.out_tiles for piece in candidate.slices))
     heights = (tiles for tiles in range(TALLEST_BLOCK, 1, -1) if shared % tiles == 0)

@@ -22,7 +22,7 @@ BURST_BYTES = {"wormhole_b0": 8192, "blackhole": 16384}  # the longest single re
 
 @dataclass(frozen=True)
 class Buffering:
-    block_tiles: int = 1  # the activation block's height; 0 is a core's whole share
+    block_tiles: int = 1  # the activation block's height; 0 is a core's whole shard
     act_double: bool = False
     weights_double: bool = False
     move_halo: bool = True
@@ -123,7 +123,7 @@ class Sharding:
         return 4 * tiles * (TILE_BYTES[problem.dtype] + self._halo_tile) + pixel
 
     def block_tiles(self, rows: Rows, buffering: Buffering) -> int:
-        """ttnn lowers a block's height until it divides the core's share."""
+        """ttnn lowers a block's height until it divides the core's shard."""
         wanted = buffering.block_tiles or rows.out_tiles
         return next(tiles for tiles in range(min(wanted, rows.out_tiles), 0, -1) if rows.out_tiles % tiles == 0)
 

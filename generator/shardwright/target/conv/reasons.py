@@ -56,11 +56,11 @@ def _spread(chosen: Candidate) -> str:
 def _block(chosen: Candidate) -> str:
     tiles = chosen.buffering.block_tiles
     if tiles == 0:
-        return "a core's whole share, which needs the weights of only one kernel row at a time"
+        return "a core's whole shard, which needs the weights of only one kernel row at a time"
     if tiles == TALLEST_BLOCK:
         return "tall enough to reuse the weights, with blocks left to overlap"
     return "the tallest that " + (
-        "ttnn can cut each core's share into" if tiles == block_heights(chosen)[0] else "fits"
+        "ttnn can cut each core's shard into" if tiles == block_heights(chosen)[0] else "fits"
     )
 
 
@@ -75,7 +75,7 @@ def _layouts(chosen: Candidate) -> list[Decision]:
         if route.direction == "height" and problem.width % TILE:
             reason = f"height slices of tiles come out wrong where {TILE} does not divide the width"
         elif route.direction is not None:
-            reason = "for slices of tiles, ttnn would prepare the weights in another layout than it reads"
+            reason = "for slices of tiles, ttnn would prepare the weights in another order than it reads"
         else:
             reason = RAGGED_INPUT if dram.has_ragged_input(problem) else "tiles would take more L1"
         decisions.append(decide("conv_input_layout", route.input_layout, reason))

@@ -119,7 +119,7 @@ def _refuse_pin(search: Search, name: str, found: Candidate) -> PlanError:
 
 
 def _smallest(search: Search) -> list[Candidate]:
-    """In each route and layout, the most slices that ttnn would take, and the most that there can be."""
+    """In each route and shard layout, the most slices that ttnn would take, and the most that there can be."""
     smallest = []
     for direction in (None, *search.directions):
         for route in search.routes(direction):
@@ -154,7 +154,9 @@ def _nothing_fits(search: Search) -> DoesNotFit:
     if least is not None:
         if 2 * least.sharding.least_conv_buffers > least.l1_bytes:
             cause += ", mostly for blocks of channels and weights, which no slice makes smaller"
-            remedies = remedies[1:] + ["set weight_dtype: bfloat8_b"] * (problem.weight_dtype != "bfloat8_b")
+            remedies = remedies[1:]
+            if problem.weight_dtype != "bfloat8_b":
+                remedies.append("set weight_dtype: bfloat8_b")
         if least.l1_bytes <= chip.arch.l1_bytes:
             remedies.insert(0, f"lower l1_reserve or l1_small_size by {least.l1_bytes - search.budget:,}")
     if problem.dtype == "float32":

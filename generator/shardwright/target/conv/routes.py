@@ -43,7 +43,7 @@ def _input_layouts(problem: ConvProblem, direction: Direction | None) -> tuple[L
 
 
 def misprepared_layouts(problem: ConvProblem) -> tuple[ShardLayout, ...]:
-    """Where slices of tiled input would silently meet weights in another layout than conv2d reads.
+    """Where slices of tiled input would silently meet weights in another order than conv2d reads.
 
     A slice is row-major in L1, so it pads channels to 8. `prepare_conv_weights` pads them to 32 all the same, for
     height shards and for every 1-D convolution.

@@ -101,7 +101,7 @@ class Search:
         return self._shardings[key]
 
     def _fewest_of(self, routes: Iterable[Route]) -> Candidate | None:
-        """Fit is not monotonic: shares fall differently on rows, and thin slices leave their input to few cores."""
+        """Fit is not monotonic: shards fall differently on rows, and thin slices leave their input to few cores."""
         trials = (self._trials(route, layout) for route in routes for layout in self.layouts(route))
         for count, tied in groupby(merge(*trials, key=itemgetter(0)), key=itemgetter(0)):
             if chosen := self._choose(self.candidate(route, layout, count) for _, route, layout in tied):
@@ -120,7 +120,7 @@ class Search:
             count = count + 1 if count < EVERY_COUNT or size == 1 else div_up(cutter.most, size - 1)
 
     def _choose(self, options: Iterable[Candidate]) -> Candidate | None:
-        """Width before height, then the fewest programs among the layouts that do not leave most cores idle."""
+        """Width before height, then the fewest programs among the shard layouts that do not leave most cores idle."""
         candidates = [self._without_move(option) for option in options if option.fits(self.budget)]
         if not candidates:
             return None

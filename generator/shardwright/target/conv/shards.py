@@ -27,7 +27,7 @@ class Rows(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def cores_for(units: int, limit: int, multiple: int = 1) -> int:
-    """The most cores, up to `limit`, such that padding their shares to a `multiple` leaves none empty."""
+    """The most cores, up to `limit`, such that padding their shards to a `multiple` leaves none empty."""
     for cores in range(min(limit, units), 1, -1):
         padded = round_up(units, cores * multiple)
         if padded - units < padded // cores:

@@ -90,5 +90,5 @@ class Cutter:
             return Slice(height, width)
         # Each row of a tiled slice is written as whole tiles, so ttnn pads it on the right.
         writes = round_up(width.writes, self._width_unit)
-        filler = (writes - width.writes) * self._width_stride
-        return Slice(height, Extent(width.reads, width.before, width.after + filler, writes))
+        extra = (writes - width.writes) * self._width_stride
+        return Slice(height, Extent(width.reads, width.before, width.after + extra, writes))

@@ -36,7 +36,7 @@ def reader_page_limit(rows: Rows) -> int:
 
 
 def halo_pages(problem: ConvProblem, piece: Slice, rows: Rows, in_pixels: int, *, tiled: bool) -> tuple[int, ...]:
-    """Two tables of padding to write and two of pixels to send. `in_pixels` is one core's share of the input."""
+    """Two tables of padding to write and two of pixels to send. `in_pixels` is one core's shard of the input."""
     height, width = piece
     image = height.padded * width.padded
     gaps = width.padded if width.padded > width.reads else image if height.padded > height.reads else 0

@@ -1,64 +1,43 @@
-"""What generated layers need beside ttnn and torch."""
+"""What generated layers need beside ttnn and torch. `import x as x` tells linters that a name is exported."""
 
-from .._checkpoint import Checkpoint, Stored
-from .calls import checked
-from .conv import prepare_conv, prepare_conv3d
-from .errors import LoadingError, OutOfMemory, Unplanned
-from .layer import Case, Layer, Stateful
-from .members import Numbered
-from .mesh import Mesh, choose_mesh
-from .module import IncompatibleKeys, Module, ModuleList, Parameter
-from .part import Config, Part, in_runs, shard_forms
-from .pipelines import Turns, swap_into
-from .resident import allocate, real_mask, zero_state
-from .semaphores import Semaphores
-from .slots import Conversion
-from .state import deal_chunks, fold, pad_to
-from .tensors import Spread, upload, width_sharded
-from .torch_call import TorchCall
-from .torch_module import TorchModule
-from .torch_settings import Settings
+from .._checkpoint import Checkpoint as Checkpoint
+from .._checkpoint import Stored as Stored
+from .calls import checked as checked
+from .conv import prepare_conv as prepare_conv
+from .conv import prepare_conv3d as prepare_conv3d
+from .errors import LoadingError as LoadingError
+from .errors import OutOfMemory as OutOfMemory
+from .errors import Unplanned as Unplanned
+from .layer import Case as Case
+from .layer import Layer as Layer
+from .layer import Stateful as Stateful
+from .members import Numbered as Numbered
+from .mesh import Mesh as Mesh
+from .mesh import choose_mesh as choose_mesh
+from .module import IncompatibleKeys as IncompatibleKeys
+from .module import Module as Module
+from .module import ModuleList as ModuleList
+from .module import Parameter as Parameter
+from .part import Config as Config
+from .part import Part as Part
+from .part import in_runs as in_runs
+from .part import shard_forms as shard_forms
+from .pipelines import Turns as Turns
+from .pipelines import swap_into as swap_into
+from .resident import allocate as allocate
+from .resident import real_mask as real_mask
+from .resident import zero_state as zero_state
+from .semaphores import Semaphores as Semaphores
+from .slots import Conversion as Conversion
+from .state import deal_chunks as deal_chunks
+from .state import fold as fold
+from .state import pad_to as pad_to
+from .tensors import Spread as Spread
+from .tensors import upload as upload
+from .tensors import width_sharded as width_sharded
+from .torch_call import TorchCall as TorchCall
+from .torch_module import TorchModule as TorchModule
+from .torch_settings import Settings as Settings
 from .versions import warn_of_unchecked_ttnn
-
-__all__ = [
-    "Case",
-    "Checkpoint",
-    "Config",
-    "Conversion",
-    "IncompatibleKeys",
-    "Layer",
-    "LoadingError",
-    "Mesh",
-    "Module",
-    "ModuleList",
-    "Numbered",
-    "OutOfMemory",
-    "Parameter",
-    "Part",
-    "Semaphores",
-    "Settings",
-    "Spread",
-    "Stateful",
-    "Stored",
-    "TorchCall",
-    "TorchModule",
-    "Turns",
-    "Unplanned",
-    "allocate",
-    "checked",
-    "choose_mesh",
-    "deal_chunks",
-    "fold",
-    "in_runs",
-    "pad_to",
-    "prepare_conv",
-    "prepare_conv3d",
-    "real_mask",
-    "shard_forms",
-    "swap_into",
-    "upload",
-    "width_sharded",
-    "zero_state",
-]
 
 warn_of_unchecked_ttnn()

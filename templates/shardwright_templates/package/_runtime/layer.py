@@ -104,7 +104,7 @@ class Layer(Part):
         )
 
     def gather_output(self, tensor: ttnn.Tensor, name: str | None = None) -> torch.Tensor:
-        """A result of `forward`, whole and without filler. `name` picks one of several results."""
+        """A result of `forward`, whole and without padding. `name` picks one of several results."""
         self._require_on_mesh(tensor)
         if name is not None and name not in self.CASES[0].outputs:
             names = " and ".join(map(repr, self.CASES[0].outputs))

@@ -95,7 +95,7 @@ def real_mask(
     layout: ttnn.Layout = ttnn.TILE_LAYOUT,
     rank: int = 4,
 ) -> ttnn.Tensor:
-    """1 for the first `real` entries of `dim` and 0 for its filler, split over `axes`."""
+    """1 for the first `real` entries of `dim` and 0 for its padding, split over `axes`."""
     mask = (torch.arange(padded) < real).float().reshape([-1 if index == dim else 1 for index in range(rank)])
     split = [dim if axis in axes else None for axis in (0, 1)]
     return upload(mask, device, split=split, dtype=dtype, layout=layout)

@@ -53,7 +53,7 @@ def upload(
 
 @dataclass(frozen=True)
 class Spread:
-    """How a tensor lies on the mesh. Filler is at the end of each dim, and axis 0 makes the coarser cut."""
+    """How a tensor is placed on the mesh. Padding is at the end of each dim, and axis 0 makes the coarser cut."""
 
     shape: Shape  # whole, as in torch
     local: Shape  # on each chip, where [B, S, D] is [B, 1, S, D]

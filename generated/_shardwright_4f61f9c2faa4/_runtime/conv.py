@@ -19,7 +19,7 @@ def prepare_conv(
     dtype: ttnn.DataType,
     zero_bias: bool = False,
 ) -> dict[str, ttnn.Tensor | None]:
-    """The prepared layout depends on the slices and the shape, so this takes the very arguments that conv2d gets."""
+    """The prepared form depends on the slices and the shape, so this takes the very arguments that conv2d gets."""
     raw_bias = None if bias is None else bias.data
     if zero_bias:
         raw_bias = ttnn.from_torch(torch.zeros(1, 1, 1, arguments["out_channels"]), weight.data.dtype)
@@ -47,7 +47,7 @@ def prepare_conv(
 def prepare_conv3d(
     x: ttnn.Tensor, weight: Parameter, bias: Parameter | None, arguments: Mapping[str, Any]
 ) -> dict[str, ttnn.Tensor | None]:
-    """For a convolution of one frame. The layout depends on the block of input channels."""
+    """For a convolution of one frame. Their order depends on the block of input channels."""
     outputs, inputs, height, width = weight.data.shape
     matrix = ttnn.experimental.prepare_conv3d_weights(
         weight_tensor=ttnn.reshape(weight.data, (outputs, inputs, 1, height, width)),

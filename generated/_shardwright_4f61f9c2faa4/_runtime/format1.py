@@ -211,7 +211,7 @@ def _conv_forms(key: str, shape: Shape, whole: Callable[[int], Shape], chips: in
 
 
 def _attention_forms(layer: Any, name: str, whole: Callable[[int], Shape]) -> Iterator[_Form]:
-    """The heads must lie on the chips as they did."""
+    """Each chip must hold the heads that it held when they were saved."""
     heads, shapes = layer.heads, layer.CHECKPOINT.tensors
     sizes = ("heads", "kv_heads", "head_dim", "chips", "padded_heads")
     layout = f"head_layout.HeadLayout({', '.join(f'{size}={getattr(heads, size)}' for size in sizes)})"

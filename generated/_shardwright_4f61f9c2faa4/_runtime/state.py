@@ -7,7 +7,7 @@ import torch
 
 
 def pad_to(tensor: torch.Tensor, shape: Sequence[int], filler: float = 0) -> torch.Tensor:
-    """Adds leading dims, and then `filler` at the end of each dim."""
+    """Adds leading dims, and then pads the end of each dim with the value `filler`."""
     tensor = tensor.reshape(*[1] * (len(shape) - tensor.ndim), *tensor.shape)
     amounts = [amount for old, new in zip(tensor.shape[::-1], shape[::-1], strict=True) for amount in (0, new - old)]
     return torch.nn.functional.pad(tensor, amounts, value=filler) if any(amounts) else tensor
