@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections import defaultdict
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -94,7 +95,10 @@ def differences_of(simulator, tmp_path_factory):
 
 @pytest.mark.slow_kernels
 def test_form(form, names, differences_of):
-    require_agreement(form[0], {name: differences_of(name) for name in names})
+    import ttnn
+
+    op = attrgetter(form[0].removeprefix("ttnn."))(ttnn).python_fully_qualified_name  # `divide` is `div`
+    require_agreement(op, {name: differences_of(name) for name in names})
 
 
 @pytest.mark.slow_kernels
