@@ -89,6 +89,7 @@ def explain(path: Path, **options: Any) -> None:
 @_modules
 @click.option("--checkpoint", type=_PATH, metavar="FILE", help="Use the weights of this safetensors file.")
 @_prefix
+@click.option("--against", metavar="SOURCE", help="Compare with your torch model, given as for `import`.")
 @click.option("--compile", "compile_kernels", is_flag=True, help="Also compile every kernel, with SFPI.")
 @click.option(
     "--simulator",

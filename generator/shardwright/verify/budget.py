@@ -11,6 +11,7 @@ CALLS = 3  # a cold one, and two that are warm
 SECONDS_FOR_EVERY_CALL = 5  # where one call takes longer, only one gets values
 SECONDS_FOR_ONE_CALL = 60
 HOST_BYTES = 4 << 30
+TOO_MUCH_MEMORY = "values would take too much memory"
 
 # For the mock and the reference together, fitted to runs on one core.
 _SLOWDOWN = 2000  # against the estimated work of the chips
@@ -35,7 +36,7 @@ def valued_calls(module: ModulePlan, case: LayerPlan, chips: int) -> tuple[int, 
     weights = sum(prod(tensor.shape) for tensor in module.checkpoint)
     on_chips = 2 * case.peaks.dram_bytes * chips  # in float32
     if max(_BYTES_PER_VALUE * max(sizes), on_chips) + _BYTES_PER_WEIGHT * weights > HOST_BYTES:
-        return 0, "values would take too much memory"
+        return 0, TOO_MUCH_MEMORY
     seconds = chips * (_work(case) * _SLOWDOWN + case.programs * _SECONDS_PER_PROGRAM)
     if seconds > SECONDS_FOR_ONE_CALL:
         return 0, "values would take too long"

@@ -102,10 +102,7 @@ class ModuleCheck:
         dram_before = allocated_bytes(self._device)
         with self._stage(None, "loading the weights"):
             self._cases = [_find_case(layer_class, trial) for trial in self._subject.trials]
-            state = {self._subject.load_as.get(key, key): its for key, its in self._weights(layer_class).items()}
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", META_WEIGHTS)
-                self._layer = layer_class.from_state_dict(state, self._device)
+            self._layer = self._load(layer_class)
             self._tracer.name_layers(self._layer)
         for calls in (range(1), range(1, CALLS)):
             for trial, call in itertools.product(range(len(self._results)), calls):
@@ -161,6 +158,12 @@ class ModuleCheck:
         """On the simulator, a call without values would cost as much as any other."""
         return self._level == "simulator" and self._subject.trials[trial].valued_calls < CALLS
 
+    def _load(self, layer_class: Any) -> Any:
+        state = {self._subject.load_as.get(key, key): its for key, its in self._weights(layer_class).items()}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", META_WEIGHTS)
+            return layer_class.from_state_dict(state, self._device)
+
     def _weights(self, layer_class: Any) -> dict[str, torch.Tensor]:
         if not self._subject.has_values:
             # Our own parameters allocate a meta tensor and no more. A pipeline's need something to convert.
@@ -197,10 +200,15 @@ class ModuleCheck:
             if call and size > before[memory]:
                 raise CheckFailed(f"the layer leaked {size_text(size - before[memory])} of {memory}")
 
+    def _has_values(self, trial: int, with_garbage: bool) -> bool:
+        """Where only one call can have values, it is the one with garbage."""
+        calls = self._subject.trials[trial].valued_calls
+        return calls == CALLS or (calls > 0 and with_garbage)
+
     def _example(self, trial: int, call: int, with_garbage: bool) -> Example | None:
-        planned = self._subject.trials[trial]
-        if planned.valued_calls < CALLS and not (planned.valued_calls and with_garbage):
+        if not self._has_values(trial, with_garbage):
             return None
+        planned = self._subject.trials[trial]
         return self._made_early.pop(trial, None) or self._examples.make(planned, small=call == FAINT_CALL)
 
     def _upload(self, case: Any, example: Example, with_garbage: bool) -> list[ttnn.Tensor]:

@@ -18,6 +18,7 @@ from shardwright.manifest.scalars import did_you_mean, show
 from shardwright.mock.tools import SFPI_RELEASES
 from shardwright.passes.plan import Plan
 from shardwright.passes.planner import plan_manifest
+from shardwright.verify.against.request import compared_with
 from shardwright.verify.events import OPENING
 from shardwright.verify.interruption import Interrupted, interruptible
 from shardwright.verify.levels import Level, choose_level
@@ -56,6 +57,7 @@ def verify(
     modules: Collection[str] = (),
     checkpoint: Path | None = None,
     checkpoint_prefix: str | None = None,
+    against: str | None = None,
     generated: Path | None = None,
     device: bool = False,
     fit_only: bool = False,
@@ -67,15 +69,17 @@ def verify(
     """Raises ShardwrightError for bad input. A layer that fails is in the report.
 
     Args:
+        against: a source as `import` takes it, which then gives the weights, the inputs and the expected results.
         simulator: the folder of ttsim's libraries, or True for SHARDWRIGHT_SIMULATOR.
         on_interruption: gets what was finished, before the KeyboardInterrupt goes on.
     """
     if fit_only and simulator:
         raise ShardwrightError("--simulator is for computing values, and --fit-only computes none. Use --compile.")
-    if fit_only and (all_values or checkpoint):
-        raise ShardwrightError(
-            f"--fit-only computes no values, so leave it or --{'all-values' if all_values else 'checkpoint'} out."
-        )
+    for flag, value in {"--all-values": all_values, "--checkpoint": checkpoint, "--against": against}.items():
+        if fit_only and value:
+            raise ShardwrightError(f"--fit-only computes no values, so leave it or {flag} out.")
+    if against is not None and checkpoint:
+        raise ShardwrightError("--against takes the weights from its source, so leave --checkpoint out.")
     if checkpoint_prefix is not None and checkpoint is None:
         raise ShardwrightError("--checkpoint-prefix needs --checkpoint.")
     level = choose_level(compile_kernels=compile_kernels, simulator=simulator, device=device)
@@ -89,12 +93,14 @@ def verify(
         whole_jobs = [
             job
             for index, plan in enumerate(plans)
-            for job in _jobs(plan, _package(plan, generated, scratch / str(index)), values, weights, level)
+            for job in _jobs(plan, _package(plan, generated, scratch / str(index)), values, weights, level, against)
         ]
         jobs, notes = _for_simulator(whole_jobs, all_values) if level.name == "simulator" else (whole_jobs, [])
         for note in notes:
             click.echo(note, err=True)
         notes += weights.notes if weights else ()
+        if against is not None:
+            notes.append(f"Values were compared with {against}, in float32, and not with Shardwright's reference.")
 
         def report() -> Report:
             return _report(level, version, whole_jobs, jobs, supervisor.results, [*notes, *supervisor.notes])
@@ -196,11 +202,15 @@ def _package(plan: Plan, generated: Path | None, scratch: Path) -> Path:
     return generated.absolute() / plan.name
 
 
-def _jobs(plan: Plan, package: Path, values: Values, weights: Checkpoint | None, level: Level) -> Iterable[Job]:
+def _jobs(
+    plan: Plan, package: Path, values: Values, weights: Checkpoint | None, level: Level, against: str | None
+) -> Iterable[Job]:
     for mesh in plan.meshes:
         for module in mesh.modules:
             stored = weights.locate(module) if weights else {}
             subject = replace(subject_of(mesh, module, values, level), stored=stored)
+            if against is not None:
+                subject = compared_with(against, subject, module, is_alone=len(mesh.modules) == 1)
             yield Job(subject, package, plan.host_import if plan.host == "tt_dit" else None)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from shardwright.errors import Problem
 from shardwright.verify.results import CaseResult
 
 OPENING = "opening the mesh"
@@ -25,3 +26,10 @@ class Note:
 @dataclass(frozen=True)
 class Finished:
     results: list[CaseResult]
+
+
+@dataclass(frozen=True)
+class Refused:
+    """Bad input that only the child could see. It ends the run."""
+
+    problems: tuple[Problem, ...]

@@ -11,6 +11,7 @@ from shardwright.passes.plan import MeshPlan, ModulePlan
 from shardwright.simulator.builds import Build, choose_build
 from shardwright.steps.context import Mesh
 from shardwright.target.placement import Shape
+from shardwright.verify.against.request import Against
 from shardwright.verify.budget import CALLS, simulation_seconds, valued_calls
 from shardwright.verify.levels import MOCK, Level
 
@@ -54,6 +55,7 @@ class Subject:
     level: Level = MOCK
     planned_bytes: int = 0  # of DRAM that one copy keeps between calls
     others_bytes: int = 0  # likewise, of its other copies and the mesh's other modules
+    against: Against | None = None  # the user's own torch model, in place of our reference
 
     @property
     def cluster(self) -> Hashable:

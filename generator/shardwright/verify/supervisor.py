@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
+from shardwright.errors import ShardwrightError
 from shardwright.mock.ttnn_log import warnings_in
 from shardwright.simulator.diagnosis import simulator_stop
 from shardwright.verify.budget import hang_seconds
 from shardwright.verify.child import Child, started
-from shardwright.verify.events import OPENING, Began, Finished, Note
+from shardwright.verify.events import OPENING, Began, Finished, Note, Refused
 from shardwright.verify.levels import DEVICE
 from shardwright.verify.results import CaseResult, unchecked
 from shardwright.verify.scratch import blame_full_disk
@@ -113,7 +114,9 @@ class Supervisor:
                 work_before = work_before or child.cpu_seconds()
                 if child.cpu_seconds() - work_before > work_limit:
                     raise _Hung(f"its kernels had not finished after {work_limit:.0f} s of simulating")
-        event: Began | Finished | Note = child.connection.recv()
+        event: Began | Finished | Note | Refused = child.connection.recv()
+        if isinstance(event, Refused):
+            raise ShardwrightError(event.problems)
         return event
 
     def _note_warnings(self, output: str) -> None:

@@ -7,15 +7,17 @@ import warnings
 from multiprocessing.connection import Connection
 from typing import Any
 
+from shardwright.errors import ShardwrightError
 from shardwright.mock.errors import HazardWarning
 from shardwright.mock.runtime_root import quieten_ttnn
 from shardwright.verify.devices import open_mesh
-from shardwright.verify.events import OPENING, Began, Finished, Note
+from shardwright.verify.events import OPENING, Began, Finished, Note, Refused
 from shardwright.verify.packages import can_import, import_mesh
 from shardwright.verify.results import describe_error, unchecked
 from shardwright.verify.subject import Job
 
 PR_SET_PDEATHSIG = 1
+LOADING_SOURCE = "loading the source"
 
 
 def main(descriptor: int) -> None:
@@ -51,7 +53,13 @@ def _run(job: Job, parent: Connection) -> None:
 
             parent.send(Began(None, stage := "importing the generated code"))
             layer_class = _layer_class(job, parent)
-            check = ModuleCheck(subject, device, {}, progress=parent.send)
+            if subject.against:
+                from shardwright.verify.against.check import SourceCheck
+
+                parent.send(Began(None, stage := LOADING_SOURCE))
+                check: ModuleCheck = SourceCheck(subject, device, layer_class, parent.send)
+            else:
+                check = ModuleCheck(subject, device, {}, progress=parent.send)
             results = check.run(layer_class)
             del check
             if is_reported := subject.level.name == "simulator":  # ttsim may stop as a fabric closes
@@ -61,6 +69,8 @@ def _run(job: Job, parent: Connection) -> None:
     except Exception as error:
         if is_reported:
             raise
+        if stage == LOADING_SOURCE and isinstance(error, ShardwrightError):
+            parent.send(Refused(error.problems))
         results = unchecked(subject, f"in {stage}, {describe_error(error)}")
     if not is_reported:
         parent.send(Finished(results))
