@@ -23,6 +23,7 @@ CALL = {
     "defaults": {"strength": 1.0},
     "fixed": {"sizes": [8, 8]},
     "unused": ["note"],
+    "unused_weights": ["mask_token"],
     "returns": {"sample": "y", "hidden_states": {"-2": "h"}},
 }
 MODULE = {
@@ -43,6 +44,7 @@ class Denoiser(nn.Module):
         super().__init__()
         self.config = SimpleNamespace(in_channels=8)
         self.conv, self.time = nn.Conv2d(8, 32, 3, padding=1), nn.Linear(1, 32)
+        self.mask_token = nn.Parameter(torch.zeros(32))
         self.add_embedding = nn.ModuleDict({"linear_1": nn.Linear(32, 32)})
 
     def forward(self, sample, timestep, added):

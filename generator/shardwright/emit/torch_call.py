@@ -13,6 +13,7 @@ def torch_record(module: ModulePlan) -> Expression:
     case, its_call = module.cases[0], torch_call(module)
     images = {name for name, its in (*case.input_types.items(), *case.output_types.items()) if len(its.shape) > 3}
     fields = {name: value for name, value in its_call if value != TorchCall.model_fields[name].default}
+    fields.pop("unused_weights", None)  # they are in `CHECKPOINT`
     if fields.keys() <= {"channels_first"} and set(its_call.channels_first) == images:
         return None
     return call("runtime.TorchCall", **{name: _literal(value, name == "returns") for name, value in fields.items()})

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
-from shardwright.manifest.fields import MAX_RANK, Identifier, Record
+from shardwright.manifest.fields import MAX_RANK, Identifier, KeyPrefix, Record
 from shardwright.manifest.scalars import show
 
 _PATH = re.compile(r"[A-Za-z_]\w{0,99}(\.\w{1,100}){0,7}", re.ASCII)
@@ -66,6 +66,7 @@ class TorchCall(Record):
     defaults: dict[Path, Constant] = Field({}, description="Of the arguments that a caller may leave out.")
     fixed: dict[Path, Constant] = Field({}, description="Arguments that a caller must give with this value.")
     unused: tuple[Path, ...] = Field((), description="Arguments that the model takes and does not read.")
+    unused_weights: tuple[KeyPrefix, ...] = Field((), description="Tensors or prefixes that the call does not read.")
     returns: Annotated[Any, AfterValidator(_structure)] = Field(
         None, description="A result's name, a list for a tuple, or a mapping for an output class."
     )
@@ -73,7 +74,7 @@ class TorchCall(Record):
     @property
     def other_parts(self) -> tuple[str, ...]:
         """Of the source, whose weights the module leaves alone."""
-        return _OTHER_PARTS.get(self.method, ())
+        return tuple(dict.fromkeys((*_OTHER_PARTS.get(self.method, ()), *self.unused_weights)))
 
     @model_validator(mode="after")
     def _check_each_is_said_once(self) -> "TorchCall":
