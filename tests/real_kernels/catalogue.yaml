@@ -17,6 +17,8 @@ x-layer: &layer {kind: layer_norm, input: [1, 32, 256]}
 x-group: &group {kind: group_norm, input: [1, 8, 32, 64], groups: 8}
 x-attention: &attention {kind: attention, input: [1, 64, 64], heads: 2}
 x-halo: &halo {kind: halo, input: [1, 8, 8, 32], dim: height, left: 1, right: 2}
+x-pool: &pool {kind: max_pool2d, input: [1, 7, 9, 32], kernel_size: 3, stride: 2, padding: 1}
+x-transposed: &transposed {kind: conv_transpose2d, input: [1, 4, 5, 32], out_channels: 8, kernel_size: 4, stride: 2, padding: 1}
 
 modules:
   one:
@@ -30,6 +32,14 @@ modules:
     depthwise_elementwise: {<<: *depthwise, op: elementwise}
     upsample: {kind: upsample, input: [1, 4, 32, 32]}
     upsample_of_rows: {kind: upsample, input: [1, 4, 5, 32], input_layout: row_major}
+    bilinear: &bilinear {kind: upsample, input: [1, 3, 5, 32], mode: bilinear, align_corners: true}
+    max_pool: *pool
+    avg_pool: {<<: *pool, kind: avg_pool2d, count_include_pad: false}
+    global_pool: &global_pool {kind: adaptive_avg_pool2d, input: [1, 7, 9, 32], output_size: 1}
+    batch_norm: {kind: batch_norm, input: [1, 32, 64]}
+    snake: {kind: snake, input: [1, 32, 64], beta: true, logscale: true}
+    transposed: *transposed
+    transposed_depthwise: {kind: conv_transpose1d, input: [1, 20, 8], out_channels: 8, groups: 8, kernel_size: 4, stride: 2}
     edges: {<<: *halo, mode: replicate}
     zeros: *halo
     activations: &activations
@@ -137,6 +147,10 @@ modules:
     group_norm_without_weights: {<<: *group, input: [1, 3, 5, 12], groups: 3, activation: relu, affine: false}
     filler_zeroed: {<<: *halo, input: [1, 7, 8, 32]}
     filler_replaced_by_edges: {<<: *conv, input: [1, 7, 32, 32], padding_mode: replicate}
+    filler_replaced_by_mirrored_rows: {<<: *conv, input: [1, 7, 32, 32], padding_mode: reflect}
+    max_pool_over_chips: *pool
+    global_max_over_chips: {<<: *global_pool, kind: adaptive_max_pool2d}
+    bilinear_over_chips: *bilinear
     recut_by_all_to_all: &recut  # shards of 6 and 4 rows become 5 and 5, while the batch holds the split
       kind: sequential
       input: [2, 5, 32, 64]
@@ -146,6 +160,7 @@ modules:
   time:
     reshard: {kind: reshard, input: [16, 4, 4, 32], offset: 1, length: 16}
   sequence:
+    circular_conv1d: {kind: conv1d, input: [1, 41, 32], out_channels: 32, kernel_size: 5, padding: 2, padding_mode: circular}
     attention_over_chips: {<<: *attention, input: [1, 50, 64], causal: true}
   ring:
     ring_collectives: {<<: *linear, input: [1, 32, 256], out_features: 256, split: in, output_placement: replicated}

@@ -2,7 +2,9 @@
 
 import random
 from dataclasses import dataclass
+from functools import partial
 
+import image_layer_sweep
 import norm_cases
 import patch_sweep
 import random_graphs
@@ -47,6 +49,17 @@ def small_module(machine, seed):
 
 def small_graph(machine, seed):
     return _quick(random.Random(f"graph {machine} {seed}"), machine, _graph)
+
+
+def small_layer(machine, seed):
+    """Of the kinds for images and audio that `small_module` does not draw."""
+
+    def draw(rng, mesh):
+        module = LAYER_KINDS[seed % len(LAYER_KINDS)](rng)
+        roles = ["sequence"] if len(module["input"]) == 3 else ["height", "width"]
+        return Drawn(module, _for_images(rng, mesh, [*roles, *roles, "tensor"]))
+
+    return _quick(random.Random(f"layer {machine} {seed}"), machine, draw)
 
 
 def _quick(rng, machine, draw):
@@ -193,5 +206,11 @@ _LINEAR, _MLP, _ATTENTION = map(_of_tokens, ("linear", "mlp", "attention"))
 SMALL_KINDS = (
     *(_conv, _norm, _LINEAR, _weightless, _ATTENTION, _special_conv),
     *(_norm, _MLP, _conv_as_conv3d, _norm, _chain, _weightless),
+)
+LAYER_KINDS = (
+    *(image_layer_sweep.conv1d, image_layer_sweep.conv_transpose1d, image_layer_sweep.conv_transpose2d),
+    *(image_layer_sweep.padded_conv, image_layer_sweep.bilinear, image_layer_sweep.batch_norm, image_layer_sweep.snake),
+    *(partial(image_layer_sweep.pool, kind=f"{how}_pool2d") for how in ("max", "avg")),
+    *(partial(image_layer_sweep.adaptive_pool, kind=f"adaptive_{how}_pool2d") for how in ("max", "avg")),
 )
 WIDE_KINDS = (_wide_conv, _wide_norm, _of_tokens("attention", True), _wide_conv, _wide_norm, _of_tokens("mlp", True))

@@ -12,7 +12,7 @@ import shardwright
 import shardwright_templates
 from real_kernels.catalogue import CASES
 from real_kernels.forms import NO_KERNEL, forms_in
-from real_kernels.random_modules import small_graph, small_module
+from real_kernels.random_modules import LAYER_KINDS, small_graph, small_layer, small_module
 from shardwright.manifest import find_manifests, load_manifest
 from shardwright.manifest.kinds import AnyLayer
 from shardwright.passes.planner import plan_manifest
@@ -22,7 +22,16 @@ GENERATOR, RUNTIME = Path(shardwright.__file__).parent, Path(shardwright_templat
 
 # Ops whose names the generator puts together. A new pattern has to be listed here with all that it can spell.
 SPELLED = {
-    "ttnn.{function}": ["ttnn.silu", "ttnn.relu", "ttnn.sigmoid", "ttnn.tanh", "ttnn.add", "ttnn.multiply"],
+    "ttnn.{function}": [
+        "ttnn.maximum",
+        "ttnn.minimum",
+        "ttnn.silu",
+        "ttnn.relu",
+        "ttnn.sigmoid",
+        "ttnn.tanh",
+        "ttnn.add",
+        "ttnn.multiply",
+    ],
     "ttnn.{name}": ["ttnn.add", "ttnn.subtract", "ttnn.multiply", "ttnn.addcmul"],
     "ttnn.{norm.op}": ["ttnn.rms_norm", "ttnn.layer_norm"],
     "ttnn.{norm.op}_pre_all_gather": ["ttnn.rms_norm_pre_all_gather", "ttnn.layer_norm_pre_all_gather"],
@@ -36,7 +45,7 @@ SPELLED = {
 }
 # These run on the host, or only move and allocate memory. Every case calls some of them.
 ON_THE_HOST = re.compile(
-    r"ttnn\.(experimental\.)?(init_|create_|prepare_|get_|is_|allocate_|(from|to)_torch|to_device|(dump|load)_tensor"
+    r"ttnn\.(experimental\.)?(init_|create_|prepare_|get_|is_|allocate_|(from|to)_(torch|device)|(dump|load)_tensor"
     r"|bfloat|float|.*_create_stats_buffer)"
 )
 # `update_weights` calls it, in every case.
@@ -92,6 +101,12 @@ def test_every_form_of_random_modules_has_a_case(machine):
             assert forms_in(drawn.plan()) - catalogued() == set(), drawn
 
 
+@pytest.mark.parametrize("machine", ["wormhole", "two"])
+def test_every_form_of_random_image_and_audio_layers_has_a_case(machine):
+    for seed in range(2 * len(LAYER_KINDS)):
+        assert forms_in((drawn := small_layer(machine, seed)).plan()) - catalogued() == set(), drawn
+
+
 def test_every_form_of_real_models_has_a_case():
     for path in find_manifests([Path(__file__).parents[2] / "shapes"]):
         assert forms_in(plan_manifest(load_manifest(path))) - catalogued() == set(), path.name
@@ -105,4 +120,5 @@ def test_a_new_form_is_noticed():
 def test_the_sweep_draws_every_kind():
     kinds = {get_args(spec.model_fields["kind"].annotation)[0] for spec in get_args(get_args(AnyLayer)[0])}
     drawn = [small_graph("wormhole", 0), *(small_module("wormhole", seed) for seed in range(120))]
+    drawn += (small_layer("wormhole", seed) for seed in range(len(LAYER_KINDS)))
     assert {case.module["kind"] for case in drawn} == kinds

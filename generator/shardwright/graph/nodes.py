@@ -49,6 +49,7 @@ class Node:
     at: FieldPath  # where the manifest calls it, from its graph
     name: str = ""  # of a layer, as the manifest has it
     attribute: str = ""  # of a layer in the generated class: a name, or `name.index` for an item of a list
+    folded: str = ""  # the layer whose weights this one's have taken in
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,18 +1,20 @@
-"""`activation` and `upsample`, which each chip applies to whatever share it holds."""
+"""`activation` and `upsample`, which each chip applies to whatever shard it holds."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from math import gcd
 
 from shardwright.graph.nodes import Types
 from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.movement import ActivationSpec, UpsampleSpec
+from shardwright.ops.bilinear import bilinear
 from shardwright.ops.kind import Kind, require_images
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import CHANNELS, HEIGHT, WIDTH, Context
 from shardwright.steps.records import Value
 from shardwright.steps.router import route
-from shardwright.target.expressions import call
+from shardwright.target.expressions import Expression, call
 from shardwright.target.hardware import TILE, TILE_BYTES, Layout, div_up
 
 
@@ -29,12 +31,16 @@ class Activation(Kind[ActivationSpec]):
 
 
 class Upsample(Kind[UpsampleSpec]):
-    purpose = "Repeats each pixel down and across."
+    purpose = "Makes an image larger by whole factors."
     compared = ("scale_factor", "mode")
 
     def infer(self, spec: UpsampleSpec, inputs: Types, context: Context) -> TensorType:
         x, (down, across) = require_images(spec, inputs["x"]), spec.scale_factor
         return x.resized(HEIGHT, x.shape[HEIGHT] * down).resized(WIDTH, x.shape[WIDTH] * across)
+
+    def settings(self, spec: UpsampleSpec, inputs: Types) -> Mapping[str, Expression]:
+        corners = {"align_corners": spec.align_corners} if spec.mode == "bilinear" else {}
+        return {**super().settings(spec, inputs), **corners}
 
     def wanted_layout(self, spec: UpsampleSpec, context: Context) -> Layout | None:
         return "row_major"
@@ -44,6 +50,10 @@ class Upsample(Kind[UpsampleSpec]):
 
     def lower(self, b: Builder, spec: UpsampleSpec, x: Value) -> Value:
         down, across = spec.scale_factor
+        if spec.mode == "bilinear":
+            corners = ", with its corners aligned" if spec.align_corners else ""
+            b.describe("Bilinear", f"Interpolates {down} times as many rows and {across} times the columns{corners}.")
+            return bilinear(b, x, spec.scale_factor, spec.align_corners)
         b.describe("Upsample", f"Repeats each pixel {down} times down and {across} times across.")
         return upsample(b, x, spec.scale_factor)
 

@@ -9,20 +9,26 @@ from shardwright.ops.kind import Kind
 from shardwright.ops.layer_norm import LayerNorm
 from shardwright.ops.linear import Linear
 from shardwright.ops.movement import Halo, Reshard
+from shardwright.ops.per_channel import BatchNorm, Snake
 from shardwright.ops.pointwise import Activation, Upsample
+from shardwright.ops.pooling import Pool
 from shardwright.ops.rms_norm import RmsNorm
 from shardwright.ops.vae_attention import MidAttention
 
 PRIMITIVES: dict[str, Kind[Any]] = {
     "activation": Activation(),
     "attention": Attention(),
-    "conv2d": Conv2d(),
+    "batch_norm": BatchNorm(),
+    **dict.fromkeys(("conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d"), Conv2d()),
+    **dict.fromkeys(("adaptive_avg_pool2d", "avg_pool2d"), Pool("add")),
+    **dict.fromkeys(("adaptive_max_pool2d", "max_pool2d"), Pool("maximum")),
     "group_norm": GroupNorm(),
     "halo": Halo(),
     "layer_norm": LayerNorm(),
     "linear": Linear(),
     "reshard": Reshard(),
     "rms_norm": RmsNorm(),
+    "snake": Snake(),
     "upsample": Upsample(),
     "vae_attention": MidAttention(),  # a part of the decoder, which no manifest names
 }

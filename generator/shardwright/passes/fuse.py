@@ -5,15 +5,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, get_args
 
+from shardwright.graph.attributes import RESERVED_IN_GRAPHS, attributes_for
 from shardwright.graph.nodes import FunctionCall, Graph, Node, Primitive, Types
 from shardwright.manifest.functions import FUNCTIONS
 from shardwright.manifest.kinds.movement import ActivationSpec
 from shardwright.manifest.kinds.norms import LayerNormSpec
 from shardwright.manifest.kinds.transformer import LinearSpec
 from shardwright.manifest.layer import Activation, LayerSpec
+from shardwright.ops.conv2d.variants import FOLDED
 from shardwright.ops.layer_norm import ModulatedNormSpec
 from shardwright.ops.linear import ChunkedLinearSpec
 from shardwright.ops.registry import PRIMITIVES
+from shardwright.passes.conv_fusions import with_batch_norm, with_padding
 from shardwright.steps.context import Context
 from shardwright.target.decisions import Decision, decide
 
@@ -62,6 +65,28 @@ def _activation(site: Site, node: Node) -> Match | None:
     return Match(replace(before, op=merged, results=node.results), (before,))
 
 
+def _batch_norm(site: Site, node: Node) -> Match | None:
+    before = site.private(node.operands[0]) if isinstance(node.op, Primitive) else None
+    if not (before and isinstance(before.op, Primitive) and isinstance(node.op, Primitive)):
+        return None
+    if _pins_result(before.op.spec) or not (spec := with_batch_norm(before.op.spec, node.op.spec)):
+        return None
+    merged = site.make(spec, before.op.inputs)
+    return Match(replace(before, op=merged, results=node.results, folded=node.name), (before,))
+
+
+def _padding(site: Site, node: Node) -> Match | None:
+    if not isinstance(node.op, Primitive):
+        return None
+    spec, x, pads = node.op.spec, node.operands[0], []
+    while (pad := site.private(x)) and isinstance(pad.op, FunctionCall) and pad.op.name == "pad":
+        if not (wider := with_padding(spec, pad.op)):
+            break
+        spec, x = wider, pad.operands[0]
+        pads.append(pad)
+    return Match(replace(node, op=site.make(spec, {"x": site.types[x]}), operands=(x,)), tuple(pads)) if pads else None
+
+
 def _chunked_linear(site: Site, node: Node) -> Match | None:
     call, before = node.op, site.private(node.operands[0])
     if not (isinstance(call, FunctionCall) and call.name == "chunk" and before and isinstance(before.op, Primitive)):
@@ -104,6 +129,8 @@ def _multiply_add(site: Site, node: Node) -> Match | None:
 # Of those that match at one node, the first wins.
 FUSIONS = {
     "activation": Fusion(_activation, "the layer applies the activation that follows it"),
+    "batch norm": Fusion(_batch_norm, "the conv's weight and bias take in the batch norm that follows it"),
+    "padding": Fusion(_padding, "the conv pads its input itself, so a split dim needs only halos"),
     "chunks": Fusion(
         _chunked_linear, "each chip computes its shard of every chunk, so nothing is gathered to cut them"
     ),
@@ -131,7 +158,18 @@ def fused(graph: Graph, context: Context, make: MakePrimitive) -> Graph:
             decisions[decision] = None
         nodes[node.results] = node
         site.makers |= dict.fromkeys(node.results, node)
-    return replace(graph, nodes=tuple(nodes.values()), decisions=tuple(decisions))
+    return _renamed(replace(graph, nodes=tuple(nodes.values()), decisions=tuple(decisions)), graph)
+
+
+def _renamed(graph: Graph, unfused: Graph) -> Graph:
+    """A list of layers can have no gap where one was absorbed, and a folded layer's tensors keep their names."""
+    nodes, renames = graph.nodes, graph.renames
+    if any("." in gone for gone in {node.attribute for node in unfused.nodes} - {node.attribute for node in nodes}):
+        attributes, renames = attributes_for([node.name for node in nodes if node.name], RESERVED_IN_GRAPHS)
+        remaining = iter(attributes)
+        nodes = tuple(replace(node, attribute=next(remaining)) if node.name else node for node in nodes)
+    folded = {f"{node.attribute}.{FOLDED}": node.folded for node in nodes if node.folded}
+    return replace(graph, nodes=nodes, renames={**renames, **folded})
 
 
 def _may_fuse(node: Node, context: Context) -> bool:

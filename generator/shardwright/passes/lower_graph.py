@@ -156,4 +156,4 @@ def _settings(graph: Graph) -> Mapping[str, Expression]:
 
 
 def _is_weightless(spec: LayerSpec) -> bool:
-    return spec.kind in ("activation", "upsample") or not getattr(spec, "affine", True)
+    return spec.kind in ("activation", "upsample") or "pool" in spec.kind or not getattr(spec, "affine", True)

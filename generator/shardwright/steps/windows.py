@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from math import prod
-from typing import Literal
 
-from shardwright.steps import collectives, on_chip
+from shardwright.manifest.kinds.conv import PaddingMode
+from shardwright.steps import collectives, edges, on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.on_chip import dim_word
 from shardwright.steps.records import Collective, Value
@@ -13,8 +14,6 @@ from shardwright.steps.router import route
 from shardwright.target import estimate
 from shardwright.target.expressions import Expression, call, list_of
 from shardwright.target.placement import Replicate, Shard, TensorSpec, with_axes, with_size
-
-PaddingMode = Literal["zeros", "replicate"]
 
 MAX_HALO_PIXEL_BYTES = 4352  # one fabric packet, which is all that `neighbor_pad_async` sends for a pixel
 
@@ -29,36 +28,94 @@ class Window:
     left: int
     right: int  # negative if the end of each share is not needed
     reads_past_end: bool  # whether what lies beyond the true length matters
+    after: int = 0  # how much of that does. Only the modes that copy the tensor's own entries need to know
 
 
 def take_windows(b: Builder, x: Value, windows: Sequence[Window], mode: PaddingMode) -> Value:
     """Each dim of `x` is either whole, or split into its window's shares. The result is a per-chip temporary."""
+    whole, copies = x.spec, mode in edges.COPYING_MODES
+    exchange_mode = "zeros" if copies else mode
     split = [window for window in windows if x.spec.axes(window.dim)]
     for window in split:
-        if window.reads_past_end:
+        if window.reads_past_end and not copies:
             x = _fill_as_padding(b, x, window.dim, mode)
     exchanged = [window for window in split if window.left or window.right > 0]
-    if exchanged or len(split) < len(windows) or any(window.right < 0 for window in split):
+    if exchanged or len(split) < len(windows) or any(window.right < 0 or (copies and window.after) for window in split):
         x = on_chip.to_layout(b, x, "row_major")
     x = on_chip.relabel(x, x.spec.per_chip())
 
     is_narrow = x.spec.pages[1] <= MAX_HALO_PIXEL_BYTES
     direct = [window for window in exchanged if is_narrow and len(window.axes) == 1]
     if direct:
-        x = _neighbour_pad(b, x, direct, mode)
+        x = _neighbour_pad(b, x, direct, exchange_mode)
     for window in windows:
         if window not in split:
             x = _cut_own_window(b, x, window, mode)
             continue
         if window in exchanged and window not in direct:
-            x = _pick_from_borders(b, x, window, mode)
+            x = _pick_from_borders(b, x, window, exchange_mode)
+        if copies:
+            x = _copy_to_ends(b, x, window, whole, mode)
         x = on_chip.cut(b, x, window.dim, 0, window.left + window.share + window.right, "window")
     return x
 
 
 def pad(b: Builder, x: Value, dim: int, before: int, after: int, mode: PaddingMode) -> Value:
     """Of each chip's own row-major tensor."""
+    if mode in edges.COPYING_MODES:
+        return edges.pad_with_copies(b, x, dim, before, after, mode)
     return (on_chip.pad_zeros if mode == "zeros" else on_chip.pad_edges)(b, x, dim, before, after)
+
+
+def _copy_to_ends(b: Builder, x: Value, window: Window, whole: TensorSpec, mode: PaddingMode) -> Value:
+    """Only the entries that the padding copies are gathered. The chips whose windows hold padding put them there."""
+    dim, size, chips = window.dim, x.spec.local[window.dim], whole.chips(window.dim)
+    first, last = (
+        edges.as_padding(b, _fetch(b, x, window, span), dim, mode) if span else None
+        for span in edges.sources(mode, whole.shape[dim], window.left, window.after)
+    )
+    # Where the image ends in each chip's window. A chip's result from beyond the padding is not used.
+    ends = {chip: whole.shape[dim] - chip * window.share + window.left for chip in range(chips)}
+    ends = {chip: end for chip, end in ends.items() if max(end, 0) < min(end + window.after, size)}
+    bounds = {
+        0,
+        window.left,
+        size,
+        *(min(max(end + more, 0), size) for end in ends.values() for more in (0, window.after)),
+    }
+
+    def by_chip(chip: int, earlier: Value, others: Value) -> Value:
+        """`earlier` on the chips before `chip`."""
+        if not chip:
+            return others
+        pixels = earlier.spec.per_chip((1, 1, prod(earlier.spec.local[:-1]), earlier.spec.local[-1]))
+        tiles = [on_chip.to_layout(b, on_chip.reshape(b, its, pixels), "tile") for its in (earlier, others)]
+        one_each = _as_split(tiles[0].spec, 0, window.axes, (chips, 1, 1, 1)).resized(0, chip, chips)
+        expression = call("ttnn.where", on_chip.real_mask(b, one_each, 0), *tiles)
+        y = b.emit("where", expression, tiles[0].spec, "chosen", l1_bytes=on_chip.stream_l1_bytes(*[tiles[0].spec] * 5))
+        return on_chip.reshape(b, on_chip.to_layout(b, y, "row_major"), earlier.spec)
+
+    parts = []
+    for start, stop in pairwise(sorted(bounds)):
+        part = on_chip.cut(b, x, dim, start, stop, "part")
+        for chip, end in ends.items():
+            if last and end <= start < end + window.after:
+                part = by_chip(chip, part, on_chip.cut(b, last, dim, start - end, stop - end, "after"))
+        if first and start < window.left:
+            part = by_chip(1, on_chip.cut(b, first, dim, start, stop, "before"), part)
+        parts.append(part)
+    return edges.join(b, parts, dim, "window")
+
+
+def _fetch(b: Builder, x: Value, window: Window, span: range) -> Value:
+    """Gives every chip these entries of the whole dim, from the windows of the chips that own them."""
+    dim, parts = window.dim, []
+    for chip in range(span[0] // window.share, span[-1] // window.share + 1):
+        start, stop = max(span.start - chip * window.share, 0), min(span.stop - chip * window.share, window.share)
+        candidates = on_chip.cut(b, x, dim, window.left + start, window.left + stop, "candidates")
+        gathered, size = side_by_side(b, candidates, dim, window.axes), stop - start
+        parts.append(on_chip.cut(b, gathered, dim, chip * size, (chip + 1) * size, "copied"))
+    return edges.join(b, parts, dim, "copied")
 
 
 def _fill_as_padding(b: Builder, x: Value, dim: int, mode: PaddingMode) -> Value:
@@ -72,7 +129,7 @@ def _fill_as_padding(b: Builder, x: Value, dim: int, mode: PaddingMode) -> Value
     rows = on_chip.cut(b, on_chip.to_layout(b, x, "row_major"), dim, index, index + 1, "candidates")
     name = f"last_{dim_word(spec, dim)}"
     comment = f"Filler stands in for the padding, so it must repeat the last real {dim_word(spec, dim)}."
-    edge = on_chip.cut(b, _gather(b, rows, dim, spec.axes(dim)), dim, chip, chip + 1, name, comment=comment)
+    edge = on_chip.cut(b, side_by_side(b, rows, dim, spec.axes(dim)), dim, chip, chip + 1, name, comment=comment)
     x, edge = on_chip.to_layout(b, x, "tile"), on_chip.to_layout(b, edge, "tile")
     filled = call("ttnn.where", on_chip.real_mask(b, x.spec, dim), x, edge)
     return b.emit("where", filled, x.spec.soiled(), "filled", l1_bytes=on_chip.stream_l1_bytes(*[x.spec] * 4))
@@ -137,7 +194,7 @@ def _pick_from_borders(b: Builder, x: Value, window: Window, mode: PaddingMode) 
         ends.append(
             on_chip.cut(b, x, dim, window.share - tail, window.share, "tail", comment=None if head else comment)
         )
-    borders = _gather(b, on_chip.concat(b, ends, dim, "borders"), dim, window.axes)
+    borders = side_by_side(b, on_chip.concat(b, ends, dim, "borders"), dim, window.axes)
     # With one more block at each end, chip i finds its neighbours' in blocks i and i + 2.
     block = head + tail
     padded = pad(b, borders, dim, block, block, mode)
@@ -153,7 +210,8 @@ def _cut_own_window(b: Builder, x: Value, window: Window, mode: PaddingMode) -> 
     starts = range(0, length, window.share)
     pieces = [(start, min(window.share, length - start)) for start in starts]
     after = starts[-1] + chips * window.share - window.left - x.spec.local[window.dim]
-    padded = pad(b, x, window.dim, window.left, max(after, 0), mode)
+    in_mode = min(max(after, 0), window.after) if mode in edges.COPYING_MODES else max(after, 0)
+    padded = pad(b, pad(b, x, window.dim, window.left, in_mode, mode), window.dim, 0, max(after, 0) - in_mode, "zeros")
     names = ("body", *["overlap"] * len(pieces))
     parts = [
         _shifted_share(b, padded, window, start, window.share, size, name)
@@ -170,7 +228,7 @@ def _shifted_share(b: Builder, x: Value, window: Window, start: int, step: int, 
     return replace(on_chip.cut(b, on_chip.relabel(share, share.spec.per_chip()), window.dim, 0, size, name), name=name)
 
 
-def _gather(b: Builder, x: Value, dim: int, axes: tuple[int, ...]) -> Value:
+def side_by_side(b: Builder, x: Value, dim: int, axes: tuple[int, ...]) -> Value:
     """Every chip's temporary, side by side along `dim`."""
     local = x.spec.local
     split = _as_split(x.spec, dim, axes, with_size(local, dim, local[dim] * prod(b.mesh.shape[axis] for axis in axes)))

@@ -20,6 +20,10 @@ BY_KIND = {
     **dict.fromkeys(("halo", "reshard", "upsample"), Tolerance(0.0, 0.0)),
     **dict.fromkeys(("activation", "rms_norm", "layer_norm"), Tolerance(ONE_OP, ONE_OP)),
     **dict.fromkeys(("conv2d", "linear"), Tolerance(ONE_OP, 0.015)),
+    **dict.fromkeys(("conv1d", "conv_transpose1d", "conv_transpose2d"), Tolerance(ONE_OP, 0.015)),
+    **dict.fromkeys(("max_pool2d", "adaptive_max_pool2d"), Tolerance(0.0, 0.0)),
+    **dict.fromkeys(("avg_pool2d", "adaptive_avg_pool2d", "batch_norm", "bilinear"), Tolerance(ONE_OP, 0.015)),
+    "snake": Tolerance(0.015, 0.02),  # rounding alpha * x shifts the sine's phase
     "group_norm": Tolerance(ONE_OP, 0.03),  # its kernels truncate their statistics to bfloat16
     "mlp": Tolerance(0.02, 0.03),
     "attention": Tolerance(0.03, 0.06),
@@ -46,7 +50,8 @@ def _tolerance(spec: LayerSpec, on_kernels: bool, inherits_coarse: bool) -> floa
         return math.hypot(ONE_OP, *parts) * math.sqrt(spec.repeat or 1)
     if spec.kind not in BY_KIND:
         raise LookupError(f"the kind `{spec.kind}` has no tolerance. Measure its error, and add it to {__name__}.")
-    own = BY_KIND[spec.kind].on_kernels if on_kernels else BY_KIND[spec.kind].on_mock
+    both = BY_KIND["bilinear" if getattr(spec, "mode", None) == "bilinear" else spec.kind]
+    own = both.on_kernels if on_kernels else both.on_mock
     return max(own, ONE_OP) * COARSE_FACTOR if is_coarse else own
 
 

@@ -6,9 +6,11 @@ from typing import Annotated, Literal, get_args
 from pydantic import Field, model_validator
 
 from shardwright.manifest.fields import Count, DottedName, Flag, Identifier, InputName, LayerName
-from shardwright.manifest.kinds.conv import Conv2dSpec
+from shardwright.manifest.kinds.conv import Conv1dSpec, Conv2dSpec, ConvTranspose1dSpec, ConvTranspose2dSpec
 from shardwright.manifest.kinds.movement import ActivationSpec, HaloSpec, ReshardSpec, UpsampleSpec
 from shardwright.manifest.kinds.norms import GroupNormSpec, LayerNormSpec, RmsNormSpec
+from shardwright.manifest.kinds.per_channel import BatchNormSpec, SnakeSpec
+from shardwright.manifest.kinds.pooling import AdaptiveAvgPoolSpec, AdaptiveMaxPoolSpec, AvgPoolSpec, MaxPoolSpec
 from shardwright.manifest.kinds.transformer import AttentionSpec, LinearSpec, MlpSpec
 from shardwright.manifest.kinds.vae import VaeDecoderSpec
 from shardwright.manifest.layer import LayerSpec, NamedShape, NamedShapes, Signature
@@ -83,17 +85,26 @@ def _refuse_copies(layers: "dict[str, AnyLayer]") -> None:
 
 AnyLayer = Annotated[
     ActivationSpec
+    | AdaptiveAvgPoolSpec
+    | AdaptiveMaxPoolSpec
     | AttentionSpec
+    | AvgPoolSpec
+    | BatchNormSpec
+    | Conv1dSpec
     | Conv2dSpec
+    | ConvTranspose1dSpec
+    | ConvTranspose2dSpec
     | GraphSpec
     | GroupNormSpec
     | HaloSpec
     | LayerNormSpec
     | LinearSpec
+    | MaxPoolSpec
     | MlpSpec
     | ReshardSpec
     | RmsNormSpec
     | SequentialSpec
+    | SnakeSpec
     | UpsampleSpec
     | VaeDecoderSpec,
     Field(discriminator="kind"),

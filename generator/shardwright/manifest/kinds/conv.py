@@ -1,4 +1,4 @@
-"""`conv2d`."""
+"""Convolutions over images and over sequences, and their transposes."""
 
 from typing import Annotated, Any, Literal
 
@@ -17,7 +17,21 @@ def _as_four_sides(value: Any) -> Any:
     return (value[0], value[0], value[1], value[1]) if len(value) == 2 else value
 
 
+def _as_two_sides(value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return value if value in ("same", "valid") else (value, value)
+    if len(value) not in (1, 2):
+        raise ValueError(f"`padding` takes one amount or [before, after], not a list of {len(value)}.")
+    return value[0], value[-1]
+
+
+def _as_pair(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value, value)
+
+
+PaddingMode = Literal["zeros", "replicate", "reflect", "circular"]
 Padding = Annotated[tuple[Amount, Amount, Amount, Amount] | Literal["same", "valid"], BeforeValidator(_as_four_sides)]
+FourSides = Annotated[tuple[Amount, Amount, Amount, Amount], BeforeValidator(_as_four_sides)]
 
 
 class SlicePins(Record):
@@ -51,5 +65,46 @@ class Conv2dSpec(LayerSpec, ConvTuning):
     dilation: SizePair = (1, 1)
     groups: Size = 1
     bias: Flag = True
-    padding_mode: Literal["zeros", "replicate"] = "zeros"
+    padding_mode: PaddingMode = "zeros"
     activation: Activation | None = None
+
+
+class ConvTranspose2dSpec(LayerSpec, ConvTuning):
+    kind: Literal["conv_transpose2d"]
+    out_channels: Size
+    kernel_size: SizePair
+    stride: SizePair = (1, 1)
+    padding: FourSides = Field((0, 0, 0, 0), description="What is cropped from the result, as for `conv2d`.")
+    output_padding: Annotated[tuple[Amount, Amount], BeforeValidator(_as_pair)] = (0, 0)
+    dilation: SizePair = (1, 1)
+    groups: Size = 1
+    bias: Flag = True
+    activation: Activation | None = None
+
+
+class Conv1dFields(LayerSpec, ConvTuning):
+    out_channels: Size
+    kernel_size: Size
+    stride: Size = 1
+    dilation: Size = 1
+    groups: Size = 1
+    bias: Flag = True
+    activation: Activation | None = None
+    weight_norm: Flag = Field(False, description="The checkpoint holds the weight as torch's `weight_norm` does.")
+    shared_kernel: Flag = Field(False, description="Of a depthwise conv: one kernel, [1, 1, k], serves all channels.")
+
+
+class Conv1dSpec(Conv1dFields):
+    kind: Literal["conv1d"]
+    padding: Annotated[tuple[Amount, Amount] | Literal["same", "valid"], BeforeValidator(_as_two_sides)] = Field(
+        (0, 0), description="One amount, or [before, after]."
+    )
+    padding_mode: PaddingMode = "zeros"
+
+
+class ConvTranspose1dSpec(Conv1dFields):
+    kind: Literal["conv_transpose1d"]
+    padding: Annotated[tuple[Amount, Amount], BeforeValidator(_as_two_sides)] = Field(
+        (0, 0), description="What is cropped from the result: one amount, or [before, after]."
+    )
+    output_padding: Amount = 0

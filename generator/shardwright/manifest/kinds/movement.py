@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from shardwright.manifest.fields import Amount, Size, SizePair
+from shardwright.manifest.fields import Amount, Flag, Size, SizePair
 from shardwright.manifest.layer import Activation, LayerSpec
 
 ImageDim = Literal["time", "height", "width"]
@@ -30,7 +30,14 @@ class ReshardSpec(LayerSpec):
 class UpsampleSpec(LayerSpec):
     kind: Literal["upsample"]
     scale_factor: SizePair = (2, 2)
-    mode: Literal["nearest"] = "nearest"
+    mode: Literal["nearest", "bilinear"] = "nearest"
+    align_corners: Flag = False
+
+    @model_validator(mode="after")
+    def _check_corners(self) -> "UpsampleSpec":
+        if self.align_corners and self.mode == "nearest":
+            raise ValueError("`align_corners` is for `mode: bilinear`. Add that, or leave it out")
+        return self
 
 
 class ActivationSpec(LayerSpec):

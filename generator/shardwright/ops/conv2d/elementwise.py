@@ -7,7 +7,7 @@ from math import prod
 
 from shardwright.errors import PlanError
 from shardwright.ops.conv2d import taps
-from shardwright.steps import on_chip
+from shardwright.steps import edges, on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import BATCH, HEIGHT, WIDTH
 from shardwright.steps.records import Parameter, Value
@@ -24,7 +24,7 @@ def convolve_elementwise(
         message = "`elementwise` is planned only for a depthwise conv, with a group for each input channel."
         raise PlanError(f"{message} Remove `op`.", "op")
     (rows, columns), channels = problem.kernel_size, problem.out_channels
-    x = _repeat_channels(b, taps.padded_rows(b, x, problem), channels // problem.in_channels)
+    x = _repeat_channels(b, taps.padded_rows(b, x, problem.padding), channels // problem.in_channels)
     shifted = taps.joined_taps(b, x, problem, WIDTH, along=BATCH)
 
     each = x.spec.per_chip((columns, 1, 1, channels)).in_layout("tile").dram_bytes(b.mesh.chip.arch)
@@ -64,7 +64,7 @@ def _repeat_channels(b: Builder, x: Value, times: int) -> Value:
     if times == 1:
         return x
     batch, height, width, channels = x.spec.local
-    planes = taps.join(b, [taps.permute(b, x, (3, 0, 1, 2), "planes")] * times, 1, "planes")
+    planes = edges.join(b, [taps.permute(b, x, (3, 0, 1, 2), "planes")] * times, 1, "planes")
     return taps.permute(b, taps.view(b, planes, (channels * times, batch, height, width)), (1, 2, 3, 0), "repeated")
 
 

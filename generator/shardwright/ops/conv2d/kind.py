@@ -2,103 +2,137 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from math import gcd
 
 from shardwright.graph.nodes import Types
 from shardwright.graph.types import TensorType
-from shardwright.manifest.kinds.conv import Conv2dSpec
+from shardwright.manifest.kinds.conv import Conv1dFields, Conv2dSpec
 from shardwright.ops.conv2d.channels import ChannelSplit, split_channels, splits_of
 from shardwright.ops.conv2d.local import convolve
-from shardwright.ops.conv2d.patches import Sweep, sweeps
-from shardwright.ops.kind import Kind, Strategy, require_images
+from shardwright.ops.conv2d.patches import Sweep, sides, sweeps
+from shardwright.ops.conv2d.variants import FOLDED, AnyConv, Fused, as_plain, fused_with, norm_of, spreadings
+from shardwright.ops.conv2d.weights import parameters
+from shardwright.ops.kind import Kind, Strategy, require_images, require_tokens
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import BATCH, CHANNELS, HEIGHT, WIDTH, Context
 from shardwright.steps.records import Value
 from shardwright.steps.router import route
 from shardwright.steps.windows import Window, pad, take_windows
-from shardwright.target.expressions import Expression
+from shardwright.target.expressions import Expression, dict_of
 from shardwright.target.hardware import Layout
-from shardwright.target.placement import Partial, Shape, Shard, TensorSpec, with_axes, with_size
+from shardwright.target.placement import Partial, Shape, Shard, TensorSpec, shape_text, with_axes, with_size
 
 
-class Conv2d(Kind[Conv2dSpec]):
+class Conv2d(Kind[AnyConv]):
     purpose = "A convolution, and any activation that follows it."
-    compared = ("kernel_size", "stride", "dilation", "groups", "padding_mode", "activation")
+    compared = ("kernel_size", "stride", "dilation", "groups", "padding_mode", "output_padding", "activation")
     applies_activation = chooses_layout = True
 
-    def infer(self, spec: Conv2dSpec, inputs: Types, context: Context) -> TensorType:
-        x = require_images(spec, inputs["x"])
-        return TensorType(
-            x.names, (x.shape[BATCH], *(sweep.outputs for sweep in sweeps(spec, x.shape)), spec.out_channels)
-        )
+    def infer(self, spec: AnyConv, inputs: Types, context: Context) -> TensorType:
+        x = (require_tokens if isinstance(spec, Conv1dFields) else require_images)(spec, inputs["x"])
+        return TensorType(x.names, x.from_device(_result_shape(spec, x.device_shape)))
 
-    def settings(self, spec: Conv2dSpec, inputs: Types) -> Mapping[str, Expression]:
-        sides = tuple(side for sweep in sweeps(spec, inputs["x"].shape) for side in (sweep.before, sweep.after))
-        return {**super().settings(spec, inputs), "padding": sides}
+    def settings(self, spec: AnyConv, inputs: Types) -> Mapping[str, Expression]:
+        """As the manifest has them, whatever has been fused."""
+        if isinstance(spec, Fused) and spec.own_padding:
+            spec = fused_with(spec, padding=spec.own_padding[0], padding_mode=spec.own_padding[1])
+        settings = {
+            name: value for name in ("kind", *self.compared) if (value := getattr(spec, name, None)) is not None
+        }
+        settings["padding"] = spec.padding
+        if isinstance(spec.padding, str):
+            down, across = (sides(as_plain(spec), dim) for dim in (HEIGHT, WIDTH))
+            settings["padding"] = across if isinstance(spec, Conv1dFields) else (*down, *across)
+        if norm := norm_of(spec):
+            settings[FOLDED] = dict_of({"kind": norm.kind, "eps": norm.eps, "affine": norm.affine})
+        return settings
 
-    def strategies(self, spec: Conv2dSpec, given: TensorSpec, context: Context) -> Iterable[Strategy]:
+    def strategies(self, spec: AnyConv, given: TensorSpec, context: Context) -> Iterable[Strategy]:
         """It converts its input itself, since it can leave out a last change of layout."""
-        for choice in splits_of(spec, given, context):
+        plain = as_plain(spec)
+        for choice in splits_of(plain, given, context):
             yield Strategy(None, choice)
-            target = _target(spec, given, split_channels(spec, given, context.with_split(choice)), context)
+            target = _target(plain, given, split_channels(plain, given, context.with_split(choice)), context)
             if (target.placement, target.padded) != (given.placement, given.padded):
                 yield Strategy(target.in_layout(given.layout), choice, is_for_sharing=True)
 
-    def wanted_input(self, spec: Conv2dSpec, shape: Shape, context: Context) -> TensorSpec:
-        whole = context.whole(shape)
+    def wanted_input(self, spec: AnyConv, shape: Shape, context: Context) -> TensorSpec:
+        whole, plain = context.whole(shape), as_plain(spec)
         arrives = context.split(whole, (CHANNELS,)) if spec.input_placement == "sharded" else whole
-        windows = [sweep.window(whole, context) for sweep in sweeps(spec, shape) if sweep.is_split(context)]
-        return _arranged(whole, split_channels(spec, arrives, context), windows, context)
+        windows = [sweep.window(whole, context) for sweep in sweeps(plain, shape) if sweep.is_split(context)]
+        return _arranged(whole, split_channels(plain, arrives, context), windows, context)
 
-    def wanted_layout(self, spec: Conv2dSpec, context: Context) -> Layout | None:
-        has_halo = any(context.axes(dim) and spec.kernel_size[dim - HEIGHT] > 1 for dim in (HEIGHT, WIDTH))
+    def wanted_layout(self, spec: AnyConv, context: Context) -> Layout | None:
+        has_halo = any(context.axes(dim) and as_plain(spec).kernel_size[dim - HEIGHT] > 1 for dim in (HEIGHT, WIDTH))
         return "row_major" if has_halo else "tile"
 
-    def alignment(self, spec: Conv2dSpec, dim: int, after: int) -> int:
+    def alignment(self, spec: AnyConv, dim: int, after: int) -> int:
         if dim in (HEIGHT, WIDTH):
-            return after * spec.stride[dim - HEIGHT]
+            return after // gcd(after, _phases(spec)[dim - HEIGHT]) * as_plain(spec).stride[dim - HEIGHT]
         return after if dim == BATCH else 1
 
-    def lower(self, b: Builder, spec: Conv2dSpec, x: Value) -> Value:
-        context, shape = b.context, x.spec.shape
+    def lower(self, b: Builder, spec: AnyConv, x: Value) -> Value:
+        context, shape, plain = b.context, x.spec.shape, as_plain(spec)
         _describe(b, spec, shape[CHANNELS])
-        split = split_channels(spec, x.spec, context)
+        split = split_channels(plain, x.spec, context)
         is_pinned = spec.split != "auto" and context.chips(CHANNELS) > 1
         b.decide("split", spec.split if is_pinned else split.form, split.reason, pinned=is_pinned)
 
-        both = sweeps(spec, shape)
+        both = sweeps(plain, shape)
         windows = [sweep.window(x.spec, context) for sweep in both if sweep.is_split(context)]
-        target = _target(spec, x.spec, split, context)
+        target = _target(plain, x.spec, split, context)
         x = route(b, x, target.in_layout(self.wanted_layout(spec, context) or "tile"), any_layout=True)
         if context.dtype == "bfloat8_b" and x.spec.layout == "row_major":  # the conv will round these rows to it
             x = on_chip.zero_shared_filler(b, x)
-        x = take_windows(b, x, windows, spec.padding_mode)
+        x = take_windows(b, x, windows, plain.padding_mode)
 
         padding: list[int] = []
         for sweep in both:
             amounts = (0, 0) if sweep.is_split(context) else (sweep.before, sweep.after)
-            if spec.padding_mode == "replicate" and any(amounts):  # ttnn pads with zeros only
-                x, amounts = pad(b, on_chip.to_layout(b, x, "row_major"), sweep.dim, *amounts, "replicate"), (0, 0)
+            if plain.padding_mode != "zeros" and any(amounts):  # ttnn pads with zeros only
+                rows = on_chip.to_layout(b, x, "row_major")
+                x, amounts = pad(b, rows, sweep.dim, *amounts, plain.padding_mode), (0, 0)
             padding += amounts
         top, bottom, left, right = padding
         # Partial sums cannot be activated, and sigmoid would leave filler channels other than zero unnoticed.
         late = spec.activation if split.form == "in" or spec.activation == "sigmoid" else None
-        y = convolve(b, spec, x, split, shape[CHANNELS], (top, bottom, left, right), None if late else spec.activation)
-        y = _as_share(b, y, spec, target, split, both)
+        weights, early = parameters(b, spec, split, shape[CHANNELS]), None if late else spec.activation
+        y = convolve(b, plain, x, split, weights, (top, bottom, left, right), early, _phases(spec))
+        result = _result_shape(spec, shape)
+        for sweep in (sweep for sweep in both if not sweep.is_split(context)):  # the last phases may be too many
+            y = on_chip.cut(b, y, sweep.dim, 0, result[sweep.dim], "cropped")
+        y = _as_share(b, y, plain, target, split, both, result)
         return on_chip.activate(b, y, late) if late else y
 
 
-def _describe(b: Builder, spec: Conv2dSpec, in_channels: int) -> None:
-    height, width = spec.kernel_size
-    details = [
-        f"{name} {value}" for name, value in (("stride", spec.stride), ("dilation", spec.dilation)) if value != (1, 1)
-    ]
+def _phases(spec: AnyConv) -> tuple[int, int]:
+    both = spreadings(spec)
+    return (both[0].stride, both[1].stride) if both else (1, 1)
+
+
+def _result_shape(spec: AnyConv, shape: Shape) -> Shape:
+    if not (both := spreadings(spec)):
+        return shape[BATCH], *(sweep.outputs for sweep in sweeps(as_plain(spec), shape)), spec.out_channels
+    for spreading, length in zip(both, shape[HEIGHT:], strict=False):
+        spreading.check(length)
+    return shape[BATCH], both[0].outputs(shape[HEIGHT]), both[1].outputs(shape[WIDTH]), spec.out_channels
+
+
+def _describe(b: Builder, spec: AnyConv, in_channels: int) -> None:
+    settings = (("stride", spec.stride), ("dilation", spec.dilation))
+    details = [f"{name} {value}" for name, value in settings if value not in (1, (1, 1))]
     if spec.groups > 1:
         details.append(f"{spec.groups} groups")
+    if norm_of(spec):
+        details.append("with its batch norm")
     if spec.activation:
         details.append(f"then {spec.activation}")
-    summary = ", ".join([f"{height}x{width} convolution from {in_channels} to {spec.out_channels} channels", *details])
-    b.describe("PointwiseConv" if spec.kernel_size == (1, 1) else "Conv", f"{summary}.")
+    size = f"{spec.kernel_size}-tap" if isinstance(spec.kernel_size, int) else shape_text(spec.kernel_size)
+    what = "transposed convolution" if spreadings(spec) else "convolution"
+    summary = ", ".join([f"{size} {what} from {in_channels} to {spec.out_channels} channels", *details])
+    name = "TransposedConv" if spreadings(spec) else "PointwiseConv" if spec.kernel_size in (1, (1, 1)) else "Conv"
+    b.describe(name, f"{summary}.")
 
 
 def _target(spec: Conv2dSpec, given: TensorSpec, split: ChannelSplit, context: Context) -> TensorSpec:
@@ -121,7 +155,7 @@ def _arranged(given: TensorSpec, split: ChannelSplit, windows: Sequence[Window],
 
 
 def _as_share(
-    b: Builder, y: Value, spec: Conv2dSpec, given: TensorSpec, split: ChannelSplit, both: Sequence[Sweep]
+    b: Builder, y: Value, spec: Conv2dSpec, given: TensorSpec, split: ChannelSplit, both: Sequence[Sweep], shape: Shape
 ) -> Value:
     context, placement = b.context, given.placement
     padded = [given.padded[BATCH], *y.spec.local[1:3], split.out_channels]
@@ -130,7 +164,6 @@ def _as_share(
             placement = with_axes(placement, context.axes(sweep.dim), Shard(sweep.dim))
             padded[sweep.dim] *= context.chips(sweep.dim)
     tensor_axes = () if split.form == "none" else context.axes(CHANNELS)
-    shape = (given.shape[BATCH], *(sweep.outputs for sweep in both), spec.out_channels)
     result = replace(
         y.spec, shape=shape, padded=tuple(padded), placement=with_axes(placement, tensor_axes, Shard(CHANNELS))
     )

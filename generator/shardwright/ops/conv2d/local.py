@@ -1,4 +1,4 @@
-"""One chip's `ttnn.conv2d`: its weights, its arguments and the call."""
+"""One chip's `ttnn.conv2d`: its arguments and the call."""
 
 from dataclasses import dataclass, replace
 from math import prod
@@ -7,14 +7,14 @@ from shardwright.manifest.kinds.conv import Conv2dSpec
 from shardwright.manifest.layer import Activation
 from shardwright.ops.conv2d.channels import ChannelSplit
 from shardwright.ops.conv2d.forms import FORMS, Operands, choose_form
+from shardwright.ops.conv2d.transposed import interleave_phases, repeat_for_phases
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import CHANNELS
-from shardwright.steps.records import CheckpointTensor, Parameter, ProgramMemory, Value
+from shardwright.steps.records import Parameter, ProgramMemory, Value
 from shardwright.target.conv import ConvPins, ConvPlan, ConvProblem, conv_arguments, fuses, plan_conv
-from shardwright.target.expressions import DRAM, MESH_DEVICE, Attribute, Expression, Unpack, call, dict_of, dtype_name
-from shardwright.target.hardware import DType, Layout
-from shardwright.target.placement import Shape
+from shardwright.target.expressions import DRAM, MESH_DEVICE, Expression, Unpack, call, dict_of, dtype_name
+from shardwright.target.hardware import Layout
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,25 @@ def convolve(
     spec: Conv2dSpec,
     x: Value,
     split: ChannelSplit,
-    in_channels: int,
+    parameters: tuple[Parameter, Parameter | None],
     padding: tuple[int, int, int, int],
-    activation: Activation | None = None,
+    activation: Activation | None,
+    phases: tuple[int, int],
 ) -> Value:
-    """`x` is what this chip convolves, and `padding` what ttnn is to add. The result is a per-chip temporary."""
-    problem = _problem(b, spec, x, split, padding)
-    weight, bias = _parameters(b, spec, split, in_channels)
+    """`x` is what this chip convolves, and `padding` what ttnn is to add. The result is a per-chip temporary.
+
+    `phases` are the strides of a transposed conv.
+    """
+    problem, (weight, bias), count = _problem(b, spec, x, split, padding), parameters, prod(phases)
+    if count > 1:
+        needs_tiles = split.form == "in" or problem.dtype == "bfloat8_b"
+        layout: Layout = "tile" if needs_tiles else "row_major"
+        problem = replace(problem, out_channels=count * problem.out_channels, output_layout=layout)
+    if count > 1 and problem.groups > 1:
+        x = repeat_for_phases(b, x, count)
+        problem = replace(
+            problem, in_channels=x.spec.local[CHANNELS], groups=count * problem.groups, input_layout="row_major"
+        )
     fused = None
     if (form := choose_form(b, spec, _pins(spec), Operands(x, problem, weight, bias))) in FORMS:
         b.note(ConvFacts(problem, None))
@@ -44,7 +56,8 @@ def convolve(
     else:
         fused = activation if activation and fuses(problem, activation) else None
         y = _conv2d(b, x, problem, _pins(spec), weight, bias, fused)
-    return on_chip.activate(b, y, activation) if activation and not fused else y
+    y = on_chip.activate(b, y, activation) if activation and not fused else y
+    return interleave_phases(b, y, *phases) if count > 1 else y
 
 
 def _conv2d(
@@ -154,46 +167,3 @@ def _pins(spec: Conv2dSpec) -> ConvPins:
     if spec.slices == "ttnn":
         return replace(pins, ttnn_slices=True)
     return replace(pins, slice_count=spec.slices.count, slice_direction=spec.slices.direction)
-
-
-def _parameters(
-    b: Builder, spec: Conv2dSpec, split: ChannelSplit, in_channels: int
-) -> tuple[Parameter, Parameter | None]:
-    """They stay on the host, because ttnn lays them out anew for each input shape."""
-    axes = () if split.form == "none" else b.context.axes(CHANNELS)
-    dtype: DType = "bfloat16" if b.context.weight_dtype == "bfloat16" else "float32"
-
-    def parameter(name: str, value: Expression, shape: Shape, dim: int, comment: str | None = None) -> Parameter:
-        return b.parameter(
-            name, value, shape, split={dim: axes}, dtype=dtype, layout="row_major", on_host=True, comment=comment
-        )
-
-    source = b.checkpoint_tensor("weight", (spec.out_channels, in_channels // spec.groups, *spec.kernel_size))
-    shape = (split.out_channels, split.in_channels // split.groups, *spec.kernel_size)
-    chips, comment = b.context.chips(CHANNELS), None
-    if split.kept:
-        value = _in_whole_tiles(source, shape, chips, split.kept)
-        comment = f"Each chip's {split.kept} output channels are padded to whole tiles, for the reduce-scatter."
-    else:
-        value = source if shape == source.shape else call("runtime.pad_to", source, shape)
-    weight = parameter("weight", value, shape, 1 if split.form == "in" else 0, comment)
-    if not spec.bias:
-        return weight, None
-    is_summed = split.form == "in"
-    shape = (1, 1, 1, split.out_channels * (chips if is_summed else 1))
-    source = b.checkpoint_tensor("bias", (spec.out_channels,))
-    value = _in_whole_tiles(source, (split.out_channels,), chips, split.kept) if split.kept else source
-    value = call("runtime.pad_to", value, shape)
-    comment = (
-        "Only the first chip's share is not zero, so the sum over chips adds the bias once." if is_summed else None
-    )
-    return weight, parameter("bias", value, shape, 3, comment)
-
-
-def _in_whole_tiles(source: CheckpointTensor, shape: Shape, chips: int, share: int) -> Expression:
-    """Pads to `shape`, with the filler of the leading dim after each chip's `share`, and not all at the end."""
-    even = (chips * share, *source.shape[1:])
-    value = source if even == source.shape else call("runtime.pad_to", source, even)
-    shares = call(Attribute(value, "unflatten"), 0, (chips, share))
-    padded = call("runtime.pad_to", shares, (chips, shape[0] // chips, *shape[1:]))
-    return call(Attribute(padded, "flatten"), 0, 1)

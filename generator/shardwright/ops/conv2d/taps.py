@@ -1,23 +1,22 @@
 """Rearranges a row-major image so that plain ops can convolve it. A tap is one position in the kernel."""
 
-from collections.abc import Sequence
-
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import HEIGHT
+from shardwright.steps.edges import join
 from shardwright.steps.records import Value
 from shardwright.target.conv import ConvProblem
 from shardwright.target.expressions import call, list_of
 from shardwright.target.hardware import div_up
 from shardwright.target.placement import Shape, TensorSpec, with_size
 
-MOST_JOINED = 32  # ttnn cuts a concat of 48 tensors or more into several programs
 
-
-def padded_rows(b: Builder, x: Value, problem: ConvProblem, more_channels: int = 0) -> Value:
-    """`x` in row-major, with the convolution's padding."""
+def padded_rows(
+    b: Builder, x: Value, padding: tuple[int, int, int, int], more_channels: int = 0, value: float = 0.0
+) -> Value:
+    """`x` in row-major, with so much at its top, bottom, left and right."""
     x = on_chip.to_layout(b, on_chip.relabel(x, x.spec.per_chip()), "row_major")
-    (batch, height, width, channels), (top, bottom, left, right) = x.spec.local, problem.padding
+    (batch, height, width, channels), (top, bottom, left, right) = x.spec.local, padding
     shape = (batch, top + height + bottom, left + width + right, channels + more_channels)
     if shape == x.spec.local:
         return x
@@ -27,7 +26,7 @@ def padded_rows(b: Builder, x: Value, problem: ConvProblem, more_channels: int =
     x = view(b, x, (batch, height, width * parts, channels // parts))
     spec = x.spec.per_chip((*shape[:2], shape[2] * parts, shape[3] // parts))
     amounts = list_of((0, 0), (top, bottom), (left * parts, right * parts), (0, more_channels))
-    padded = b.emit("pad", call("ttnn.pad", x, amounts, value=0.0), spec, "padded", l1_bytes=_pad_l1_bytes(spec))
+    padded = b.emit("pad", call("ttnn.pad", x, amounts, value=value), spec, "padded", l1_bytes=_pad_l1_bytes(spec))
     return view(b, padded, shape)
 
 
@@ -37,9 +36,12 @@ def _pad_l1_bytes(spec: TensorSpec) -> int:
 
 def under_tap(b: Builder, x: Value, problem: ConvProblem, dim: int, tap: int) -> Value:
     """The rows or the columns of a padded image that one tap of the kernel meets, one for each output."""
-    axis, local = dim - HEIGHT, x.spec.local
-    start, step, outputs = tap * problem.dilation[axis], problem.stride[axis], problem.output_size[axis]
-    end, name = start + (outputs - 1) * step + 1, f"{on_chip.dim_word(x.spec, dim)}_{tap}"
+    axis, name = dim - HEIGHT, f"{on_chip.dim_word(x.spec, dim)}_{tap}"
+    return strided(b, x, dim, tap * problem.dilation[axis], problem.stride[axis], problem.output_size[axis], name)
+
+
+def strided(b: Builder, x: Value, dim: int, start: int, step: int, outputs: int, name: str) -> Value:
+    local, end = x.spec.local, start + (outputs - 1) * step + 1
     if step == 1 or outputs == 1:
         return on_chip.cut(b, x, dim, start, end, name)
     spec = x.spec.per_chip(with_size(local, dim, outputs))
@@ -52,13 +54,6 @@ def joined_taps(b: Builder, x: Value, problem: ConvProblem, dim: int, along: int
     """What each tap along `dim` meets, side by side in the dim `along`."""
     taps = range(problem.kernel_size[dim - HEIGHT])
     return join(b, [under_tap(b, x, problem, dim, tap) for tap in taps], along, f"{on_chip.dim_word(x.spec, dim)}s")
-
-
-def join(b: Builder, parts: Sequence[Value], dim: int, name: str) -> Value:
-    while len(parts) > 1:
-        starts = range(0, len(parts), MOST_JOINED)
-        parts = [on_chip.concat(b, parts[start : start + MOST_JOINED], dim, name) for start in starts]
-    return parts[0]
 
 
 def view(b: Builder, x: Value, shape: Shape, name: str | None = None) -> Value:

@@ -20,7 +20,7 @@ def convolve_unfolded(b: Builder, x: Value, problem: ConvProblem, weight: Parame
         # ttnn would transpose every part of a concat whose rows are not aligned.
         aligned = b.mesh.chip.arch.dram_alignment // VALUE_BYTES[dram.stored_dtype(x.spec.dtype, "row_major")]
         more_channels = -problem.in_channels % aligned
-    x = taps.padded_rows(b, x, problem, more_channels)
+    x = taps.padded_rows(b, x, problem.padding, more_channels)
     channels, pixels = x.spec.local[CHANNELS], problem.batch * prod(problem.output_size)
     depth = channels * prod(problem.kernel_size)
     x = _unfold_rows(b, _unfold_columns(b, x, problem), problem)

@@ -3,15 +3,19 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from math import prod
+from typing import cast, get_args
 
 from shardwright.errors import PlanError
 from shardwright.graph.nodes import FunctionCall
 from shardwright.graph.types import DEVICE_RANK, TensorType, dim_name
+from shardwright.manifest.kinds.conv import PaddingMode
 from shardwright.ops.functions.function import Function, Operands, in_dram
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context
+from shardwright.steps.edges import check_amount
 from shardwright.steps.records import Value
+from shardwright.steps.windows import Window, pad, take_windows
 from shardwright.target.hardware import TILE, div_up
 from shardwright.target.placement import TensorSpec
 
@@ -112,17 +116,32 @@ class Concat(_AlongOneDim):
 
 class Pad(_AlongOneDim):
     def infer(self, call: FunctionCall) -> tuple[TensorType, ...]:
-        x = call.operands[0]
-        return (x.resized(_index(call), call.integer("before") + x.shape[_index(call)] + call.integer("after")),)
+        x, before, after = call.operands[0], call.integer("before"), call.integer("after")
+        check_amount(self._mode(call), max(before, after), x.shape[_index(call)])
+        return (x.resized(_index(call), before + x.shape[_index(call)] + after),)
 
     def strategies(self, call: FunctionCall, given: Operands, context: Context) -> Iterable[Operands]:
-        """ttnn pads tiles only at the end, and then in place."""
-        return [(in_dram(given[0], context).made_whole(_slot(call)).in_layout("row_major"),)]
+        """ttnn pads tiles only at the end, and then in place. Shards that have room for it all shift by a halo."""
+        x, dim = in_dram(given[0], context).in_layout("row_major"), _slot(call)
+        has_room = call.results[0].device_shape[dim] <= x.padded[dim] and call.integer("before") <= x.local[dim]
+        if has_room and x.axes(dim) and dim < len(x.shape) - 1 and len(x.shape) == DEVICE_RANK:
+            yield (x,)
+        yield (x.made_whole(dim),)
 
     def lower(self, b: Builder, call: FunctionCall, operands: Sequence[Value]) -> Sequence[Value]:
-        dim, amounts = _slot(call), (call.integer("before"), call.integer("after"))
-        spec = operands[0].spec.resized(dim, call.results[0].device_shape[dim])
-        return [_in_four_dims(b, operands, dim, spec, lambda parts, dim: on_chip.pad_zeros(b, parts[0], dim, *amounts))]
+        (x,), dim, mode = operands, _slot(call), self._mode(call)
+        before, after, length = call.integer("before"), call.integer("after"), call.results[0].device_shape[dim]
+        if axes := x.spec.axes(dim):
+            y = take_windows(b, x, [Window(dim, axes, x.spec.local[dim], before, -before, after > 0, after)], mode)
+            spec = x.spec.resized(dim, length, x.spec.padded[dim])
+            return [on_chip.relabel(on_chip.to_layout(b, y, "row_major"), spec)]
+        spec = x.spec.resized(dim, length)
+        return [_in_four_dims(b, operands, dim, spec, lambda parts, dim: pad(b, parts[0], dim, before, after, mode))]
+
+    def _mode(self, call: FunctionCall) -> PaddingMode:
+        if call["mode"] not in (modes := get_args(PaddingMode)):
+            raise PlanError(f"`pad` has no mode `{call['mode']}`. Use one of {', '.join(modes)}.")
+        return cast(PaddingMode, call["mode"])
 
 
 def _in_four_dims(

@@ -49,7 +49,7 @@ class Mean(Function):
         for dim in dims:
             whole = whole.made_whole(dim).resized(dim, 1)
             sums = replace(x.spec.resized(dim, 1), placement=with_axes(x.spec.placement, x.spec.axes(dim), Partial()))
-            x = on_chip.relabel(x, sums) if x.spec.local[dim] == 1 else _sum(b, x, dim, sums)
+            x = on_chip.relabel(x, sums) if x.spec.local[dim] == 1 else sum_along(b, x, dim, sums)
         x = route(b, x, whole.soiled())
         if count > 1:
             x = on_chip.elementwise(b, "multiply", x, 1 / count, name="mean", spec=x.spec)
@@ -58,9 +58,10 @@ class Mean(Function):
         return [on_chip.typecast(b, on_chip.reshape(b, x, spec), b.context.dtype)]
 
 
-def _sum(b: Builder, x: Value, dim: int, sums: TensorSpec) -> Value:
+def sum_along(b: Builder, x: Value, dim: int, sums: TensorSpec) -> Value:
     expression = ttnn_call("ttnn.sum", x, dim=dim, keepdim=True, compute_kernel_config=b.compute_config())
     # It first clears the padding of ragged tiles, and after a sum of whole tiles it cuts that off again.
     is_ragged = any(size % TILE for size in x.spec.local[-2:])
     programs = 1 if not is_ragged else 2 if dim >= len(sums.shape) - 2 else 3
-    return b.emit("sum", expression, sums, "sums", programs=programs, l1_bytes=SUM_L1_BYTES)
+    scratch = sums.dram_bytes(b.mesh.chip.arch) if programs == 3 else 0
+    return b.emit("sum", expression, sums, "sums", programs=programs, l1_bytes=SUM_L1_BYTES, scratch_dram_bytes=scratch)

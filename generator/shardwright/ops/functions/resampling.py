@@ -7,6 +7,7 @@ from math import gcd, prod
 from shardwright.errors import PlanError
 from shardwright.graph.nodes import FunctionCall
 from shardwright.graph.types import TensorType
+from shardwright.ops.bilinear import bilinear
 from shardwright.ops.functions.function import Function, Operands, in_dram
 from shardwright.ops.pointwise import upsample
 from shardwright.steps import on_chip
@@ -16,6 +17,8 @@ from shardwright.steps.records import Value
 from shardwright.target.expressions import call as ttnn_call
 from shardwright.target.hardware import Layout, round_up
 from shardwright.target.placement import Shape, TensorSpec
+
+UPSAMPLING_MODES = ("nearest", "bilinear", "bilinear_aligned")
 
 
 class _Resampling(Function):
@@ -33,6 +36,8 @@ class Upsample(_Resampling):
         x, factor = self._image(call)
         if len(x.shape) > 4:
             raise PlanError(f"`upsample` takes an image, and this is {x}. A layer of that kind takes a video.")
+        if call["mode"] not in UPSAMPLING_MODES:
+            raise PlanError(f"`upsample` has no mode `{call['mode']}`. Use one of {', '.join(UPSAMPLING_MODES)}.")
         return (x.resized(HEIGHT, x.shape[HEIGHT] * factor).resized(WIDTH, x.shape[WIDTH] * factor),)
 
     def strategies(self, call: FunctionCall, given: Operands, context: Context) -> Iterable[Operands]:
@@ -41,7 +46,10 @@ class Upsample(_Resampling):
         return [(replace(x, dirty=x.dirty - {HEIGHT, WIDTH}),), (x,)]
 
     def lower(self, b: Builder, call: FunctionCall, operands: Sequence[Value]) -> Sequence[Value]:
-        return [upsample(b, operands[0], (call.integer("factor"), call.integer("factor")))]
+        (x,), scale = operands, (call.integer("factor"), call.integer("factor"))
+        if call["mode"] == "nearest":
+            return [upsample(b, x, scale)]
+        return [bilinear(b, x, scale, align_corners=call["mode"] == "bilinear_aligned")]
 
     def alignment(self, call: FunctionCall, operand: int, dim: int, after: int) -> int:
         return after // gcd(after, call.integer("factor")) if dim in (HEIGHT, WIDTH) else after

@@ -7,7 +7,17 @@ import torch
 
 from shardwright.manifest.kinds import GraphSpec, SequentialSpec
 from shardwright.manifest.layer import LayerSpec
-from shardwright.verify.reference import conv, functions, movement, norms, pointwise, transformer, vae
+from shardwright.verify.reference import (
+    conv,
+    functions,
+    movement,
+    norms,
+    per_channel,
+    pointwise,
+    pooling,
+    transformer,
+    vae,
+)
 from shardwright.verify.reference.named import Named, named, names_for
 from shardwright.verify.reference.scope import Reference, Results, Scope
 
@@ -15,7 +25,9 @@ _REFERENCES: dict[str, Reference] = {
     **conv.REFERENCES,
     **movement.REFERENCES,
     **norms.REFERENCES,
+    **per_channel.REFERENCES,
     **pointwise.REFERENCES,
+    **pooling.REFERENCES,
     **transformer.REFERENCES,
     **vae.REFERENCES,
 }

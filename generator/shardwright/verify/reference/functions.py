@@ -47,8 +47,16 @@ def _slice(x: Named, dim: int | str, start: int | None, stop: int | None) -> Nam
     return Named(x.tensor[(*[slice(None)] * x.position(dim), slice(start, stop))], x.names)
 
 
-def _pad(x: Named, dim: int | str, before: int, after: int) -> Named:
-    return Named(F.pad(x.tensor, [0, 0] * (x.tensor.ndim - 1 - x.position(dim)) + [before, after]), x.names)
+def _pad(x: Named, dim: int | str, before: int, after: int, mode: str) -> Named:
+    lines = x.tensor.movedim(x.position(dim), -1)
+    padded = F.pad(lines.reshape(1, -1, lines.shape[-1]), [before, after], "constant" if mode == "zeros" else mode)
+    return Named(padded.reshape(*lines.shape[:-1], -1).movedim(-1, x.position(dim)), x.names)
+
+
+def _upsample(x: Named, factor: int, mode: str) -> Named:
+    corners = {"nearest": None, "bilinear": False, "bilinear_aligned": True}[mode]
+    y = F.interpolate(x.tensor.movedim(3, 1), None, factor, mode.removesuffix("_aligned"), corners)
+    return Named(y.movedim(1, 3), x.names)
 
 
 def _mean(x: Named, dim: tuple[int | str, ...]) -> Named:
@@ -86,5 +94,5 @@ _FUNCTIONS: dict[str, Callable[..., Named | list[Named]]] = {
     "space_to_depth": _channels_first(F.pixel_unshuffle),
     "to_image": _to_image,
     "to_tokens": _to_tokens,
-    "upsample": _channels_first(lambda x, factor: F.interpolate(x, scale_factor=factor)),
+    "upsample": _upsample,
 }

@@ -30,6 +30,9 @@ def activation(spec: ActivationSpec, x: torch.Tensor, scope: Scope) -> torch.Ten
 
 
 def upsample(spec: UpsampleSpec, x: torch.Tensor, scope: Scope) -> torch.Tensor:
+    if spec.mode == "bilinear":
+        planes = x.movedim(3, 1)
+        return F.interpolate(planes, None, spec.scale_factor, "bilinear", spec.align_corners).movedim(1, 3)
     return x.repeat_interleave(spec.scale_factor[0], 1).repeat_interleave(spec.scale_factor[1], 2)
 
 

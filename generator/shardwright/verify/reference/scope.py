@@ -71,6 +71,10 @@ class Scope:
     def gamma(self, key: str, size: int, centre: float = 1) -> torch.Tensor:
         return self._tensor(key, (size,), SPREAD, centre)
 
+    def positive(self, key: str, shape: Sequence[int]) -> torch.Tensor:
+        """Such as a variance. Zero is seven deviations away."""
+        return self._tensor(key, shape, 0.2, 1.4)
+
     def linear(self, name: str, x: torch.Tensor, features: int, bias: bool = True, gain: float = 1) -> torch.Tensor:
         scope = self.child(name)
         weight = scope.weight("weight", (features, x.shape[-1]), gain)

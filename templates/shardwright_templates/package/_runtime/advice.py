@@ -7,6 +7,7 @@ DEQUANTISE = "Dequantise the model, or use its unquantised checkpoint. `weight_d
 
 # What GPTQ, AWQ, bitsandbytes, compressed-tensors, float8 checkpoints and torch keep beside a weight or in its place.
 _QUANTISED = r"(.*\.)?(qweight|qzeros|SCB|weight_packed|weight_scale\w*|scale_weight|absmax|_packed_params|zero_point)"
+_WEIGHT_NORM = r"weight_[gv]$|parametrizations\.weight\.original[01]$"
 _FOR_MISSING = {
     r"post_quant_conv\.\w+": "Give the whole autoencoder and not its `decoder`, or drop `post_quant_conv`",
     r"(.*\.)?bias": "If the model has no such bias, set `bias: false`",
@@ -41,6 +42,8 @@ def for_keys(missing: Sequence[str], unexpected: Sequence[str]) -> str:
         for pattern, advice in (_FOR_MISSING if missing else _FOR_UNEXPECTED).items():
             if all(re.fullmatch(pattern, key) for key in missing or unexpected):
                 return f"{advice} in the manifest, and generate again."
+    elif all(re.search(_WEIGHT_NORM, key) for key in unexpected):
+        return "For a 1-D conv, set `weight_norm: true` in the manifest, and generate again. Or remove the model's."
     elif pairs := [
         f"{ours}: {theirs}" for ours, theirs in _DIFFUSERS.items() if _has(missing, ours) and _has(unexpected, theirs)
     ]:

@@ -28,6 +28,7 @@ from .torch_settings import (
 )
 
 _SHOWN = 6
+_FOLDED = "folded"  # under this, a conv has the tensors and the settings of its batch norm
 _POINTWISE = {"kernel_size": (1, 1), "stride": (1, 1), "padding": (0, 0, 0, 0), "groups": 1}
 _NEVER = {"attn_logit_softcapping": None, "clip_qkv": None, "add_zero_attn": False}
 
@@ -74,7 +75,10 @@ class _Comparison:
             elif kind in ("graph", "sequential"):
                 yield from self._named_faults(prefix, layer.SETTINGS["weightless"])
             elif kind and layer.CHECKPOINT.tensors:
-                yield from self._tensor_faults(f"{prefix}weight", layer.SETTINGS)
+                anchor = "weight" if "weight" in layer.CHECKPOINT.tensors else next(iter(layer.CHECKPOINT.tensors))
+                yield from self._tensor_faults(prefix + anchor, layer.SETTINGS)
+                if _FOLDED in layer.SETTINGS:
+                    yield from self._tensor_faults(f"{prefix}{_FOLDED}.running_var", layer.SETTINGS[_FOLDED])
         ours = {op.settings["function"] for op in ops if op.settings["kind"] == "activation"}
         ours.update(function for graph in graphs for function in graph["activations"])
         for place, function in self._activations(""):
@@ -90,14 +94,24 @@ class _Comparison:
         for prefix, layer in self._layers.items():
             settings = layer.SETTINGS
             if layer.CHECKPOINT.tensors:
-                yield _Op(settings, self._place(prefix + key for key in layer.CHECKPOINT.tensors))
+                folded = [key for key in layer.CHECKPOINT.tensors if key.startswith(f"{_FOLDED}.")]
+                yield _Op(settings, self._place(prefix + key for key in layer.CHECKPOINT.tensors if key not in folded))
+                if _FOLDED in settings:
+                    yield _Op(settings[_FOLDED], self._place(prefix + key for key in folded))
             elif settings.get("kind") not in (None, "graph", "mlp", "sequential"):
                 yield _Op(settings)
             if settings.get("activation") and settings["kind"] != "mlp":
                 yield _Op({"kind": "activation", "function": settings["activation"]})
 
     def _place(self, paths: Iterator[str]) -> str:
-        return common_parent(self._sources[path].name for path in paths if path in self._sources)
+        return common_parent(self._name(path) for path in paths if path in self._sources)
+
+    def _name(self, path: str) -> str:
+        """As if the module held it, where a parametrization does."""
+        name = self._sources[path].name
+        return name.replace("parametrizations.weight.original0", "weight_g").replace(
+            "parametrizations.weight.original1", "weight_v"
+        )
 
     def _place_of_layer(self, prefix: str) -> str:
         return self._place(path for path in self._sources if path.startswith(prefix))
@@ -105,8 +119,8 @@ class _Comparison:
     def _tensor_faults(self, path: str, ours: Mapping[str, Any]) -> Iterator[str]:
         """Of the torch module that holds the tensor at `path`."""
         source = self._sources[path]
-        place, _, leaf = source.name.rpartition(".")
-        if leaf != "weight" or place not in self._modules:
+        place, _, leaf = self._name(path).rpartition(".")
+        if leaf != path.rpartition(".")[2] or place not in self._modules:
             return
         theirs, ours = settings_of(self._modules[place]), {**ours, "transposed": source.form.transposed}
         if {theirs.get("kind"), ours["kind"]} == {"linear", "conv2d"}:
@@ -205,7 +219,7 @@ class _Comparison:
                 is_exact &= "kind" in theirs
                 continue
             (first, its), is_bare = inside[0], all(its == place for _, its in inside)
-            if gap and "padding" in gap[-1][1] and is_bare and ops[first].settings["kind"] == "conv2d":
+            if gap and "padding_mode" in gap[-1][1] and is_bare and ops[first].settings["kind"] in ("conv1d", "conv2d"):
                 self._pads[its] = gap.pop()[1]
             before = max((index + 1 for index, _ in weighted if index < first), default=0)
             if start is not None and start > first:

@@ -26,6 +26,12 @@ _ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 }
 # diffusers' activations that hold their projection. The gated ones store the gate second.
 _PROJECTING = {"GEGLU": "gelu", "SwiGLU": "silu", "ApproximateGELU": "quick_gelu"}
+_PADS = {
+    (nn.ZeroPad1d, nn.ZeroPad2d): "zeros",
+    (nn.ReplicationPad1d, nn.ReplicationPad2d): "replicate",
+    (nn.ReflectionPad1d, nn.ReflectionPad2d): "reflect",
+    (nn.CircularPad1d, nn.CircularPad2d): "circular",
+}
 _NO_EFFECT = re.compile(r"Identity|\w*Dropout\w*|DropPath|StochasticDepth")  # in inference
 _HEAD_NORM = re.compile(r"(q|k|v|qk)_(layer)?norm|norm_(added_)?[qk]")
 _LIKE_AN_ACTIVATION = re.compile(r"(?i).*(elu\d?|silu|swish|mish|sigmoid|tanh|activation)")
@@ -38,8 +44,17 @@ def has_no_effect(module: nn.Module) -> bool:
 def settings_of(module: nn.Module) -> Settings:
     """Of a module that is one op. Nothing, if it is not one that we know."""
     name = type(module).__name__
-    if isinstance(module, nn.Conv2d):
+    if isinstance(module, nn.Conv1d | nn.Conv2d | nn.ConvTranspose1d | nn.ConvTranspose2d):
         return _conv(module)
+    if isinstance(module, nn.modules.batchnorm._BatchNorm):
+        return {"kind": "batch_norm", "eps": module.eps, "affine": module.affine}
+    if isinstance(module, nn.MaxPool2d | nn.AvgPool2d) and not getattr(module, "divisor_override", None):
+        return _pool(module)
+    if isinstance(module, nn.AdaptiveMaxPool2d | nn.AdaptiveAvgPool2d):
+        size = {} if None in _pair(module.output_size) else {"output_size": _pair(module.output_size)}
+        return {"kind": f"adaptive_{'max' if isinstance(module, nn.AdaptiveMaxPool2d) else 'avg'}_pool2d", **size}
+    if "snake" in name.lower() and hasattr(module, "alpha"):
+        return _snake(module)
     if isinstance(module, nn.Linear) or (name == "Conv1D" and hasattr(module, "nf")):  # the latter: GPT-2's
         return {"kind": "linear", "transposed": name == "Conv1D"}
     if isinstance(module, nn.GroupNorm):
@@ -49,11 +64,11 @@ def settings_of(module: nn.Module) -> Settings:
     if isinstance(module, nn.Upsample):
         scale = module.scale_factor
         mode = module.mode.removesuffix("-exact")
-        return {"kind": "upsample", "mode": mode, **({"scale_factor": _pair(scale)} if scale else {})}
-    if isinstance(module, nn.ZeroPad2d | nn.ReplicationPad2d):
-        left, right, top, bottom = module.padding
-        mode = "zeros" if isinstance(module, nn.ZeroPad2d) else "replicate"
-        return {"kind": name, "padding": (top, bottom, left, right), "padding_mode": mode}
+        factors = {"scale_factor": _pair(scale)} if scale else {}
+        return {"kind": "upsample", "mode": mode, "align_corners": bool(module.align_corners), **factors}
+    if mode := next((mode for classes, mode in _PADS.items() if isinstance(module, classes)), ""):
+        sides: Any = module.padding  # the last dim's come first
+        return {"kind": name, "padding": (*sides[2:], *sides[:2]), "padding_mode": mode}
     if re.search("(?i)(rms|layer)_?norm", name) and not list(module.children()):
         return _row_norm(module)
     if not list(module.parameters()) and (function := activation_of(module)):
@@ -129,20 +144,43 @@ def output_factors(module: nn.Module) -> Settings:
     return {name: value for name in names if (value := _number(module, name)) is not None}
 
 
-def _conv(conv: nn.Conv2d) -> Settings:
-    settings = {name: getattr(conv, name) for name in ("kernel_size", "stride", "dilation", "groups")}
-    if conv.kernel_size == (1, 1):
-        del settings["dilation"]  # which changes nothing there
+def _conv(conv: nn.Conv1d | nn.Conv2d | nn.ConvTranspose1d | nn.ConvTranspose2d) -> Settings:
+    dims = len(conv.kernel_size)
+    settings: Settings = {"kind": f"conv{'_transpose' if conv.transposed else ''}{dims}d", "groups": conv.groups}
+    names = ["kernel_size", "stride", *(["output_padding"] if conv.transposed else [])]
+    if max(conv.kernel_size) > 1:  # or else it changes nothing
+        names.append("dilation")
+    settings |= {name: getattr(conv, name)[0] if dims == 1 else getattr(conv, name) for name in names}
     if isinstance(conv.padding, str):
         spans = (step * (size - 1) for step, size in zip(conv.dilation, conv.kernel_size, strict=True))
-        totals = list(spans) if conv.padding == "same" else [0, 0]
+        totals = list(spans) if conv.padding == "same" else [0] * dims
     else:
         totals = [2 * amount for amount in conv.padding]
-    if any(totals) or type(conv).forward is nn.Conv2d.forward:  # a subclass may pad for itself
+    if any(totals) or type(conv).forward.__module__ == nn.Conv2d.__module__:  # a subclass may pad for itself
         settings["padding"] = tuple(side for total in totals for side in (total // 2, total - total // 2))
     if any(totals):
         settings["padding_mode"] = conv.padding_mode
-    return {"kind": "conv2d", **settings}
+    return settings
+
+
+def _pool(pool: nn.MaxPool2d | nn.AvgPool2d) -> Settings:
+    settings: Settings = {name: _pair(getattr(pool, name)) for name in ("kernel_size", "stride")}
+    down, across = _pair(pool.padding)
+    if type(pool).forward.__module__ == nn.MaxPool2d.__module__:  # a subclass may pad for itself
+        settings |= {"padding": (down, down, across, across), "ceil_mode": pool.ceil_mode}
+    if isinstance(pool, nn.MaxPool2d):
+        return {"kind": "max_pool2d", **settings, "dilation": _pair(pool.dilation)}
+    counting = {"count_include_pad": pool.count_include_pad} if down or across else {}
+    return {"kind": "avg_pool2d", **settings, **counting}
+
+
+def _snake(snake: nn.Module) -> Settings:
+    settings = {
+        "beta": isinstance(getattr(snake, "beta", None), torch.Tensor),
+        "logscale": getattr(snake, "logscale", getattr(snake, "alpha_logscale", None)),
+        "eps": _number(snake, "eps", "no_div_by_zero"),
+    }
+    return {"kind": "snake", **{name: value for name, value in settings.items() if value is not None}}
 
 
 def _row_norm(norm: nn.Module) -> Settings:

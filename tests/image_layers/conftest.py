@@ -1,0 +1,3 @@
+from loading.conftest import device, seeded
+
+__all__ = ["device", "seeded"]
