@@ -11,6 +11,7 @@ meshes:
 
 x-conv: &conv {kind: conv2d, input: [1, 8, 64, 32], out_channels: 32, kernel_size: 3, padding: 1}
 x-depthwise: &depthwise {kind: conv2d, input: [1, 1, 50, 32], out_channels: 32, groups: 32, kernel_size: [1, 2]}
+x-conv3d: &conv3d {kind: conv3d, input: [1, 3, 4, 6, 32], out_channels: 32, kernel_size: 3, padding: 1}
 x-linear: &linear {kind: linear, input: [1, 32, 64], out_features: 64}
 x-rms: &rms {kind: rms_norm, input: [1, 32, 256], eps: 1e-6}
 x-layer: &layer {kind: layer_norm, input: [1, 32, 256]}
@@ -28,6 +29,11 @@ modules:
     conv_by_width: {<<: *conv, input: [1, 4, 8, 64], shard_layout: width}
     conv_as_conv3d: {<<: *conv, op: conv3d}
     conv_as_matmul: {<<: *conv, input: [1, 4, 4, 32], kernel_size: 2, stride: 2, padding: 0, op: matmul}
+    conv3d_causal: {<<: *conv3d, input: [1, 3, 4, 6, 12], out_channels: 3, causal: true}
+    conv3d_in_float32: {<<: *conv3d, dtype: float32, stride: 2, dilation: [1, 1, 2], padding_mode: replicate, bias: false}
+    conv3d_in_parts: {<<: *conv3d, input: [1, 2, 2, 2, 32], kernel_size: 7, padding: 3}
+    upsample_time: {kind: upsample_time, input: [1, 3, 4, 6, 32]}
+    depth_to_volume: {kind: graph, inputs: {x: [1, 2, 3, 5, 24]}, forward: "return depth_to_volume(x, 3, 2, 2, 2)"}
     depthwise: {<<: *depthwise, bias: false}
     depthwise_elementwise: {<<: *depthwise, op: elementwise}
     upsample: {kind: upsample, input: [1, 4, 32, 32]}
@@ -140,6 +146,7 @@ modules:
     layer_norm_gathered: {<<: *layer, form: gathered}
   height:
     halo: *halo
+    conv3d_over_rows: {<<: *conv3d, input: [1, 3, 5, 6, 32]}
     halo_of_edges: {<<: *halo, mode: replicate, sync: buffer}
     rows_cut_and_gathered: {<<: *halo, input_placement: replicated, output_placement: replicated}
     group_norm_over_chips: {<<: *group, activation: silu}
@@ -158,6 +165,7 @@ modules:
         a: {kind: upsample, output_layout: tile}
         b: {kind: halo, dim: height, left: 1, right: 2}
   time:
+    conv3d_over_time: {<<: *conv3d, causal: true, padding_mode: replicate}
     reshard: {kind: reshard, input: [16, 4, 4, 32], offset: 1, length: 16}
   sequence:
     circular_conv1d: {kind: conv1d, input: [1, 41, 32], out_channels: 32, kernel_size: 5, padding: 2, padding_mode: circular}

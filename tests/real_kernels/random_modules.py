@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass
 from functools import partial
 
+import conv3d_cases
 import image_layer_sweep
 import norm_cases
 import patch_sweep
@@ -60,6 +61,10 @@ def small_layer(machine, seed):
         return Drawn(module, _for_images(rng, mesh, [*roles, *roles, "tensor"]))
 
     return _quick(random.Random(f"layer {machine} {seed}"), machine, draw)
+
+
+def small_video(machine, seed):
+    return _quick(random.Random(f"video {machine} {seed}"), machine, _upsample_time if seed % 8 == 7 else _conv3d)
 
 
 def _quick(rng, machine, draw):
@@ -165,6 +170,16 @@ def _chain(rng, mesh):
 def _graph(rng, mesh):
     graph = random_graphs.random_graph(rng, steps=3)
     return Drawn(graph, random_graphs.random_mesh(rng, graph, mesh["system"], [mesh["shape"]]))
+
+
+def _conv3d(rng, mesh):
+    return Drawn(conv3d_cases.random_conv3d(rng), conv3d_cases.random_mesh(rng, mesh["system"], [mesh["shape"]]))
+
+
+def _upsample_time(rng, mesh):
+    shape = [1, *(rng.randint(1, 6) for _ in range(3)), rng.choice(conv3d_cases.CHANNELS)]
+    layer = {"kind": "upsample_time", "input": shape, "factor": rng.choice([2, 3])}
+    return Drawn(layer, conv3d_cases.random_mesh(rng, mesh["system"], [mesh["shape"]]))
 
 
 def _decoder(rng, mesh):

@@ -12,7 +12,7 @@ import shardwright
 import shardwright_templates
 from real_kernels.catalogue import CASES
 from real_kernels.forms import NO_KERNEL, forms_in
-from real_kernels.random_modules import LAYER_KINDS, small_graph, small_layer, small_module
+from real_kernels.random_modules import LAYER_KINDS, small_graph, small_layer, small_module, small_video
 from shardwright.manifest import find_manifests, load_manifest
 from shardwright.manifest.kinds import AnyLayer
 from shardwright.passes.planner import plan_manifest
@@ -121,4 +121,5 @@ def test_the_sweep_draws_every_kind():
     kinds = {get_args(spec.model_fields["kind"].annotation)[0] for spec in get_args(get_args(AnyLayer)[0])}
     drawn = [small_graph("wormhole", 0), *(small_module("wormhole", seed) for seed in range(120))]
     drawn += (small_layer("wormhole", seed) for seed in range(len(LAYER_KINDS)))
+    drawn += (small_video("wormhole", seed) for seed in (0, 7))
     assert {case.module["kind"] for case in drawn} == kinds

@@ -42,6 +42,11 @@ FUNCTIONS: dict[str, dict[str, Parameter]] = {
     "to_tokens": _X,
     "to_image": {**_X, "height": Parameter("extent"), "width": _optional("size")},
     "depth_to_space": {**_X, "factor": Parameter("size")},
+    "depth_to_volume": {
+        **_X,
+        **dict.fromkeys(("time", "height", "width", "repeats"), _optional("size", 1)),
+        "order": _optional("dims"),
+    },
     "space_to_depth": {**_X, "factor": Parameter("size")},
     "upsample": {**_X, "factor": _optional("size", 2), "mode": _optional("name", "nearest")},
 }

@@ -4,6 +4,7 @@ from typing import Any
 
 from shardwright.ops.attention import Attention
 from shardwright.ops.conv2d import Conv2d
+from shardwright.ops.conv3d import Conv3d, UpsampleTime
 from shardwright.ops.group_norm import GroupNorm
 from shardwright.ops.kind import Kind
 from shardwright.ops.layer_norm import LayerNorm
@@ -22,6 +23,7 @@ PRIMITIVES: dict[str, Kind[Any]] = {
     **dict.fromkeys(("conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d"), Conv2d()),
     **dict.fromkeys(("adaptive_avg_pool2d", "avg_pool2d"), Pool("add")),
     **dict.fromkeys(("adaptive_max_pool2d", "max_pool2d"), Pool("maximum")),
+    "conv3d": Conv3d(),
     "group_norm": GroupNorm(),
     "halo": Halo(),
     "layer_norm": LayerNorm(),
@@ -30,5 +32,6 @@ PRIMITIVES: dict[str, Kind[Any]] = {
     "rms_norm": RmsNorm(),
     "snake": Snake(),
     "upsample": Upsample(),
+    "upsample_time": UpsampleTime(),
     "vae_attention": MidAttention(),  # a part of the decoder, which no manifest names
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 
 from shardwright.graph.types import DEVICE_RANK
 from shardwright.manifest.layer import Activation
@@ -141,6 +142,14 @@ def pad_zeros(b: Builder, x: Value, dim: int, before: int, after: int, name: str
         return x
     local = x.spec.local
     spec = x.spec.per_chip(with_size(local, dim, before + local[dim] + after))
+    if len(local) > DEVICE_RANK:  # ttnn takes no more dims, so those on either side of `dim` are viewed as one
+        view, inner = (prod(local[:-3]), *local[-3:]), dim - len(local) + DEVICE_RANK
+        if inner < 1 and spec.layout == "row_major":
+            view, inner = (prod(local[:dim]), local[dim], prod(local[dim + 1 : -1]), local[-1]), 1
+        elif inner < 1:
+            view, inner = (prod(local[:dim]), prod(local[dim:-2]), *local[-2:]), 1
+            before, after = (amount * prod(local[dim + 1 : -2]) for amount in (before, after))
+        return reshape(b, pad_zeros(b, reshape(b, x, x.spec.per_chip(view)), inner, before, after, name), spec)
     amounts = list_of(*((before, after) if index == dim else (0, 0) for index in range(len(local))))
     # ttnn first zeroes the padding of ragged tiles, and takes bfloat8_b through bfloat16 and back for each pass.
     programs, scratch = 1 + (spec.layout == "tile" and any(size % TILE for size in local[-2:])), 0

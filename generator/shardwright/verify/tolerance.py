@@ -24,6 +24,7 @@ BY_KIND = {
     **dict.fromkeys(("max_pool2d", "adaptive_max_pool2d"), Tolerance(0.0, 0.0)),
     **dict.fromkeys(("avg_pool2d", "adaptive_avg_pool2d", "batch_norm", "bilinear"), Tolerance(ONE_OP, 0.015)),
     "snake": Tolerance(0.015, 0.02),  # rounding alpha * x shifts the sine's phase
+    **dict.fromkeys(("conv3d", "upsample_time"), Tolerance(ONE_OP, 0.015)),
     "group_norm": Tolerance(ONE_OP, 0.03),  # its kernels truncate their statistics to bfloat16
     "mlp": Tolerance(0.02, 0.03),
     "attention": Tolerance(0.03, 0.06),

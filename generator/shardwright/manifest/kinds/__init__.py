@@ -13,6 +13,7 @@ from shardwright.manifest.kinds.per_channel import BatchNormSpec, SnakeSpec
 from shardwright.manifest.kinds.pooling import AdaptiveAvgPoolSpec, AdaptiveMaxPoolSpec, AvgPoolSpec, MaxPoolSpec
 from shardwright.manifest.kinds.transformer import AttentionSpec, LinearSpec, MlpSpec
 from shardwright.manifest.kinds.vae import VaeDecoderSpec
+from shardwright.manifest.kinds.video import Conv3dSpec, UpsampleTimeSpec
 from shardwright.manifest.layer import LayerSpec, NamedShape, NamedShapes, Signature
 from shardwright.manifest.wiring import Wiring, wire
 
@@ -92,6 +93,7 @@ AnyLayer = Annotated[
     | BatchNormSpec
     | Conv1dSpec
     | Conv2dSpec
+    | Conv3dSpec
     | ConvTranspose1dSpec
     | ConvTranspose2dSpec
     | GraphSpec
@@ -106,6 +108,7 @@ AnyLayer = Annotated[
     | SequentialSpec
     | SnakeSpec
     | UpsampleSpec
+    | UpsampleTimeSpec
     | VaeDecoderSpec,
     Field(discriminator="kind"),
 ]

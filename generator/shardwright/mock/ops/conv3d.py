@@ -34,11 +34,17 @@ def conv3d(
     kernel_size: Sequence[int],
     stride: Sequence[int],
     padding: Sequence[int],
+    dilation: Sequence[int],
     padding_mode: str,
 ) -> Tensor:
     channels = tensor.shape[-1]
-    if len(weight.shape) != 2 or config is None or channels % config.alignment or list(config.dilation) != [1, 1, 1]:
-        raise call.unwrapped("raw weights, no config, a dilation, or input channels that need padding")
+    if (
+        len(weight.shape) != 2
+        or config is None
+        or channels % config.alignment
+        or list(config.dilation) != list(dilation)
+    ):
+        raise call.unwrapped("raw weights, no config, two dilations, or input channels that need padding")
     sides = [amount for amount in reversed(padding) for _ in range(2)]
 
     def convolve(x: torch.Tensor, matrix: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
@@ -47,7 +53,7 @@ def conv3d(
         bias = None if bias is None else bias.flatten()
         x = F.pad(x.movedim(-1, 1), sides, "constant" if padding_mode == "zeros" else "replicate")
         if x.shape[2] == 1:  # torch's 2-D kernels are much faster, and take less memory
-            return F.conv2d(x[:, :, 0], kernel[:, :, 0], bias, tuple(stride[1:])).movedim(1, -1)
-        return F.conv3d(x, kernel, bias, tuple(stride)).movedim(1, -1)
+            return F.conv2d(x[:, :, 0], kernel[:, :, 0], bias, tuple(stride[1:]), 0, tuple(dilation[1:])).movedim(1, -1)
+        return F.conv3d(x, kernel, bias, tuple(stride), 0, tuple(dilation)).movedim(1, -1)
 
     return call.compute(convolve, tensor, weight, bias_tensor)

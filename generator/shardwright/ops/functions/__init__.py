@@ -3,7 +3,7 @@
 from typing import get_args
 
 from shardwright.manifest.layer import Activation
-from shardwright.ops.functions import arithmetic, cutting, mean, regrouping, resampling
+from shardwright.ops.functions import arithmetic, cutting, mean, regrouping, resampling, volumes
 from shardwright.ops.functions.function import Function
 
 FUNCTIONS: dict[str, Function] = {
@@ -12,6 +12,7 @@ FUNCTIONS: dict[str, Function] = {
     "chunk": cutting.Chunk(),
     "concat": cutting.Concat(),
     "depth_to_space": resampling.DepthToSpace(),
+    "depth_to_volume": volumes.DepthToVolume(),
     "mean": mean.Mean(),
     "pad": cutting.Pad(),
     "rename": regrouping.Rename(),

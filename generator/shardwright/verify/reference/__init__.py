@@ -17,6 +17,7 @@ from shardwright.verify.reference import (
     pooling,
     transformer,
     vae,
+    video,
 )
 from shardwright.verify.reference.named import Named, named, names_for
 from shardwright.verify.reference.scope import Reference, Results, Scope
@@ -30,6 +31,7 @@ _REFERENCES: dict[str, Reference] = {
     **pooling.REFERENCES,
     **transformer.REFERENCES,
     **vae.REFERENCES,
+    **video.REFERENCES,
 }
 
 Tensors = dict[str, Named]
@@ -50,11 +52,12 @@ def _layer(spec: LayerSpec, inputs: Tensors, scope: Scope) -> Tensors:
     if isinstance(spec, SequentialSpec):
         return {"x": _sequential(spec, inputs, scope)}
     x, *_ = inputs.values()
-    frames = x.tensor.flatten(0, -4) if x.tensor.ndim > 4 else x.tensor
+    by_frame = x.tensor.ndim > 4 and spec.kind not in video.REFERENCES
+    frames = x.tensor.flatten(0, -4) if by_frame else x.tensor
     passed = {name: its.tensor for name, its in inputs.items()}
     results = _REFERENCES[spec.kind](spec, frames, replace(scope, passed=passed).renamed(spec.keys))
     results = dict(results) if isinstance(results, dict) else {"x": results}
-    if x.tensor.ndim > 4:
+    if by_frame:
         results["x"] = results["x"].unflatten(0, x.tensor.shape[:-3])
     return {name: Named(y, inputs.get(name, x).names) for name, y in results.items()}
 

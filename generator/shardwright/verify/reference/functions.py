@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 from shardwright.verify.reference.named import Named, usual_name
 from shardwright.verify.reference.pointwise import activate
+from shardwright.verify.reference.video import depth_to_volume
 
 _OPERATORS = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv}
 
@@ -86,6 +87,7 @@ def _channels_first(function: Callable[[torch.Tensor, int], torch.Tensor]) -> Ca
 _FUNCTIONS: dict[str, Callable[..., Named | list[Named]]] = {
     "chunk": _chunk,
     "depth_to_space": _channels_first(F.pixel_shuffle),
+    "depth_to_volume": depth_to_volume,
     "leaky_relu": lambda x, negative_slope: Named(F.leaky_relu(x.tensor, negative_slope), x.names),
     "mean": _mean,
     "pad": _pad,

@@ -55,6 +55,8 @@ def settings_of(module: nn.Module) -> Settings:
         return {"kind": f"adaptive_{'max' if isinstance(module, nn.AdaptiveMaxPool2d) else 'avg'}_pool2d", **size}
     if "snake" in name.lower() and hasattr(module, "alpha"):
         return _snake(module)
+    if isinstance(module, nn.Conv3d):
+        return _conv3d(module)
     if isinstance(module, nn.Linear) or (name == "Conv1D" and hasattr(module, "nf")):  # the latter: GPT-2's
         return {"kind": "linear", "transposed": name == "Conv1D"}
     if isinstance(module, nn.GroupNorm):
@@ -144,7 +146,7 @@ def output_factors(module: nn.Module) -> Settings:
     return {name: value for name in names if (value := _number(module, name)) is not None}
 
 
-def _conv(conv: nn.Conv1d | nn.Conv2d | nn.ConvTranspose1d | nn.ConvTranspose2d) -> Settings:
+def _conv(conv: nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.ConvTranspose1d | nn.ConvTranspose2d) -> Settings:
     dims = len(conv.kernel_size)
     settings: Settings = {"kind": f"conv{'_transpose' if conv.transposed else ''}{dims}d", "groups": conv.groups}
     names = ["kernel_size", "stride", *(["output_padding"] if conv.transposed else [])]
@@ -181,6 +183,17 @@ def _snake(snake: nn.Module) -> Settings:
         "eps": _number(snake, "eps", "no_div_by_zero"),
     }
     return {"kind": "snake", **{name: value for name, value in settings.items() if value is not None}}
+
+
+def _conv3d(conv: nn.Conv3d) -> Settings:
+    settings = _conv(conv)
+    if re.fullmatch(r"(Wan|QwenImage)CausalConv3d", type(conv).__name__):
+        left, right, top, bottom, before, after = vars(conv)["_padding"]
+        settings["padding"] = (before, after, top, bottom, left, right)
+    sides = settings.get("padding", ())
+    settings.pop("padding_mode", None)
+    padded = {"time_padding_mode": sides[:2], "padding_mode": sides[2:]}
+    return settings | {name: conv.padding_mode for name, amounts in padded.items() if any(amounts)}
 
 
 def _row_norm(norm: nn.Module) -> Settings:
