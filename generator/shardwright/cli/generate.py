@@ -1,8 +1,10 @@
 """`shardwright generate`."""
 
+import gc
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -15,6 +17,7 @@ from shardwright.files.output import Change, Package
 from shardwright.files.text import decode, read_bytes
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def run_generate(paths: Sequence[Path], root: Path, *, check: bool) -> int:
@@ -59,6 +62,18 @@ def build_package(path: Path) -> Package:
     return Package(name, files, problems, Package(*runtime) if runtime else None)
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Plans and syntax trees are many small objects that stay alive. Searching them for cycles took 20% of the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_collecting_seldom()
 def _generate(text: str, path: Path) -> str:
     # These imports take longer than a whole run that is served from the cache.
     from shardwright.emit import render_package, share_runtime

@@ -171,6 +171,7 @@ class _Typing:
         call = replace(call, operands=tuple(self._types[tensor] for tensor in operands))
         read = slice(function.operands_read)
         call = replace(call, operands=call.operands[read], results=function.infer(call))
+        call = replace(call, options=call.options[: function.options_read])
         self._append(replace(node, op=call, operands=operands[read]), call.results)
 
     def _call_layer(self, node: Node, spec: LayerSpec, operands: dict[str, int]) -> None:

@@ -99,6 +99,8 @@ class Arithmetic(_Elementwise):
 class Residual(Arithmetic):
     """A `sequential`'s skip connection, from before its layer `first` to after its layer `last`."""
 
+    options_read = 0
+
     def infer(self, call: FunctionCall) -> tuple[TensorType, ...]:
         y, skip = call.operands
         if y != skip:

@@ -18,6 +18,7 @@ Operands = tuple[TensorSpec, ...]
 
 class Function(ABC):
     operands_read: ClassVar[int | None] = None  # of any after these, only the type counts
+    options_read: ClassVar[int | None] = None  # any after these serve `infer` alone, and so do not tell calls apart
 
     @abstractmethod
     def infer(self, call: FunctionCall) -> tuple[TensorType, ...]:
