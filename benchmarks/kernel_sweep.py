@@ -17,7 +17,15 @@ from shardwright.verify.command import verify
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from real_kernels.random_modules import MACHINES, ODD_MESHES, Drawn, small_graph, small_module, wide_module
+from real_kernels.random_modules import (
+    MACHINES,
+    ODD_MESHES,
+    Drawn,
+    small_embedding,
+    small_graph,
+    small_module,
+    wide_module,
+)
 
 CASES_PER_PROCESS = 12
 
@@ -42,6 +50,7 @@ def main() -> int:
     parser.add_argument("machine", choices=[*MACHINES, *ODD_MESHES])
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--graphs", action="store_true", help="random graphs, and not the other kinds")
+    parser.add_argument("--embeddings", action="store_true", help="random embeddings, and not the other kinds")
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--seeds", type=int, nargs="+", help="these, and no others")
@@ -51,6 +60,7 @@ def main() -> int:
         parser.error(f"{options.machine} is for --compile")
     seeds = options.seeds or range(options.first_seed, options.first_seed + options.count)
     draw = wide_module if options.compile else small_graph if options.graphs else small_module
+    draw = small_embedding if options.embeddings else draw
 
     errors, cases, failed, lacking = defaultdict(list), 0, 0, 0
     for start in range(0, len(seeds), CASES_PER_PROCESS):

@@ -46,6 +46,9 @@ modules:
     snake: {kind: snake, input: [1, 32, 64], beta: true, logscale: true}
     transposed: *transposed
     transposed_depthwise: {kind: conv_transpose1d, input: [1, 20, 8], out_channels: 8, groups: 8, kernel_size: 4, stride: 2}
+    embedding: &embedding {kind: embedding, input: [[2, 32], [2, 7]], num_embeddings: 70000, embedding_dim: 32}
+    timesteps: {kind: timesteps, input: [2, 2], channels: 32, flip_sin_to_cos: true}
+    rotary_tables: {kind: rotary_tables, input: [1, 40, 2], axes_dims: [8, 24]}
     edges: {<<: *halo, mode: replicate}
     zeros: *halo
     activations: &activations
@@ -169,6 +172,7 @@ modules:
     reshard: {kind: reshard, input: [16, 4, 4, 32], offset: 1, length: 16}
   sequence:
     circular_conv1d: {kind: conv1d, input: [1, 41, 32], out_channels: 32, kernel_size: 5, padding: 2, padding_mode: circular}
+    embedding_over_chips: {<<: *embedding, input: [2, 45]}
     attention_over_chips: {<<: *attention, input: [1, 50, 64], causal: true}
   ring:
     ring_collectives: {<<: *linear, input: [1, 32, 256], out_features: 256, split: in, output_placement: replicated}

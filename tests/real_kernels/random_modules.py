@@ -10,6 +10,7 @@ import norm_cases
 import patch_sweep
 import random_graphs
 import transformer_cases
+from real_kernels import random_tokens
 from shardwright.errors import ShardwrightError
 from shardwright.verify.budget import simulation_seconds
 from support import plan_of
@@ -65,6 +66,14 @@ def small_layer(machine, seed):
 
 def small_video(machine, seed):
     return _quick(random.Random(f"video {machine} {seed}"), machine, _upsample_time if seed % 8 == 7 else _conv3d)
+
+
+def small_embedding(machine, seed):
+    def draw(rng, mesh):
+        module = random_tokens.random_embedding(rng, random_tokens.KINDS[seed % len(random_tokens.KINDS)])
+        return Drawn(module, transformer_cases.random_mesh(rng, mesh["system"], [mesh["shape"]]))
+
+    return _quick(random.Random(f"embedding {machine} {seed}"), machine, draw)
 
 
 def _quick(rng, machine, draw):

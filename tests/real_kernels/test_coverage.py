@@ -12,7 +12,14 @@ import shardwright
 import shardwright_templates
 from real_kernels.catalogue import CASES
 from real_kernels.forms import NO_KERNEL, forms_in
-from real_kernels.random_modules import LAYER_KINDS, small_graph, small_layer, small_module, small_video
+from real_kernels.random_modules import (
+    LAYER_KINDS,
+    small_embedding,
+    small_graph,
+    small_layer,
+    small_module,
+    small_video,
+)
 from shardwright.manifest import find_manifests, load_manifest
 from shardwright.manifest.kinds import AnyLayer
 from shardwright.passes.planner import plan_manifest
@@ -25,6 +32,8 @@ SPELLED = {
     "ttnn.{function}": [
         "ttnn.maximum",
         "ttnn.minimum",
+        "ttnn.sin",
+        "ttnn.cos",
         "ttnn.silu",
         "ttnn.relu",
         "ttnn.sigmoid",
@@ -122,4 +131,5 @@ def test_the_sweep_draws_every_kind():
     drawn = [small_graph("wormhole", 0), *(small_module("wormhole", seed) for seed in range(120))]
     drawn += (small_layer("wormhole", seed) for seed in range(len(LAYER_KINDS)))
     drawn += (small_video("wormhole", seed) for seed in (0, 7))
+    drawn += (small_embedding("wormhole", seed) for seed in range(12))
     assert {case.module["kind"] for case in drawn} == kinds

@@ -7,6 +7,8 @@ from shardwright.steps.records import LayerPlan
 from shardwright.target.expressions import Attribute, Expression, Name, call, dict_of, dtype_name, layout_name
 from shardwright.target.placement import Partial, Shard, TensorSpec, shape_text
 
+ID_LIMIT = 2**31  # of ids that no table is indexed with
+
 
 def size_labels(cases: Sequence[LayerPlan]) -> list[str]:
     """The shortest of an image's size, the whole shape, and that with a number, that tells the cases apart."""
@@ -66,4 +68,6 @@ def _spread(spec: TensorSpec, its_type: TensorType) -> Expression:
         fields["memory_config"] = call("runtime.width_sharded", grid=spec.l1.grid, shard=spec.l1.shard)
     if len(its_type.shape) == 2 and its_type.slots[0]:
         fields["has_batch"] = False
+    if its_type.dtype in ("ids", "mask"):
+        fields["limit"] = 2 if its_type.dtype == "mask" else its_type.limit or ID_LIMIT
     return call("runtime.Spread", its_type.shape, **fields)

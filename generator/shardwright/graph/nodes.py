@@ -1,14 +1,14 @@
 """A layer for given inputs, with the type of every tensor. Equal layers are one object, and so are planned once."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from shardwright.errors import FieldPath
 from shardwright.graph.blueprint import Blueprint
 from shardwright.graph.types import TensorType
 from shardwright.manifest.functions import Option
-from shardwright.manifest.layer import LayerSpec
+from shardwright.manifest.layer import LayerSpec, OwnDType
 from shardwright.target.decisions import Decision
 
 Types = Mapping[str, TensorType]
@@ -31,6 +31,7 @@ class FunctionCall:
     options: tuple[tuple[str, Option], ...]
     operands: tuple[TensorType, ...]
     results: tuple[TensorType, ...] = ()
+    dtype: OwnDType | None = None  # of the results. The types above have none
 
     def __getitem__(self, option: str) -> Option:
         return dict(self.options).get(option)
@@ -69,7 +70,17 @@ class Graph:
 
     @cached_property
     def inputs(self) -> Types:
-        return {name: self.types[tensor] for name, tensor in self.arguments.items()}
+        return {name: replace(self.types[its], limit=self.limit(its)) for name, its in self.arguments.items()}
+
+    def limit(self, tensor: int) -> int | None:
+        """The least that any reader has for its values."""
+        if not self.types[tensor].dtype:
+            return None
+        limits: list[int] = []
+        for node in (node for node in self.nodes if tensor in node.operands):
+            taken = node.op.operands if isinstance(node.op, FunctionCall) else node.op.inputs.values()
+            limits += (its.limit for one, its in zip(node.operands, taken, strict=True) if one == tensor and its.limit)
+        return min(limits, default=None)
 
     @cached_property
     def results(self) -> Types:

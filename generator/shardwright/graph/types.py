@@ -1,12 +1,13 @@
 """A tensor's dims, by name, and which dim of the ttnn tensor holds each."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 
 from shardwright.errors import PlanError
 from shardwright.manifest.functions import Dim
+from shardwright.manifest.layer import OwnDType
 from shardwright.target.placement import Shape, shape_text, with_size
 
 DEVICE_RANK = 4  # the least: most ttnn ops take no other
@@ -34,6 +35,8 @@ class TensorType:
 
     names: tuple[str, ...]
     shape: Shape
+    dtype: OwnDType | None = None  # None: that of whatever computes it
+    limit: int | None = field(default=None, compare=False)  # that its readers expect values to be below. Ids must be
 
     def __post_init__(self) -> None:
         for name in (name for name in self.names if self.names.count(name) > 1):
@@ -51,6 +54,11 @@ class TensorType:
 
     def __str__(self) -> str:
         return f"[{', '.join(f'{name} {size}' for name, size in self.sizes.items())}]"
+
+    @property
+    def plain(self) -> "TensorType":
+        """Without a dtype of its own."""
+        return TensorType(self.names, self.shape) if self.dtype else self
 
     @property
     def sizes(self) -> dict[str, int]:

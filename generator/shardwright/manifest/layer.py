@@ -8,12 +8,13 @@ from shardwright.manifest.fields import MAX_RANK, Count, Flag, Identifier, KeyPr
 from shardwright.manifest.keys import KeyForm
 from shardwright.manifest.mesh import CollectivePins, Parallel, Sync
 from shardwright.manifest.torch_call import TorchCall
-from shardwright.target.hardware import DType, Fidelity, Layout
+from shardwright.target.hardware import Fidelity, FloatDType, Layout
 
 MAX_SHAPES = 256
 
 Activation = Literal["silu", "relu", "gelu", "gelu_tanh", "sigmoid", "tanh", "leaky_relu", "quick_gelu"]
 Spread = Literal["sharded", "replicated"]
+OwnDType = Literal["ids", "mask", "float32"]  # that a tensor keeps, whatever its graph's `dtype` is
 
 
 def _is_shape(value: Any) -> bool:
@@ -62,8 +63,8 @@ class LayerSpec(Record):
     copies: Count = Field(1, description="Of a module: how many the pipeline loads, each with its own weights.")
     stage: Identifier | None = Field(None, description="Of a module: different stages may take turns in DRAM.")
     torch: TorchCall | None = Field(None, description="Of a module: how the torch model is called.")
-    dtype: DType | None = Field(None, description="Of activations. Default: the enclosing layer's, or bfloat16.")
-    weight_dtype: DType | None = Field(None, description="Default: the enclosing layer's, or bfloat16.")
+    dtype: FloatDType | None = Field(None, description="Of activations. Default: the enclosing layer's, or bfloat16.")
+    weight_dtype: FloatDType | None = Field(None, description="Default: the enclosing layer's, or bfloat16.")
     compute: Compute = Compute()
     keys: dict[KeyPrefix, KeyPrefix | KeyForm] = Field(
         {}, description="The checkpoint's name for each of ours, and how it is stored there."

@@ -9,7 +9,7 @@ from shardwright.errors import PlanError
 from shardwright.graph.blueprint import Split
 from shardwright.graph.nodes import Types
 from shardwright.graph.types import DEVICE_RANK, TensorType
-from shardwright.manifest.layer import LayerSpec
+from shardwright.manifest.layer import LayerSpec, OwnDType
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import BATCH, CHANNELS, HEIGHT, WIDTH, Context
 from shardwright.steps.records import Value
@@ -41,6 +41,17 @@ class Kind(ABC, Generic[Spec]):
     applies_activation: ClassVar[bool] = False  # its field `activation` can take in one that follows it
     chooses_layout: ClassVar[bool] = False  # it reads `context.next_layout`
     result_depends_on_roles: ClassVar[bool] = False  # so the search may not give it others than the module's
+    input_dtype: ClassVar[OwnDType | None] = None  # that `x` must have. A module of this kind takes it so
+
+    def taken(self, spec: Spec, name: str, given: TensorType) -> TensorType:
+        """The type as which it takes its input `name`. Most convert any numbers to their own dtype."""
+        wanted = self.input_dtype if name == "x" else None
+        if wanted and given.dtype != wanted:
+            advice = f"Declare the module's input so, as in `dtypes: {{x: {wanted}}}`."
+            raise PlanError(f"`{spec.kind}` takes {wanted}, and its input is not. {advice}", "input")
+        if given.dtype == "ids" and wanted != "ids":
+            raise PlanError(f"`{spec.kind}` takes no ids as `{name}`. Look them up in an `embedding` first.", "input")
+        return given if wanted else given.plain
 
     def infer(self, spec: Spec, inputs: Types, context: Context) -> TensorType | Types:
         """The type of each result. `context` is only for a kind whose result depends on the roles."""

@@ -5,6 +5,7 @@ from typing import Any
 from shardwright.ops.attention import Attention
 from shardwright.ops.conv2d import Conv2d
 from shardwright.ops.conv3d import Conv3d, UpsampleTime
+from shardwright.ops.embedding import Embedding
 from shardwright.ops.group_norm import GroupNorm
 from shardwright.ops.kind import Kind
 from shardwright.ops.layer_norm import LayerNorm
@@ -14,6 +15,7 @@ from shardwright.ops.per_channel import BatchNorm, Snake
 from shardwright.ops.pointwise import Activation, Upsample
 from shardwright.ops.pooling import Pool
 from shardwright.ops.rms_norm import RmsNorm
+from shardwright.ops.sinusoids import RotaryTables, Timesteps
 from shardwright.ops.vae_attention import MidAttention
 
 PRIMITIVES: dict[str, Kind[Any]] = {
@@ -24,6 +26,7 @@ PRIMITIVES: dict[str, Kind[Any]] = {
     **dict.fromkeys(("adaptive_avg_pool2d", "avg_pool2d"), Pool("add")),
     **dict.fromkeys(("adaptive_max_pool2d", "max_pool2d"), Pool("maximum")),
     "conv3d": Conv3d(),
+    "embedding": Embedding(),
     "group_norm": GroupNorm(),
     "halo": Halo(),
     "layer_norm": LayerNorm(),
@@ -31,6 +34,8 @@ PRIMITIVES: dict[str, Kind[Any]] = {
     "reshard": Reshard(),
     "rms_norm": RmsNorm(),
     "snake": Snake(),
+    "rotary_tables": RotaryTables(),
+    "timesteps": Timesteps(),
     "upsample": Upsample(),
     "upsample_time": UpsampleTime(),
     "vae_attention": MidAttention(),  # a part of the decoder, which no manifest names

@@ -106,6 +106,8 @@ class Search:
 
         def as_asked(name: str, inputs: Sequence[TensorSpec], made: TensorSpec) -> TensorSpec:
             spec = graph.spec
+            if graph.results[name].dtype:
+                return made
             return asked_for(
                 made, spec.output_placement, spec.output_layout, context.for_type(graph.results[name]), "output"
             )
@@ -275,6 +277,8 @@ class Search:
 
 def entry_of(graph: Graph, given: TensorSpec, context: Context) -> TensorSpec:
     """The first input, as the graph's own fields ask for it."""
+    if next(iter(graph.inputs.values())).dtype:
+        return given
     return asked_for(given, graph.spec.input_placement, graph.spec.input_layout, context, "input")
 
 

@@ -68,6 +68,14 @@ def module_input(wanted: TensorSpec, spec: LayerSpec, context: Context) -> Tenso
     return asked_for(tiles, spec.input_placement, layout, context, "input").soiled()
 
 
+def whole_input(its_type: TensorType, context: Context) -> TensorSpec:
+    """Of a module's input with a dtype of its own. These are small, and so have no shards or padding."""
+    whole = context.whole(its_type.device_shape)
+    if its_type.dtype == "ids":
+        return replace(whole, dtype="uint32", layout="row_major")
+    return replace(whole, dtype="float32" if its_type.dtype == "float32" else "bfloat16")
+
+
 def wanted_input(layer: Layer, context: Context, demands: Demands) -> TensorSpec:
     """Of a layer's first input: as the first layer inside would like it, in shards that serve the later ones too."""
     shape = next(iter(layer.inputs.values())).device_shape

@@ -10,6 +10,7 @@ from shardwright.graph.blueprint import Split
 from shardwright.graph.nodes import FunctionCall, Graph, Primitive
 from shardwright.graph.types import TensorType
 from shardwright.ops.functions import FUNCTIONS
+from shardwright.ops.functions.function import context_of
 from shardwright.ops.kind import Strategy
 from shardwright.ops.registry import PRIMITIVES
 from shardwright.passes.boundary import PLACEMENTS, Unplaced, asked_for
@@ -101,7 +102,7 @@ class Chooser:
 
     def _attempts(self, call: Call) -> Iterator[Attempt]:
         if isinstance(call.op, FunctionCall):
-            return self._of_function(call, call.op)
+            return self._of_function(call._replace(context=context_of(call.op, call.context)), call.op)
         return self._of_graph(call, call.op) if isinstance(call.op, Graph) else self._of_primitive(call, call.op)
 
     def _supplied(self, call: Call, takes: Sequence[TensorSpec]) -> tuple[list[TensorSpec], list[Held], float]:

@@ -55,6 +55,7 @@ class Expander:
         kind = PRIMITIVES[spec.kind]
         key = (self._text(spec), tuple(given.items()), context if kind.result_depends_on_roles else None)
         if key not in self._primitives:
+            given = {name: kind.taken(spec, name, its) for name, its in given.items()}
             inputs = {"x": given["x"], **kind.further_inputs(spec, given)}
             for name in (name for name in given if given[name].device_shape != inputs[name].device_shape):
                 raise PlanError(f"its `{name}` must be {inputs[name]}, and is {given[name]}.", "input")
@@ -168,11 +169,13 @@ class _Typing:
 
     def _call_function(self, node: Node, call: FunctionCall, operands: tuple[int, ...]) -> None:
         function = FUNCTIONS[call.name]
-        call = replace(call, operands=tuple(self._types[tensor] for tensor in operands))
+        call = replace(call, operands=tuple(self._types[tensor].plain for tensor in operands))
         read = slice(function.operands_read)
-        call = replace(call, operands=call.operands[read], results=function.infer(call))
+        dtype = function.result_dtype(call, [self._types[tensor].dtype for tensor in operands[read]])
+        call = replace(call, operands=call.operands[read], results=function.infer(call), dtype=dtype)
         call = replace(call, options=call.options[: function.options_read])
-        self._append(replace(node, op=call, operands=operands[read]), call.results)
+        results = tuple(replace(its, dtype=dtype) for its in call.results)
+        self._append(replace(node, op=call, operands=operands[read]), results)
 
     def _call_layer(self, node: Node, spec: LayerSpec, operands: dict[str, int]) -> None:
         if spec.parallel == "auto":
@@ -240,6 +243,11 @@ def _check_stated_inputs(spec: LayerSpec, given: Types) -> None:
         raise PlanError(
             f"`input` does not list {shape_text(arrives)}, which is what this layer gets. Leave it out.", "input"
         )
+    for name, dtype in spec.dtypes.items() if isinstance(spec, GraphSpec) else ():
+        if name in given and given[name].dtype != dtype:
+            raise PlanError(
+                f"`{name}` does not arrive as {dtype}. Declare it in the module's `dtypes`.", "dtypes", name
+            )
     for name, shapes in spec.inputs.items() if isinstance(spec, GraphSpec) and isinstance(spec.inputs, dict) else ():
         if name in given and given[name].shape not in [TensorType.of(shape).shape for shape in shapes]:
             message = (

@@ -121,7 +121,7 @@ def _multiply_add(site: Site, node: Node) -> Match | None:
         operands = (addend, *sorted(product.operands, key=lambda tensor: site.types[tensor] != result))
         types = tuple(site.types[tensor] for tensor in operands)
         # ttnn's kernel broadcasts one factor, and takes no block float.
-        if types[:2] == (result, result) and site.context.dtype != "bfloat8_b":
+        if types[:2] == (result, result) and site.context.dtype != "bfloat8_b" and not result.dtype:
             return Match(replace(node, op=FunctionCall("addcmul", (), types, (result,)), operands=operands), (product,))
     return None
 

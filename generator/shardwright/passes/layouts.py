@@ -30,6 +30,8 @@ def candidate_roles(mesh: Mesh, modules: Iterable[LayerSpec]) -> list[Roles]:
         except PlanError:  # planning the module reports it
             continue
         useful.update(role_of(name) for its in types for name, size in its.sizes.items() if size > 1)
+        if any(its.dtype == "ids" for its in types):
+            useful.add("sequence")
     choices: list[Role | None] = [*(role for role in _PREFERENCE if role in useful), None]
     return list(product(choices if mesh.shape[0] > 1 else [None], choices if mesh.shape[1] > 1 else [None]))
 

@@ -10,6 +10,7 @@ from shardwright.manifest.kinds import GraphSpec, SequentialSpec
 from shardwright.manifest.kinds.transformer import MlpSpec
 from shardwright.manifest.layer import Activation, LayerSpec
 from shardwright.ops.functions import FUNCTIONS
+from shardwright.ops.functions.function import context_of
 from shardwright.ops.keys import declare_keys
 from shardwright.ops.registry import PRIMITIVES
 from shardwright.passes.assign import Search, Solution, entry_of, state_placement
@@ -100,7 +101,9 @@ class _GraphLowering:
         first_step = len(b.steps)
         names = [self._graph.variables.get(tensor) for tensor in node.results]
         if isinstance(node.op, FunctionCall):
+            b.context = context_of(node.op, self._solution.context)
             made = FUNCTIONS[node.op.name].lower(b, node.op, operands)
+            b.context = self._solution.context
             results = [
                 b.rename(y, name, since=first_conversion) if name else y for y, name in zip(made, names, strict=True)
             ]
@@ -156,4 +159,8 @@ def _settings(graph: Graph) -> Mapping[str, Expression]:
 
 
 def _is_weightless(spec: LayerSpec) -> bool:
-    return spec.kind in ("activation", "upsample") or "pool" in spec.kind or not getattr(spec, "affine", True)
+    return (
+        spec.kind in ("activation", "upsample", "timesteps", "rotary_tables")
+        or "pool" in spec.kind
+        or not getattr(spec, "affine", True)
+    )

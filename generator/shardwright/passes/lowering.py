@@ -64,7 +64,9 @@ class Lowering:
     ) -> LayerPlan:
         spec, kind = layer.spec, PRIMITIVES[layer.spec.kind]
         b = Builder(context, given, self.child, types=layer.inputs, is_module=is_module)
-        x = route(b, b.inputs[0], asked_for(given, spec.input_placement, spec.input_layout, context, "input"))
+        x = b.inputs[0]
+        if not kind.input_dtype:
+            x = route(b, x, asked_for(given, spec.input_placement, spec.input_layout, context, "input"))
         results = kind.lower(b, spec, x)
         outputs: list[Value] = []
         for y, its_type in zip(

@@ -1,15 +1,23 @@
 """Plans one module, for all its input shapes, under one parallel plan."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from shardwright.errors import PlanError
 from shardwright.graph.nodes import Graph, Layer, Primitive, Types
 from shardwright.manifest.kinds import GraphSpec, SequentialSpec
-from shardwright.manifest.layer import LayerSpec
+from shardwright.manifest.layer import LayerSpec, OwnDType
 from shardwright.ops.registry import PRIMITIVES
 from shardwright.passes.assign import Ending, Search
-from shardwright.passes.boundary import Unplaced, asked_for, boundary_layout, module_input, multiples_of, wanted_input
+from shardwright.passes.boundary import (
+    Unplaced,
+    asked_for,
+    boundary_layout,
+    module_input,
+    multiples_of,
+    wanted_input,
+    whole_input,
+)
 from shardwright.passes.choices import Freedom, is_cheaper
 from shardwright.passes.expand import checked_type
 from shardwright.passes.lower_graph import lower_graph
@@ -42,19 +50,29 @@ def input_types(spec: LayerSpec) -> list[Types]:
                 f"give the shape of each input, as `inputs: {{{first}: [...], {others[0]}: [...]}}`.", "input"
             )
         listed, path = {first: [checked_type(shape, "input") for shape in spec.input or ()]}, "input"
-    count = max(map(len, listed.values()))
+    count, dtypes = max(map(len, listed.values())), _input_dtypes(spec)
+    listed = {name: [replace(its, dtype=dtypes.get(name)) for its in types] for name, types in listed.items()}
     for name, types in listed.items():
         at = (path, name) if path == "inputs" else (path,)
         if len({its.names for its in types}) != 1:
             found = ", ".join(shape_text(its.shape) for its in types) or "none"
             raise PlanError(f"the shapes of one input all have the same dims, and here are {found}.", *at)
-        if len({its.shape[-1] for its in types}) > 1:
+        if len({its.shape[-1] for its in types}) > 1 and dtypes.get(name) not in ("ids", "mask"):
             raise PlanError("shapes that share weights need the same last dim. Make them separate modules.", *at)
         if len(types) not in (1, count):
             message = f"`{name}` has {len(types)} shapes, and another input {count}."
             raise PlanError(f"{message} They pair up in order, so give one, or {count}.", *at)
     cases = (tuple(types[index % len(types)] for types in listed.values()) for index in range(count))
     return [dict(zip(listed, case, strict=True)) for case in dict.fromkeys(cases)]
+
+
+def _input_dtypes(spec: LayerSpec) -> Mapping[str, OwnDType | None]:
+    if isinstance(spec, GraphSpec):
+        return spec.dtypes
+    if isinstance(spec, SequentialSpec):
+        first = next(iter(spec.layers.values()))
+        return {"x": _input_dtypes(first).get(first.signature.inputs[0])}
+    return {"x": PRIMITIVES[spec.kind].input_dtype} if spec.kind in PRIMITIVES else {}
 
 
 def plan_module(name: str, spec: LayerSpec, context: Context, lowering: Lowering, freedom: Freedom) -> ModulePlan:
@@ -113,7 +131,10 @@ def _distinct_case(
         layout = layer.spec.output_layout or boundary_layout(layer.spec, own)
         own = replace(own, roles_are_pinned=False, roles_are_auto=context.roles_are_auto, next_layout=layout)
         if isinstance(layer, Primitive):
-            given = module_input(wanted_input(layer, own, lowering.demands), layer.spec, own)
+            if (x := layer.inputs["x"]).dtype:
+                given = whole_input(x, own)
+            else:
+                given = module_input(wanted_input(layer, own, lowering.demands), layer.spec, own)
             case = lowering.plan(layer, given, own, layout, is_module=True)
         else:
             case = _searched(layer, own, lowering, freedom, cases[0] if cases else None)
@@ -150,7 +171,9 @@ def _inputs(graph: Graph, context: Context, lowering: Lowering) -> tuple[TensorS
     for index, (name, tensor) in enumerate(graph.arguments.items()):
         own = context.for_type(graph.types[tensor])
         placed: TensorSpec | Unplaced
-        if index == 0 and not isinstance(spec, GraphSpec):
+        if graph.types[tensor].dtype:
+            placed = whole_input(graph.types[tensor], own)
+        elif index == 0 and not isinstance(spec, GraphSpec):
             placed = module_input(wanted_input(graph, context, lowering.demands), spec, context)
         elif name in declared and spec.input_placement:
             placed = module_input(own.whole(graph.types[tensor].device_shape), spec, own)
@@ -170,6 +193,8 @@ def _ending(graph: Graph, context: Context) -> Ending:
         twins = {first: 0}
 
     def ending(name: str, inputs: Sequence[TensorSpec], made: TensorSpec) -> TensorSpec:
+        if graph.results[name].dtype:
+            return inputs[twins[name]] if name in twins else made
         if isinstance(spec, GraphSpec):
             made = (
                 inputs[twins[name]]

@@ -5,14 +5,15 @@ from typing import Literal
 
 TILE = 32
 
-DType = Literal["bfloat16", "bfloat8_b", "float32"]
+FloatDType = Literal["bfloat16", "bfloat8_b", "float32"]
+DType = Literal[FloatDType, "uint32"]  # the last is of ids
 Layout = Literal["tile", "row_major"]
 Topology = Literal["line", "ring"]
 Fidelity = Literal["lofi", "hifi2", "hifi3", "hifi4"]
 
 # bfloat8_b shares one exponent byte between 16 values, and exists in tiles only.
-TILE_BYTES: dict[DType, int] = {"bfloat16": 2048, "bfloat8_b": 1088, "float32": 4096}
-VALUE_BYTES: dict[DType, int] = {"bfloat16": 2, "float32": 4}
+TILE_BYTES: dict[DType, int] = {"bfloat16": 2048, "bfloat8_b": 1088, "float32": 4096, "uint32": 4096}
+VALUE_BYTES: dict[DType, int] = {"bfloat16": 2, "float32": 4, "uint32": 4}
 
 
 def div_up(value: int, divisor: int) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from safetensors import safe_open
 
+from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds import GraphSpec, SequentialSpec
 from shardwright.manifest.layer import LayerSpec
 from shardwright.target.placement import Shape
@@ -51,10 +52,21 @@ class Examples:
         shapes = {first: trial.shape, **{name: trial.more_shapes[name] for name in declared if spec.kind == "graph"}}
         scale = _faintness(spec) if small else 1
         inputs = {name: (_uneven_input(shape, generator) * scale).bfloat16().float() for name, shape in shapes.items()}
+        inputs |= {name: _own_input(its, generator) for name, its in trial.types.items() if its.dtype}
         scope = Scope(self.state, generator, inputs, self._subject.chips)
         with torch.no_grad():
             results = [evaluate(spec, inputs[first], scope) for _ in range(1 + self.has_state)]
         return scope.inputs, results[-1]
+
+
+def _own_input(its_type: TensorType, generator: torch.Generator) -> torch.Tensor:
+    """Valid ids, a mask that hides scattered tokens but never the first, or values that bfloat16 cannot hold."""
+    if its_type.dtype == "ids":
+        return torch.randint(its_type.limit or 50_000, its_type.shape, generator=generator)
+    draws = torch.rand(its_type.shape, generator=generator)
+    if its_type.dtype == "mask":
+        return (draws < 0.6).float().index_fill(-1, torch.tensor(0), 1)
+    return draws * (its_type.limit or 1)
 
 
 def _uneven_input(shape: Shape, generator: torch.Generator) -> torch.Tensor:

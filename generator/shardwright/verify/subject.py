@@ -6,6 +6,7 @@ from math import prod
 from pathlib import Path
 from typing import Literal
 
+from shardwright.graph.types import TensorType
 from shardwright.manifest.layer import LayerSpec
 from shardwright.passes.plan import MeshPlan, ModulePlan
 from shardwright.simulator.builds import Build, choose_build
@@ -32,6 +33,7 @@ class Trial:
     estimated_seconds: float = 0.0  # of one call on a card
     simulation_seconds: float = 0.0  # likewise on the simulator
     more_shapes: Mapping[str, Shape] = field(default_factory=dict)  # of its other inputs
+    types: Mapping[str, TensorType] = field(default_factory=dict)  # of all its inputs
 
     @property
     def key(self) -> Hashable:
@@ -87,7 +89,7 @@ def subject_of(mesh: MeshPlan, module: ModulePlan, values: Values, level: Level 
         syncs_host = any(step.kind == "sync" for _, step in case.schedule())
         times = case.seconds, simulation_seconds(case, mesh.mesh.chips)
         (_, shape), *more = ((name, its.shape) for name, its in case.input_types.items())
-        trials.append(Trial(shape, case.mode, calls, reason, syncs_host, *times, dict(more)))
+        trials.append(Trial(shape, case.mode, calls, reason, syncs_host, *times, dict(more), case.input_types))
     own = module.layer.dram_bytes
     return Subject(
         mesh.mesh,

@@ -26,6 +26,7 @@ BY_KIND = {
     "snake": Tolerance(0.015, 0.02),  # rounding alpha * x shifts the sine's phase
     **dict.fromkeys(("conv3d", "upsample_time"), Tolerance(ONE_OP, 0.015)),
     "group_norm": Tolerance(ONE_OP, 0.03),  # its kernels truncate their statistics to bfloat16
+    **dict.fromkeys(("embedding", "rotary_tables", "timesteps"), Tolerance(ROUNDING, ROUNDING)),
     "mlp": Tolerance(0.02, 0.03),
     "attention": Tolerance(0.03, 0.06),
     "vae_decoder": Tolerance(0.05, 0.05),

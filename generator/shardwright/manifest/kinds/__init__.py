@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from shardwright.manifest.fields import Count, DottedName, Flag, Identifier, InputName, LayerName
 from shardwright.manifest.kinds.conv import Conv1dSpec, Conv2dSpec, ConvTranspose1dSpec, ConvTranspose2dSpec
+from shardwright.manifest.kinds.embeddings import EmbeddingSpec, RotaryTablesSpec, TimestepsSpec
 from shardwright.manifest.kinds.movement import ActivationSpec, HaloSpec, ReshardSpec, UpsampleSpec
 from shardwright.manifest.kinds.norms import GroupNormSpec, LayerNormSpec, RmsNormSpec
 from shardwright.manifest.kinds.per_channel import BatchNormSpec, SnakeSpec
@@ -14,7 +15,7 @@ from shardwright.manifest.kinds.pooling import AdaptiveAvgPoolSpec, AdaptiveMaxP
 from shardwright.manifest.kinds.transformer import AttentionSpec, LinearSpec, MlpSpec
 from shardwright.manifest.kinds.vae import VaeDecoderSpec
 from shardwright.manifest.kinds.video import Conv3dSpec, UpsampleTimeSpec
-from shardwright.manifest.layer import LayerSpec, NamedShape, NamedShapes, Signature
+from shardwright.manifest.layer import LayerSpec, NamedShape, NamedShapes, OwnDType, Signature
 from shardwright.manifest.wiring import Wiring, wire
 
 
@@ -49,6 +50,7 @@ class GraphSpec(LayerSpec):
     inputs: Annotated[tuple[InputName, ...] | dict[InputName, NamedShapes], Field(min_length=1, max_length=64)] = Field(
         ("x",), description="The arguments of `forward`. A module gives the shape, or the list of shapes, of each."
     )
+    dtypes: dict[InputName, OwnDType] = Field({}, description="Of a module's inputs that are not in its `dtype`.")
     state: dict[InputName, NamedShape] = Field({}, description="Tensors that keep their values between calls.")
     layers: "dict[DottedName, AnyLayer]" = Field({}, description="Their names are the checkpoint's prefixes.")
     forward: str = Field(description="Assignments and a `return`, such as `return x + mlp(norm(x))`.")
@@ -73,6 +75,8 @@ class GraphSpec(LayerSpec):
     @model_validator(mode="after")
     def _check_names(self) -> "GraphSpec":
         _refuse_copies(self.layers)
+        for name in (name for name in self.dtypes if name not in self.inputs):
+            raise ValueError(f"`dtypes` names `{name}`, and the inputs are {', '.join(self.inputs)}.")
         names = [*self.inputs, *self.state]
         for name in (name for name in names if names.count(name) > 1):
             raise ValueError(f"`{name}` is named twice among the inputs and the state. Rename one.")
@@ -96,6 +100,7 @@ AnyLayer = Annotated[
     | Conv3dSpec
     | ConvTranspose1dSpec
     | ConvTranspose2dSpec
+    | EmbeddingSpec
     | GraphSpec
     | GroupNormSpec
     | HaloSpec
@@ -105,7 +110,9 @@ AnyLayer = Annotated[
     | MlpSpec
     | ReshardSpec
     | RmsNormSpec
+    | RotaryTablesSpec
     | SequentialSpec
+    | TimestepsSpec
     | SnakeSpec
     | UpsampleSpec
     | UpsampleTimeSpec

@@ -193,7 +193,14 @@ def triangle(call: Call, tensor: Tensor, /, diagonal: int) -> Tensor:
 @rule("embedding", ignore="embeddings_type padding_idx")
 def embedding(call: Call, indices: Tensor, table: Tensor, /) -> Tensor:
     traits = Traits(row_chips=call.traits(table).row_chips)
-    return call.compute(lambda rows, weight: weight.flatten(0, -2)[rows.long()], indices, table, traits=traits)
+
+    def look_up(ids: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        rows = weight.flatten(0, -2)
+        if ids.min() < 0 or ids.max() >= len(rows):
+            raise call.hazard(f"got an id outside its {len(rows)} rows. Silicon would read whatever lies there")
+        return rows[ids.long()]
+
+    return call.compute(look_up, indices, table, traits=traits)
 
 
 @rule("gather", ignore="sparse_grad out")

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
+from shardwright.errors import PlanError
 from shardwright.graph.nodes import FunctionCall
 from shardwright.graph.types import TensorType
+from shardwright.manifest.layer import OwnDType
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context
 from shardwright.steps.records import Value
@@ -32,6 +34,12 @@ class Function(ABC):
     def lower(self, b: Builder, call: FunctionCall, operands: Sequence[Value]) -> Sequence[Value]:
         """The operands are placed as one of the strategies says."""
 
+    def result_dtype(self, call: FunctionCall, given: Sequence[OwnDType | None]) -> OwnDType | None:
+        """From the operands' own dtypes. With float32, `strategies` and `lower` get a context of that dtype."""
+        if "ids" in given:
+            raise PlanError(f"`{call.name}` takes no ids. Look them up in an `embedding` first.")
+        return "float32" if set(given) == {"float32"} else None
+
     def wanted_layout(self, call: FunctionCall) -> Layout | None:
         """What the layer before should yield, if it can choose. None: whatever the next layer wants."""
         return None
@@ -39,6 +47,10 @@ class Function(ABC):
     def alignment(self, call: FunctionCall, operand: int, dim: int, after: int) -> int:
         """The multiple that an operand's shards of `dim` should be, for the result's to be multiples of `after`."""
         return 1
+
+
+def context_of(call: FunctionCall, context: Context) -> Context:
+    return replace(context, dtype="float32") if call.dtype == "float32" else context
 
 
 def in_dram(spec: TensorSpec, context: Context) -> TensorSpec:

@@ -9,6 +9,7 @@ from shardwright.manifest.kinds import GraphSpec, SequentialSpec
 from shardwright.manifest.layer import LayerSpec
 from shardwright.verify.reference import (
     conv,
+    embeddings,
     functions,
     movement,
     norms,
@@ -24,6 +25,7 @@ from shardwright.verify.reference.scope import Reference, Results, Scope
 
 _REFERENCES: dict[str, Reference] = {
     **conv.REFERENCES,
+    **embeddings.REFERENCES,
     **movement.REFERENCES,
     **norms.REFERENCES,
     **per_channel.REFERENCES,
@@ -59,6 +61,8 @@ def _layer(spec: LayerSpec, inputs: Tensors, scope: Scope) -> Tensors:
     results = dict(results) if isinstance(results, dict) else {"x": results}
     if by_frame:
         results["x"] = results["x"].unflatten(0, x.tensor.shape[:-3])
+    if spec.kind in embeddings.RESULT_DIMS:
+        return {name: Named(y, embeddings.RESULT_DIMS[spec.kind]) for name, y in results.items()}
     return {name: Named(y, inputs.get(name, x).names) for name, y in results.items()}
 
 

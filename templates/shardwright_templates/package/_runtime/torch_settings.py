@@ -59,6 +59,15 @@ def settings_of(module: nn.Module) -> Settings:
         return _conv3d(module)
     if isinstance(module, nn.Linear) or (name == "Conv1D" and hasattr(module, "nf")):  # the latter: GPT-2's
         return {"kind": "linear", "transposed": name == "Conv1D"}
+    if isinstance(module, nn.Embedding):
+        # A subclass may scale its result, as Gemma's does, or shift its ids.
+        is_plain = module.max_norm is None and type(module).forward is nn.Embedding.forward
+        return {"kind": "embedding" if is_plain or _number(module, "embed_scale") == 1 else name}
+    if name == "Timesteps":
+        fields = ("flip_sin_to_cos", "downscale_freq_shift", "scale")
+        return {"kind": "timesteps", "channels": module.num_channels, **{its: getattr(module, its) for its in fields}}
+    if name == "FluxPosEmbed":
+        return {"kind": "rotary_tables", "axes_dims": tuple(vars(module)["axes_dim"]), "theta": module.theta}
     if isinstance(module, nn.GroupNorm):
         return {"kind": "group_norm", "groups": module.num_groups, "eps": module.eps}
     if isinstance(module, nn.InstanceNorm2d) and not module.track_running_stats:

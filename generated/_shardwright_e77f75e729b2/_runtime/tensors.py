@@ -62,6 +62,7 @@ class Spread:
     layout: ttnn.Layout = ttnn.TILE_LAYOUT
     memory_config: ttnn.MemoryConfig = ttnn.DRAM_MEMORY_CONFIG
     has_batch: bool = True  # two dims are [B, 1, 1, D] on a chip, or without a batch [1, 1, S, D]
+    limit: int | None = None  # of ids and masks, which are whole numbers from 0 to below this
 
     def __str__(self) -> str:
         share = describe(self.local, self.dtype, self.layout, self.memory_config)
@@ -97,6 +98,8 @@ class Spread:
         return _shards(tensor.memory_config()) == _shards(self.memory_config)
 
     def upload(self, whole: torch.Tensor, device: ttnn.MeshDevice, filler: float = 0) -> ttnn.Tensor:
+        if self.limit:
+            whole = self._whole_numbers(whole, self.limit)
         split = [dim if isinstance(dim, int) else None for dim in self.split]
         padded = [size * _chips(device.shape, split, dim) for dim, size in enumerate(self.local)]
         tensor = pad_to(whole.reshape(self._device_shape), padded, filler)
@@ -104,7 +107,9 @@ class Spread:
         return self.mark(upload(tensor, device, split=split, tile_padding=filler, **form))
 
     def allocate(self, device: ttnn.MeshDevice) -> ttnn.Tensor:
-        """A tensor of this form, whose values are whatever its memory held."""
+        """A tensor of this form, whose values are whatever its memory held. Ids are zero, which any table has."""
+        if self.limit:
+            return self.upload(torch.zeros(self.shape), device)
         shape = ttnn.Shape(self.local)
         return self.mark(ttnn.allocate_tensor_on_device(shape, self.dtype, self.layout, device, self.memory_config))
 
@@ -120,6 +125,17 @@ class Spread:
 
         padded = join(0, lambda row: join(1, lambda column: ttnn.to_torch(shares[row * mesh_shape[1] + column])))
         return padded[tuple(map(slice, self._device_shape))].reshape(self.shape).as_subclass(torch.Tensor)
+
+    def _whole_numbers(self, tensor: torch.Tensor, limit: int) -> torch.Tensor:
+        """The kernels check nothing, and would read an id's row from whatever lies beyond the table."""
+        values = torch.zeros(self.shape) if tensor.is_meta else tensor.detach().cpu().double()
+        is_ids = self.dtype == ttnn.uint32
+        if len(wrong := values[(values < 0) | (values >= limit) | (values != values.round())]):
+            if is_ids:
+                advice = "Check that the tokenizer is the model's."
+                raise Unplanned(f"ids are whole numbers from 0 to {limit - 1}, and one is {wrong[0]:.10g}. {advice}")
+            raise Unplanned(f"a mask is 1 for each token to attend to and else 0, and this has {wrong[0]:g}.")
+        return values.int() if is_ids else values.float()
 
     @property
     def _device_shape(self) -> Shape:

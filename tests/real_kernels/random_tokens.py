@@ -1,0 +1,20 @@
+"""Seeded layers that make tokens from ids, times and positions."""
+
+KINDS = ("embedding", "timesteps", "rotary_tables")
+
+
+def random_embedding(rng, kind):
+    batch, tokens = rng.choice([1, 2, 3]), rng.choice([1, 7, 45, 64])
+    if kind == "embedding":
+        sizes = {"num_embeddings": rng.choice([2, 300]), "embedding_dim": rng.choice([8, 64, 100])}
+        return {"kind": kind, "input": [batch, tokens], **sizes}
+    if kind == "timesteps":
+        order = {"flip_sin_to_cos": rng.random() < 0.5, "downscale_freq_shift": rng.choice([0, 1])}
+        return {"kind": kind, "input": [batch, rng.choice([1, 3])], "channels": rng.choice([9, 64]), **order}
+    axes = rng.choice([[32], [4, 6, 6]])
+    return {
+        "kind": kind,
+        "input": [1, tokens, len(axes)],
+        "axes_dims": axes,
+        "pairs": rng.choice(["halves", "adjacent"]),
+    }
