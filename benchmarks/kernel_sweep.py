@@ -23,6 +23,7 @@ from real_kernels.random_modules import (
     Drawn,
     small_embedding,
     small_graph,
+    small_language_model,
     small_module,
     wide_module,
 )
@@ -51,6 +52,7 @@ def main() -> int:
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--graphs", action="store_true", help="random graphs, and not the other kinds")
     parser.add_argument("--embeddings", action="store_true", help="random embeddings, and not the other kinds")
+    parser.add_argument("--language", action="store_true", help="random language models, and not the other kinds")
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--seeds", type=int, nargs="+", help="these, and no others")
@@ -61,6 +63,7 @@ def main() -> int:
     seeds = options.seeds or range(options.first_seed, options.first_seed + options.count)
     draw = wide_module if options.compile else small_graph if options.graphs else small_module
     draw = small_embedding if options.embeddings else draw
+    draw = small_language_model if options.language else draw
 
     errors, cases, failed, lacking = defaultdict(list), 0, 0, 0
     for start in range(0, len(seeds), CASES_PER_PROCESS):

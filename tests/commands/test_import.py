@@ -152,7 +152,7 @@ LLAMA = SIZES | {"model_type": "llama"}
         (LLAMA | {"hidden_size": "wide"}, [], "`hidden_size` takes a whole number"),
         (LLAMA | {"num_key_value_heads": 3}, [], "do not divide"),
         (LLAMA | {"hidden_act": "relu2"}, [], "`relu2`"),
-        (LLAMA | {"rope_scaling": {"type": "yarn", "factor": 4}}, [], "`yarn` scaling"),
+        (LLAMA | {"rope_scaling": {"type": "dynamic", "factor": 4}}, [], "`dynamic` scaling"),
         (LLAMA | {"partial_rotary_factor": 0.5}, [], "partial_rotary_factor"),
         (LLAMA, ["--resolution", "64"], "Use --length"),
         (LLAMA, ["--length", "0"], "`--length` must be at least 1"),

@@ -17,6 +17,8 @@ x-rms: &rms {kind: rms_norm, input: [1, 32, 256], eps: 1e-6}
 x-layer: &layer {kind: layer_norm, input: [1, 32, 256]}
 x-group: &group {kind: group_norm, input: [1, 8, 32, 64], groups: 8}
 x-attention: &attention {kind: attention, input: [1, 64, 64], heads: 2}
+x-language: &language {kind: language_model, context: 100, users: 32, buckets: [64], page_size: 32, vocabulary: 1100,
+  features: 64, depth: 1, heads: 2, kv_heads: 1, hidden_features: 64, eps: 1e-5, rope: {theta: 100}}
 x-halo: &halo {kind: halo, input: [1, 8, 8, 32], dim: height, left: 1, right: 2}
 x-pool: &pool {kind: max_pool2d, input: [1, 7, 9, 32], kernel_size: 3, stride: 2, padding: 1}
 x-transposed: &transposed {kind: conv_transpose2d, input: [1, 4, 5, 32], out_channels: 8, kernel_size: 4, stride: 2, padding: 1}
@@ -134,7 +136,14 @@ modules:
       forward: |
         total = total + x
         return total
+    language_model: *language
+    language_model_with_options: {<<: *language, qk_norm: true, attention_bias: true, mlp_bias: true, post_norms: true,
+      activation: gelu_tanh, embedding_scale: 8, sliding: {window: 20}, rope: {theta: 100, dims: 16}, vocabulary: 100,
+      cache_dtype: bfloat8_b, weight_dtype: bfloat4_b}
+    language_model_in_dram: {<<: *language, features: 40, hidden_features: 40, head_dim: 32, vocabulary: 100}
+    four_bit_weights: {<<: *linear, weight_dtype: bfloat4_b}
   tensor:
+    language_model_split: {<<: *language, vocabulary: 100}
     modulation_fused: {<<: *modulation, input_placement: sharded, pins: {norm: {form: fused}, linear: {split: out}}}
     modulation_gathered: {<<: *modulation, input_placement: sharded, pins: {norm: {form: gathered}, linear: {split: in}}}
     row_parallel: {<<: *linear, split: in, output_placement: replicated}

@@ -10,7 +10,7 @@ import norm_cases
 import patch_sweep
 import random_graphs
 import transformer_cases
-from real_kernels import random_tokens
+from real_kernels import random_language, random_tokens
 from shardwright.errors import ShardwrightError
 from shardwright.verify.budget import simulation_seconds
 from support import plan_of
@@ -66,6 +66,11 @@ def small_layer(machine, seed):
 
 def small_video(machine, seed):
     return _quick(random.Random(f"video {machine} {seed}"), machine, _upsample_time if seed % 8 == 7 else _conv3d)
+
+
+def small_language_model(machine, seed):
+    rng = random.Random(f"language {machine} {seed}")
+    return next(_planned(rng, MACHINES[machine], lambda rng, mesh: Drawn(*random_language.draw(rng, mesh))))[0]
 
 
 def small_embedding(machine, seed):

@@ -16,6 +16,7 @@ from real_kernels.random_modules import (
     LAYER_KINDS,
     small_embedding,
     small_graph,
+    small_language_model,
     small_layer,
     small_module,
     small_video,
@@ -55,6 +56,7 @@ SPELLED = {
 # These run on the host, or only move and allocate memory. Every case calls some of them.
 ON_THE_HOST = re.compile(
     r"ttnn\.(experimental\.)?(init_|create_|prepare_|get_|is_|allocate_|(from|to)_(torch|device)|(dump|load)_tensor"
+    r"|copy_host_to_device"
     r"|bfloat|float|.*_create_stats_buffer)"
 )
 # `update_weights` calls it, in every case.
@@ -116,6 +118,12 @@ def test_every_form_of_random_image_and_audio_layers_has_a_case(machine):
         assert forms_in((drawn := small_layer(machine, seed)).plan()) - catalogued() == set(), drawn
 
 
+@pytest.mark.parametrize("machine", ["wormhole", "two"])
+def test_every_form_of_random_language_models_has_a_case(machine):
+    for seed in range(12):
+        assert forms_in((drawn := small_language_model(machine, seed)).plan()) - catalogued() == set(), drawn
+
+
 def test_every_form_of_real_models_has_a_case():
     for path in find_manifests([Path(__file__).parents[2] / "shapes"]):
         assert forms_in(plan_manifest(load_manifest(path))) - catalogued() == set(), path.name
@@ -132,4 +140,5 @@ def test_the_sweep_draws_every_kind():
     drawn += (small_layer("wormhole", seed) for seed in range(len(LAYER_KINDS)))
     drawn += (small_video("wormhole", seed) for seed in (0, 7))
     drawn += (small_embedding("wormhole", seed) for seed in range(12))
+    drawn.append(small_language_model("wormhole", 0))
     assert {case.module["kind"] for case in drawn} == kinds

@@ -13,12 +13,19 @@ ID_LIMIT = 2**31  # of ids that no table is indexed with
 def size_labels(cases: Sequence[LayerPlan]) -> list[str]:
     """The shortest of an image's size, the whole shape, and that with a number, that tells the cases apart."""
     shapes = [next(iter(case.input_types.values())).shape for case in cases]
-    for first in (1, 0):
-        sizes = (shape_text(shape[first:-1]) for shape in shapes)
+    for part in (slice(1, -1), slice(-1), slice(None)):  # only ids differ in their last dim
+        sizes = (shape_text(shape[part]) for shape in shapes)
         labels = [f"{case.mode}_{size}" if case.mode else size for case, size in zip(cases, sizes, strict=True)]
         if len(set(labels)) == len(labels):
             return labels
     return [f"{label}_{number}" for number, label in enumerate(labels, 1)]
+
+
+def inner_labels(cases: Sequence[LayerPlan]) -> list[str]:
+    """By their modes, with a number where that does not tell them apart."""
+    modes = [case.mode or "case" for case in cases]
+    numbers = (modes[: index + 1].count(mode) for index, mode in enumerate(modes))
+    return [mode if modes.count(mode) == 1 else f"{mode}_{n}" for mode, n in zip(modes, numbers, strict=True)]
 
 
 def case_record(case: LayerPlan) -> Expression:

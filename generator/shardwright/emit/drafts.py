@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from shardwright.emit.cases import case_record, inner_dispatch, size_labels
+from shardwright.emit.cases import case_record, inner_dispatch, inner_labels, size_labels
 from shardwright.emit.forward import FREE_INPUT, statements
 from shardwright.emit.members import Members
 from shardwright.emit.views import FORWARD, Assignment, Body, Conversion, Maker, Statement
@@ -74,7 +74,7 @@ class Drafter:
 def _code(layer: Specialisation, children: Mapping[str, Draft], mesh_shape: Shape, *, is_exported: bool) -> Code:
     first, sizes = layer.cases[0], size_labels(layer.cases)
     # An inner class serves layers of many sizes, so it numbers its cases.
-    labels = sizes if is_exported else [f"case_{number}" for number in range(1, len(sizes) + 1)]
+    labels = sizes if is_exported else inner_labels(layer.cases)
     members = Members(layer, labels, sizes)
     its_hash = layout_hash(layer, members, mesh_shape, {name: its.code.layout_hash for name, its in children.items()})
     arguments, attributes = tuple(Name(value.name) for value in first.inputs), tuple(members.assignments())
@@ -112,7 +112,7 @@ def _declarations(cases: Sequence[LayerPlan], its_hash: str, is_exported: bool) 
         if (
             settings.get("kind") == "attention" and len(cases[0].input_types["x"].shape) < 4
         ):  # a shorter sliding window would change the result
-            settings["longest_input"] = max(case.inputs[0].spec.shape[2] for case in cases)
+            settings.setdefault("longest_input", max(case.inputs[0].spec.shape[2] for case in cases))
         yield Assignment(Name("SETTINGS"), call("runtime.Settings", **settings))
     if checkpoint := declaration(cases[0].declared):
         yield Assignment(Name("CHECKPOINT"), checkpoint)

@@ -1,5 +1,7 @@
 """The files of a generated package."""
 
+import ast
+from collections.abc import Iterator
 from importlib.resources import files
 
 from shardwright.emit.environment import template
@@ -27,7 +29,7 @@ def render_package(plan: Plan, *, formatted: bool = True) -> dict[str, str]:
     helpers: set[str] = set()
     for mesh in plan.meshes:
         texts[f"{mesh.mesh.name}.py"], used = mesh_file(plan, mesh, header, helper_modules())
-        helpers.update(used)
+        helpers.update(name for helper in used for name in _with_imports(helper))
     if formatted:
         texts = {path: _formatted(text) for path, text in texts.items()}
     for path in (*runtime_paths(), *sorted(f"{name}.py" for name in helpers)):
@@ -44,6 +46,15 @@ def helper_modules() -> list[str]:
     """The modules that are copied into a package if its code names them."""
     names = (file.name.removesuffix(".py") for file in _COPIED.iterdir() if file.name.endswith(".py"))
     return sorted(name for name in names if not name.startswith("_"))
+
+
+def _with_imports(helper: str) -> Iterator[str]:
+    """A helper module, and the others that it needs."""
+    yield helper
+    for node in ast.parse(_COPIED.joinpath(f"{helper}.py").read_text(encoding="utf-8")).body:
+        if isinstance(node, ast.ImportFrom) and node.level:
+            for name in {node.module or alias.name for alias in node.names}.intersection(helper_modules()):
+                yield from _with_imports(name)
 
 
 def _formatted(source: str) -> str:

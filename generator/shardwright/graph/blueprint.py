@@ -8,6 +8,7 @@ from shardwright.errors import FieldPath, PlanError
 from shardwright.manifest.keys import KeyForm
 from shardwright.manifest.layer import LayerSpec
 from shardwright.manifest.wiring import Operation, Wiring, wire
+from shardwright.target.expressions import Expression
 from shardwright_templates.package._checkpoint import Checkpoint
 
 Split = Literal["none", "out", "in"]
@@ -24,6 +25,9 @@ class Blueprint:
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     splits: Mapping[str, Split] = field(default_factory=dict)  # that are part of what the layer is, as in an MLP
     takes_input_as: LayerSpec | None = None  # where a module's input is not simply as its first layer would like it
+    mode: str | None = None  # tells apart a module's cases
+    mixins: tuple[str, ...] = ()  # further bases of its class, which may read `settings`
+    settings: Mapping[str, Expression] = field(default_factory=dict)
     # Where the manifest has a call, where it has an inner layer's fields, and which field an error is then about.
     place_of_call: Callable[[Operation], FieldPath] = lambda operation: ()
     place_of_layer: Callable[[str], FieldPath] = lambda name: ()

@@ -28,3 +28,4 @@ class Sizes:
     resolutions: Sequence[tuple[int, int]] = ()  # in pixels, also for a model that works on latents
     lengths: Sequence[int] = ()
     batch: int = 1
+    has_batch: bool = False  # whether it was given, since a whole language model has another default

@@ -1,4 +1,4 @@
-"""transformers' Llama, Qwen2 and Gemma. Defaults are those of their config classes."""
+"""The decoder layers of transformers' language models. Defaults are those of their config classes."""
 
 import re
 from collections.abc import Sequence
@@ -29,14 +29,24 @@ class Family:
     head_dim: int | None = None
     layers: int = 32
     positions: int = 8192
+    eps: float = 1e-6
+    window: int | None = None  # of a family whose layers all slide or none do
+    vocabulary: int = 32000
+    stop_token: int | None = None
+    pad_token: int | None = None
 
+
+_GEMMA: dict[str, Any] = {"head_dim": 256, "stop_token": 1, "pad_token": 0}
 
 FAMILIES = {
-    "llama": Family(positions=2048),
-    "qwen2": Family(kv_heads=32, positions=32768),
-    "gemma": Family(gemma=1, kv_heads=16, head_dim=256, layers=28),
-    "gemma2": Family(gemma=2, kv_heads=4, head_dim=256, layers=26),
-    "gemma3_text": Family(gemma=3, kv_heads=4, head_dim=256, layers=26, positions=131072),
+    "llama": Family(positions=2048, stop_token=2),
+    "mistral": Family(kv_heads=8, positions=131072, window=4096, stop_token=2),
+    "phi3": Family(positions=4096, eps=1e-5, vocabulary=32064, stop_token=32000, pad_token=32000),
+    "qwen2": Family(kv_heads=32, positions=32768, vocabulary=151936),
+    "qwen3": Family(kv_heads=32, head_dim=128, positions=32768, vocabulary=151936),
+    "gemma": Family(gemma=1, kv_heads=16, layers=28, vocabulary=256000, **_GEMMA),
+    "gemma2": Family(gemma=2, kv_heads=4, layers=26, vocabulary=256000, **_GEMMA),
+    "gemma3_text": Family(gemma=3, kv_heads=4, layers=26, positions=131072, vocabulary=262208, **_GEMMA),
 }
 
 
@@ -56,9 +66,7 @@ def language_modules(
     config: Config, model_type: str, lengths: Sequence[int], batch: int, options: ModuleOptions = AS_IN_THE_MODEL
 ) -> list[str]:
     """One decoder layer, or one for each way in which the model's layers attend."""
-    config.ignore(*OUTSIDE_DECODER_LAYERS, "max_position_embeddings")
-    _check_class(config, model_type.removesuffix("_text"))
-    window, types = _layer_types(config, model_type)
+    window, types = layer_types(config, model_type)
     lengths = lengths or [min(DEFAULT_LENGTH, window or DEFAULT_LENGTH)]
     if window and max(lengths) > window:
         message = f"its layers attend within a `sliding_window` of {window} tokens, which `attention` cannot do."
@@ -95,15 +103,20 @@ def _check_class(config: Config, family: str) -> None:
             )
 
 
-def _layer_types(config: Config, model_type: str) -> tuple[int | None, Sequence[LayerType]]:
+def layer_types(config: Config, model_type: str) -> tuple[int | None, Sequence[LayerType]]:
     """The sliding window, if any layer has one, and how each layer attends."""
+    config.ignore(*OUTSIDE_DECODER_LAYERS, "max_position_embeddings")
+    _check_class(config, model_type.removesuffix("_text"))
     family = FAMILIES[model_type]
     gemma, count = family.gemma, config.get("num_hidden_layers", Count, family.layers)
     if gemma >= 2:
         period = config.get("sliding_window_pattern", Count, 6) if gemma == 3 else 2
         slides = [(number + 1) % period > 0 for number in range(count)]
         has_window = True
-    elif model_type == "qwen2":
+    elif model_type in ("mistral", "phi3"):
+        window = config.get("sliding_window", Size | None, family.window)
+        return window, ["sliding_attention" if window else "full_attention"] * count
+    elif model_type in ("qwen2", "qwen3"):
         has_window = config.get("use_sliding_window", bool, False)
         first_sliding = config.get("max_window_layers", int, 28)
         slides = [has_window and number >= first_sliding for number in range(count)]
@@ -130,11 +143,13 @@ def _is_bidirectional_gemma3(config: Config, family: Family) -> bool:
     return family.gemma == 3 and bool(config.get("use_bidirectional_attention", bool | None, None))
 
 
-def _block(config: Config, model_type: str, layer_type: LayerType) -> list[str]:
-    gemma = FAMILIES[model_type].gemma
-    scaling = {"eps": config.get("rms_norm_eps", PositiveNumber, 1e-6), **({"unit_offset": True} if gemma else {})}
+def layer_parts(config: Config, model_type: str, layer_type: LayerType) -> tuple[dict[str, Any], ...]:
+    """The fields of a decoder layer's norms, its attention and its MLP."""
+    gemma, eps = FAMILIES[model_type].gemma, FAMILIES[model_type].eps
+    scaling = {"eps": config.get("rms_norm_eps", PositiveNumber, eps), **({"unit_offset": True} if gemma else {})}
     norm = {"kind": "rms_norm", **scaling}
-    attention = _attention(config, model_type, layer_type) | ({"qk_norm": scaling} if gemma == 3 else {})
+    has_head_norms = gemma == 3 or model_type == "qwen3"
+    attention = _attention(config, model_type, layer_type) | ({"qk_norm": scaling} if has_head_norms else {})
     mlp = {
         "kind": "mlp",
         "hidden_features": config.get("intermediate_size", Size),
@@ -142,8 +157,13 @@ def _block(config: Config, model_type: str, layer_type: LayerType) -> list[str]:
         "activation": _activation(config, gemma),
         "bias": model_type == "llama" and config.get("mlp_bias", bool, False),
     }
+    return norm, attention, mlp
+
+
+def _block(config: Config, model_type: str, layer_type: LayerType) -> list[str]:
+    norm, attention, mlp = layer_parts(config, model_type, layer_type)
     halves = [{"input_layernorm": norm, "self_attn": attention}, {"post_attention_layernorm": norm, "mlp": mlp}]
-    if gemma >= 2:  # each half ends in a norm too
+    if FAMILIES[model_type].gemma >= 2:  # each half ends in a norm too
         halves[0]["post_attention_layernorm"] = norm
         halves[1] = {"pre_feedforward_layernorm": norm, "mlp": mlp, "post_feedforward_layernorm": norm}
 
@@ -169,16 +189,16 @@ def _attention(config: Config, model_type: str, layer_type: LayerType) -> dict[s
         raise config.refusal(f"{message} For attention to all tokens, import a copy with `is_causal: false` instead.")
     # Gemma 3's multimodal configs leave out every default, and other configs have at least their sizes.
     heads = config.get("num_attention_heads", Count, *([8] if family.gemma == 3 else []))
-    rope = (
-        gemma3_rope(config, layer_type, family.positions)
-        if family.gemma == 3
-        else shared_rope(config, family.positions)
-    )
+    head_dim = config.get("head_dim", Size | None, family.head_dim) or config.get("hidden_size", Size) // heads
+    if family.gemma == 3:
+        rope = gemma3_rope(config, layer_type, family.positions)
+    else:
+        rope = shared_rope(config, family.positions, phi3_head=head_dim if model_type == "phi3" else None)
     fields = {
         "kind": "attention",
         "heads": heads,
         "kv_heads": config.get("num_key_value_heads", Count | None, family.kv_heads) or heads,
-        "head_dim": config.get("head_dim", Size | None, family.head_dim) or config.get("hidden_size", Size) // heads,
+        "head_dim": head_dim,
         "causal": config.get("is_causal", bool, True) and not _is_bidirectional_gemma3(config, family),
         "rope": rope,
     }
@@ -186,6 +206,9 @@ def _attention(config: Config, model_type: str, layer_type: LayerType) -> dict[s
         fields["scale"] = config.get("query_pre_attn_scalar", PositiveNumber, 256) ** -0.5
     if model_type == "qwen2":
         fields["bias"] = ["q_proj", "k_proj", "v_proj"]
+    elif model_type in ("mistral", "phi3"):  # transformers' classes have no biases, whatever their configs say
+        config.ignore("resid_pdrop", "embd_pdrop", "original_max_position_embeddings")
+        config.ignore(*(key for key in ("attention_bias", "mlp_bias", "lm_head_bias") if not config.entries.get(key)))
     elif config.get("attention_bias", bool, False):
         fields["bias"] = True
     return fields

@@ -11,7 +11,7 @@ from shardwright.manifest.mesh import MeshSpec, SystemName
 from shardwright.manifest.scalars import show
 from shardwright.manifest.tree import read_tree
 from shardwright.manifest.validation import validate
-from shardwright.target.hardware import FloatDType, Topology
+from shardwright.target.hardware import FloatDType, Topology, WeightDType
 
 
 def read_option(option: str, annotation: Any, value: Any) -> Any:
@@ -27,8 +27,8 @@ def read_options(option: str, annotation: Any, values: Sequence[str]) -> list[An
 
 def module_options(copies: str | None, dtype: str | None, weight_dtype: str | None) -> ModuleOptions:
     dtypes = {
-        field: read_option(f"--{field.replace('_', '-')}", FloatDType, text)
-        for field, text in (("dtype", dtype), ("weight_dtype", weight_dtype))
+        field: read_option(f"--{field.replace('_', '-')}", choices, text)
+        for field, choices, text in (("dtype", FloatDType, dtype), ("weight_dtype", WeightDType, weight_dtype))
         if text is not None
     }
     return ModuleOptions(None if copies is None else read_option("--copies", Count, copies), dtypes)

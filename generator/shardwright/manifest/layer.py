@@ -8,7 +8,7 @@ from shardwright.manifest.fields import MAX_RANK, Count, Flag, Identifier, KeyPr
 from shardwright.manifest.keys import KeyForm
 from shardwright.manifest.mesh import CollectivePins, Parallel, Sync
 from shardwright.manifest.torch_call import TorchCall
-from shardwright.target.hardware import Fidelity, FloatDType, Layout
+from shardwright.target.hardware import Fidelity, FloatDType, Layout, WeightDType
 
 MAX_SHAPES = 256
 
@@ -64,7 +64,7 @@ class LayerSpec(Record):
     stage: Identifier | None = Field(None, description="Of a module: different stages may take turns in DRAM.")
     torch: TorchCall | None = Field(None, description="Of a module: how the torch model is called.")
     dtype: FloatDType | None = Field(None, description="Of activations. Default: the enclosing layer's, or bfloat16.")
-    weight_dtype: FloatDType | None = Field(None, description="Default: the enclosing layer's, or bfloat16.")
+    weight_dtype: WeightDType | None = Field(None, description="Default: the enclosing layer's, or bfloat16.")
     compute: Compute = Compute()
     keys: dict[KeyPrefix, KeyPrefix | KeyForm] = Field(
         {}, description="The checkpoint's name for each of ours, and how it is stored there."

@@ -19,7 +19,7 @@ from shardwright.manifest.layer import LayerSpec
 from shardwright.manifest.mesh import MeshSpec
 from shardwright.manifest.mesh_checks import mesh_faults
 from shardwright.manifest.per_mesh import on_mesh, override_problems, overrides
-from shardwright.manifest.scalars import show
+from shardwright.manifest.scalars import fold, show
 from shardwright.manifest.tree import Node, read_tree
 from shardwright.manifest.validation import Fault, validate
 from shardwright.manifest.wiring import Unused
@@ -185,6 +185,8 @@ def _layer(name: str, node: Node, needs_shapes: bool) -> tuple[Any, list[Fault]]
 
 def _has_input(layer: Node) -> bool:
     if "input" in layer.entries and layer.entries["input"].value is not None:
+        return True
+    if "kind" in layer.entries and fold(str(layer.entries["kind"].value)) == fold("language_model"):
         return True
     if "forward" in layer.entries or "inputs" in layer.entries:
         return "inputs" in layer.entries and bool(layer.entries["inputs"].entries)

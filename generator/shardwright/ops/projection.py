@@ -1,6 +1,6 @@
 """Linear maps of the last dim, with their output or their input features split over the `tensor` role's chips."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from shardwright.manifest.layer import Activation
@@ -24,6 +24,8 @@ from shardwright.target.placement import (
     with_size,
 )
 
+Product = Callable[..., Value]  # takes what `matmul.multiply` does
+
 
 @dataclass(frozen=True)
 class Projection:
@@ -36,6 +38,7 @@ class Projection:
     name: str = ""  # before the names of its attributes, where a layer has several
     blocks: matmul.Blocks | None = None
     comment: str | None = None
+    product: Product = matmul.multiply
 
     def attribute(self, what: str) -> str:
         return f"{self.name}_{what}" if self.name else what
@@ -83,7 +86,9 @@ def project_columns(
     """Each chip holds all features of `x`, and computes its shard of the result's, or without `is_split` all."""
     operands, result = _columns(b, x, projection, is_split, dtype or b.context.dtype)
     config = projection.attribute("matmul_config")
-    return matmul.multiply(b, x, operands, result, name, config=config, activation=activation, pinned=projection.blocks)
+    return projection.product(
+        b, x, operands, result, name, config=config, activation=activation, pinned=projection.blocks
+    )
 
 
 def project_chunks(
@@ -116,12 +121,12 @@ def project_rows(
     result = _result(x.spec, projection.out_features, width, x.spec.placement, b.context.dtype)
     addends = replace(result, placement=with_axes(result.placement, axes, Partial()))
     config = projection.attribute("matmul_config")
-    y = route(b, matmul.multiply(b, x, operands, addends, "addend", config=config, pinned=projection.blocks), result)
+    y = route(b, projection.product(b, x, operands, addends, "addend", config=config, pinned=projection.blocks), result)
     return on_chip.activate(b, y, activation, name) if activation else y
 
 
 def _result(x: TensorSpec, features: int, padded: int, placement: Placement, dtype: DType) -> TensorSpec:
-    spec = replace(x.resized(FEATURES, features, padded), placement=placement, dtype=dtype)
+    spec = replace(x.resized(FEATURES, features, padded), placement=placement, dtype=dtype, l1=None)
     return replace(spec, dirty=spec.filled_dims - {FEATURES})
 
 
@@ -130,7 +135,14 @@ def _operands(b: Builder, projection: Projection, shape: Shape, dim: int, axes: 
     value: Expression = Attribute(projection.weight, "T")
     if shape != (projection.in_features, projection.out_features):
         value = call("runtime.pad_to", value, shape)
-    weight = b.parameter(projection.attribute("weight"), value, shape, split={dim: axes}, comment=projection.comment)
+    weight = b.parameter(
+        projection.attribute("weight"),
+        value,
+        shape,
+        split={dim: axes},
+        dtype=b.context.matrix_dtype,
+        comment=projection.comment,
+    )
     if projection.bias is None:
         return matmul.Operands(weight.data, weight.dtype)
     is_summed = dim == 0

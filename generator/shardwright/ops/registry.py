@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from shardwright.ops import language
 from shardwright.ops.attention import Attention
 from shardwright.ops.conv2d import Conv2d
 from shardwright.ops.conv3d import Conv3d, UpsampleTime
@@ -39,4 +40,5 @@ PRIMITIVES: dict[str, Kind[Any]] = {
     "upsample": Upsample(),
     "upsample_time": UpsampleTime(),
     "vae_attention": MidAttention(),  # a part of the decoder, which no manifest names
+    **language.PRIMITIVES,
 }

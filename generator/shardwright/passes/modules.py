@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from shardwright.errors import PlanError
+from shardwright.graph.library import language
 from shardwright.graph.nodes import Graph, Layer, Primitive, Types
 from shardwright.manifest.kinds import GraphSpec, SequentialSpec
+from shardwright.manifest.kinds.language import LanguageModelSpec
 from shardwright.manifest.layer import LayerSpec, OwnDType
 from shardwright.ops.registry import PRIMITIVES
 from shardwright.passes.assign import Ending, Search
@@ -20,6 +22,7 @@ from shardwright.passes.boundary import (
 )
 from shardwright.passes.choices import Freedom, is_cheaper
 from shardwright.passes.expand import checked_type
+from shardwright.passes.language import language_case
 from shardwright.passes.lower_graph import lower_graph
 from shardwright.passes.lowering import Lowering
 from shardwright.passes.memory import check_call
@@ -36,6 +39,8 @@ SEARCH_BUDGET, LEAST_WIDTH, GREATEST_WIDTH = 4096, 16, 1024
 
 def input_types(spec: LayerSpec) -> list[Types]:
     """For each case, as the manifest gives them. A `sequential` may leave them to its first layer."""
+    if isinstance(spec, LanguageModelSpec):
+        return [*language.input_types(spec)]
     if isinstance(spec, GraphSpec) and isinstance(spec.inputs, dict):
         listed = {
             name: [checked_type(shape, "inputs", name) for shape in shapes] for name, shapes in spec.inputs.items()
@@ -136,6 +141,8 @@ def _distinct_case(
             else:
                 given = module_input(wanted_input(layer, own, lowering.demands), layer.spec, own)
             case = lowering.plan(layer, given, own, layout, is_module=True)
+        elif isinstance(layer.spec, LanguageModelSpec):
+            case = language_case(layer, own, lowering)
         else:
             case = _searched(layer, own, lowering, freedom, cases[0] if cases else None)
         try:

@@ -226,11 +226,20 @@ class Builder:
         self._steps.append(Step(kind, expression, values, 1, seconds, l1_bytes, comment=comment))
         return values
 
-    def effect(self, kind: str, expression: Expression, *, seconds: float | None = None, l1_bytes: int = 0) -> None:
+    def effect(
+        self,
+        kind: str,
+        expression: Expression,
+        *,
+        seconds: float | None = None,
+        l1_bytes: int = 0,
+        dram_traffic: int = 0,
+    ) -> None:
         """Adds a call with no result: one program, or with `seconds` something that the host waits for."""
         programs = int(seconds is None)
         if seconds is None:
-            seconds = estimate.work_seconds(self.mesh.chip, programs=1, dram_bytes=_traffic(expression, []))
+            traffic = dram_traffic or _traffic(expression, [])
+            seconds = estimate.work_seconds(self.mesh.chip, programs=1, dram_bytes=traffic)
         self._steps.append(Step(kind, expression, (), programs, seconds, l1_bytes))
 
     def child(self, name: str, spec: LayerSpec, x: Value, *, result: str = "x") -> Value:

@@ -94,6 +94,7 @@ class Context:
     dims: tuple[str | None, ...] = ("batch", "height", "width", "features")  # of the layer's first input, on the device
     dtype: DType = "bfloat16"
     weight_dtype: DType = "bfloat16"
+    matrix_dtype: DType = "bfloat16"  # of projections, which alone can have bfloat4_b
     fuse: bool = True
     next_layout: Layout | None = None  # what the consumer of the result would like, where that comes for free
     chosen_split: Split | None = None  # by the search, for a layer whose `split` is `auto`
@@ -114,7 +115,8 @@ class Context:
         return replace(
             own,
             dtype=spec.dtype or self.dtype,
-            weight_dtype=spec.weight_dtype or self.weight_dtype,
+            weight_dtype="bfloat8_b" if spec.weight_dtype == "bfloat4_b" else spec.weight_dtype or self.weight_dtype,
+            matrix_dtype=spec.weight_dtype or self.matrix_dtype,
             compute=_overlaid(self.compute, spec.compute),
             sync=spec.sync or self.sync,
             collectives=_overlaid(self.collectives, spec.collectives),

@@ -6,14 +6,23 @@ from typing import Literal
 TILE = 32
 
 FloatDType = Literal["bfloat16", "bfloat8_b", "float32"]
-DType = Literal[FloatDType, "uint32"]  # the last is of ids
+WeightDType = Literal[FloatDType, "bfloat4_b"]
+DType = Literal[WeightDType, "uint32", "int32", "uint16"]  # the last three are of ids and indices
 Layout = Literal["tile", "row_major"]
 Topology = Literal["line", "ring"]
 Fidelity = Literal["lofi", "hifi2", "hifi3", "hifi4"]
 
 # bfloat8_b shares one exponent byte between 16 values, and exists in tiles only.
-TILE_BYTES: dict[DType, int] = {"bfloat16": 2048, "bfloat8_b": 1088, "float32": 4096, "uint32": 4096}
-VALUE_BYTES: dict[DType, int] = {"bfloat16": 2, "float32": 4, "uint32": 4}
+TILE_BYTES: dict[DType, int] = {
+    "bfloat16": 2048,
+    "bfloat8_b": 1088,
+    "float32": 4096,
+    "uint32": 4096,
+    "bfloat4_b": 576,
+    "int32": 4096,
+    "uint16": 2048,
+}
+VALUE_BYTES: dict[DType, int] = {"bfloat16": 2, "float32": 4, "uint32": 4, "int32": 4, "uint16": 2}
 
 
 def div_up(value: int, divisor: int) -> int:

@@ -55,7 +55,9 @@ def check_module(
     has_values = sessions.active is None or sessions.active.values
     without_wrappers = Level("simulator") if "TT_METAL_SIMULATOR" in os.environ else DEVICE
     subject = subject_of(mesh, module, values if has_values else "none", MOCK if sessions.active else without_wrappers)
-    return ModuleCheck(subject, mesh_device, dict(state_dict or {}), tolerance, seed).run(layer_class)
+    from shardwright.verify.language import check_for  # which builds on this module
+
+    return check_for(subject.spec)(subject, mesh_device, dict(state_dict or {}), tolerance, seed).run(layer_class)
 
 
 class ModuleCheck:
@@ -68,7 +70,7 @@ class ModuleCheck:
         seed: int = 0,
         progress: Callable[[Began], None] = lambda began: None,
     ) -> None:
-        self._subject, self._device, self._progress = subject, device, progress
+        self._subject, self._device, self._progress, self._seed = subject, device, progress, seed
         self._level = subject.level.name
         self._is_watched = not subject.level.runs_kernels  # by the mock's wrappers
         self._tolerance = tolerance or tolerance_of(subject.spec, on_card=subject.level.runs_kernels)
@@ -171,6 +173,9 @@ class ModuleCheck:
             zero = torch.zeros((), dtype=torch.bfloat16, device="meta" if is_ours else "cpu")
             return {key: zero.expand(shape) for key, shape in self._subject.weight_shapes.items()}
         self._examples.state.update(read_weights(self._subject))
+        return self._drawn_weights()
+
+    def _drawn_weights(self) -> dict[str, torch.Tensor]:
         index, trial = next((index, trial) for index, trial in enumerate(self._subject.trials) if trial.valued_calls)
         self._made_early[index] = self._examples.make(trial)
         return self._examples.state
@@ -179,7 +184,7 @@ class ModuleCheck:
         with_garbage = call == GARBAGE_CALL or self._is_called_once(trial)
         example, case = self._example(trial, call, with_garbage), self._cases[trial]
         before = self._allocated()
-        inputs = self._upload(case, example, with_garbage) if example else case.allocate_inputs(self._device)
+        inputs = self._upload(case, example, with_garbage) if example else self._blank_inputs(case)
         watched = inputs if example and with_garbage else []
         uploaded = self._read(case.inputs.values(), watched)
         if example and self._examples.has_state:  # the second call shows what the first has left
@@ -204,6 +209,10 @@ class ModuleCheck:
         """Where only one call can have values, it is the one with garbage."""
         calls = self._subject.trials[trial].valued_calls
         return calls == CALLS or (calls > 0 and with_garbage)
+
+    def _blank_inputs(self, case: Any) -> list[ttnn.Tensor]:
+        inputs: list[ttnn.Tensor] = case.allocate_inputs(self._device)
+        return inputs
 
     def _example(self, trial: int, call: int, with_garbage: bool) -> Example | None:
         if not self._has_values(trial, with_garbage):
@@ -268,7 +277,7 @@ class ModuleCheck:
 
     def _measure(self, trial: int, dram_before: int) -> None:
         case, result = self._cases[trial], self._results[trial]
-        inputs = case.allocate_inputs(self._device)
+        inputs = self._blank_inputs(case)
         with measure(self._device) as measured:
             outputs = self._forward(case, inputs)
         _free([*inputs, *outputs])
@@ -279,7 +288,7 @@ class ModuleCheck:
     def _time(self, trial: int) -> None:
         """By the host's clock, so with the time that it takes to launch each program."""
         case, times = self._cases[trial], []
-        inputs = case.allocate_inputs(self._device)
+        inputs = self._blank_inputs(case)
         for _ in range(TIMED_CALLS):
             ttnn.synchronize_device(self._device)
             start = time.perf_counter()

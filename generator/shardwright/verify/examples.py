@@ -13,6 +13,7 @@ from shardwright.target.placement import Shape
 from shardwright.verify.reference import evaluate
 from shardwright.verify.reference.scope import Results, Scope
 from shardwright.verify.subject import Subject, Trial
+from shardwright.verify.tolerance import has_four_bits
 
 FEW_VALUES = 32  # below this, a whole result may be near 0 by chance, while its rounding errors are as large as ever
 OTHER_INPUTS = 8
@@ -53,7 +54,7 @@ class Examples:
         scale = _faintness(spec) if small else 1
         inputs = {name: (_uneven_input(shape, generator) * scale).bfloat16().float() for name, shape in shapes.items()}
         inputs |= {name: _own_input(its, generator) for name, its in trial.types.items() if its.dtype}
-        scope = Scope(self.state, generator, inputs, self._subject.chips)
+        scope = Scope(self.state, generator, inputs, self._subject.chips, has_four_bits=has_four_bits(spec))
         with torch.no_grad():
             results = [evaluate(spec, inputs[first], scope) for _ in range(1 + self.has_state)]
         return scope.inputs, results[-1]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from shardwright.manifest.kinds import GraphSpec, SequentialSpec
+from shardwright.manifest.kinds.language import LanguageModelSpec
 from shardwright.manifest.layer import LayerSpec
 from shardwright.manifest.overrides import overridden
 
@@ -29,8 +30,10 @@ BY_KIND = {
     **dict.fromkeys(("embedding", "rotary_tables", "timesteps"), Tolerance(ROUNDING, ROUNDING)),
     "mlp": Tolerance(0.02, 0.03),
     "attention": Tolerance(0.03, 0.06),
+    "language_model": Tolerance(0.03, 0.06),  # for up to DEPTH_OF_TOLERANCE layers
     "vae_decoder": Tolerance(0.05, 0.05),
 }
+DEPTH_OF_TOLERANCE = 8
 COARSE_FACTOR = 3  # for bfloat8_b, and on real kernels for settings that keep fewer bits
 LARGEST = 0.15
 
@@ -38,6 +41,11 @@ LARGEST = 0.15
 def tolerance_of(spec: LayerSpec, on_card: bool = False) -> float:
     """`on_card`: the kernels are real, on a card or on the simulator."""
     return min(max(_tolerance(spec, on_card, False), ONE_OP), LARGEST)
+
+
+def has_four_bits(spec: LayerSpec) -> bool:
+    """Whether it, a layer in it or a pin has bfloat4_b weights. Their rounding would hide any mistake."""
+    return repr("bfloat4_b") in repr(spec)
 
 
 def _tolerance(spec: LayerSpec, on_kernels: bool, inherits_coarse: bool) -> float:
@@ -54,6 +62,9 @@ def _tolerance(spec: LayerSpec, on_kernels: bool, inherits_coarse: bool) -> floa
         raise LookupError(f"the kind `{spec.kind}` has no tolerance. Measure its error, and add it to {__name__}.")
     both = BY_KIND["bilinear" if getattr(spec, "mode", None) == "bilinear" else spec.kind]
     own = both.on_kernels if on_kernels else both.on_mock
+    if isinstance(spec, LanguageModelSpec):
+        own *= math.sqrt(max(spec.depth / DEPTH_OF_TOLERANCE, 1))
+        is_coarse |= spec.cache_dtype != "bfloat16"
     return max(own, ONE_OP) * COARSE_FACTOR if is_coarse else own
 
 

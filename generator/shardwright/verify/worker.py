@@ -50,16 +50,17 @@ def _run(job: Job, parent: Connection) -> None:
     try:
         with open_mesh(subject.mesh, level=subject.level, values=subject.has_values) as device:
             from shardwright.verify.check import ModuleCheck
+            from shardwright.verify.language import check_for
 
             parent.send(Began(None, stage := "importing the generated code"))
             layer_class = _layer_class(job, parent)
-            if subject.against:
+            if subject.against and check_for(subject.spec) is ModuleCheck:
                 from shardwright.verify.against.check import SourceCheck
 
                 parent.send(Began(None, stage := LOADING_SOURCE))
                 check: ModuleCheck = SourceCheck(subject, device, layer_class, parent.send)
             else:
-                check = ModuleCheck(subject, device, {}, progress=parent.send)
+                check = check_for(subject.spec)(subject, device, {}, progress=parent.send)
             results = check.run(layer_class)
             del check
             if is_reported := subject.level.name == "simulator":  # ttsim may stop as a fabric closes

@@ -23,6 +23,16 @@ def llama3_scaled(plain: torch.Tensor, *, factor: float, low: float, high: float
     return torch.lerp(plain / factor, plain, ((turns - low) / (high - low)).clamp(0, 1))
 
 
+def yarn_scaled(plain: torch.Tensor, *, factor: float, first: float, last: float) -> torch.Tensor:
+    """Keeps the pairs up to the `first`, slows those from the `last` on, and blends."""
+    return torch.lerp(plain, plain / factor, ((torch.arange(len(plain)) - first) / (last - first)).clamp(0, 1))
+
+
+def slowed(plain: torch.Tensor, factors: Sequence[float]) -> torch.Tensor:
+    """LongRoPE gives each pair a factor of its own."""
+    return plain / torch.tensor(factors)
+
+
 def rotary_table(
     device: ttnn.MeshDevice,
     function: Callable[[torch.Tensor], torch.Tensor],
@@ -32,15 +42,42 @@ def rotary_table(
     pairs: Pairs = "halves",
     start: int = 0,
     axes: Sequence[int] = (),
+    magnitude: float = 1,
 ) -> ttnn.Tensor:
     """`function` of the angles, as [1, 1, tokens, head size] with the tokens split over `axes`.
 
     Values beyond the rotated ones get an angle of zero, which leaves them as they are.
     """
-    angles = torch.outer(torch.arange(start, start + shape[0], dtype=torch.float32), frequencies)
-    angles = angles.repeat(1, 2) if pairs == "halves" else angles.repeat_interleave(2, dim=1)
-    table = function(pad_to(angles, (1, 1, *shape)))
+    table = _rotary_values(function, frequencies, range(start, start + shape[0]), shape[1], pairs, magnitude)
     return upload(table, device, split=_split(2, axes), dtype=ttnn.bfloat16, layout=ttnn.TILE_LAYOUT)
+
+
+def rotary_rows(
+    device: ttnn.MeshDevice,
+    function: Callable[[torch.Tensor], torch.Tensor],
+    *parts: tuple[torch.Tensor, int],
+    width: int,
+    pairs: Pairs = "halves",
+    magnitude: float = 1,
+) -> ttnn.Tensor:
+    """The same in rows, to look positions up in. Each part has its own frequencies, and so many positions from 0."""
+    tables = [_rotary_values(function, its, range(length), width, pairs, magnitude) for its, length in parts]
+    return upload(torch.cat(tables, 2), device, split=(None, None), dtype=ttnn.bfloat16, layout=ttnn.ROW_MAJOR_LAYOUT)
+
+
+def _rotary_values(
+    function: Callable[[torch.Tensor], torch.Tensor],
+    frequencies: torch.Tensor,
+    positions: range,
+    width: int,
+    pairs: Pairs,
+    magnitude: float,
+) -> torch.Tensor:
+    angles = torch.outer(torch.arange(positions.start, positions.stop, dtype=torch.float32), frequencies)
+    angles = angles.repeat(1, 2) if pairs == "halves" else angles.repeat_interleave(2, dim=1)
+    table = function(pad_to(angles, (1, 1, len(positions), width)))
+    table[..., : angles.shape[1]] *= magnitude
+    return table
 
 
 def quarter_turn(device: ttnn.MeshDevice, *, dims: int, size: int, pairs: Pairs) -> ttnn.Tensor:

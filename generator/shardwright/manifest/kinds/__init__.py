@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from shardwright.manifest.fields import Count, DottedName, Flag, Identifier, InputName, LayerName
 from shardwright.manifest.kinds.conv import Conv1dSpec, Conv2dSpec, ConvTranspose1dSpec, ConvTranspose2dSpec
 from shardwright.manifest.kinds.embeddings import EmbeddingSpec, RotaryTablesSpec, TimestepsSpec
+from shardwright.manifest.kinds.language import LanguageModelSpec
 from shardwright.manifest.kinds.movement import ActivationSpec, HaloSpec, ReshardSpec, UpsampleSpec
 from shardwright.manifest.kinds.norms import GroupNormSpec, LayerNormSpec, RmsNormSpec
 from shardwright.manifest.kinds.per_channel import BatchNormSpec, SnakeSpec
@@ -86,6 +87,8 @@ class GraphSpec(LayerSpec):
 def _refuse_copies(layers: "dict[str, AnyLayer]") -> None:
     for name in (name for name, layer in layers.items() if layer.copies > 1):
         raise ValueError(f"`{name}` has `copies`, which only a module can. Move it there, or use `repeat`.")
+    for name in (name for name, layer in layers.items() if isinstance(layer, LanguageModelSpec)):
+        raise ValueError(f"`{name}` is a `language_model`, which only a module can be. Move it there.")
 
 
 AnyLayer = Annotated[
@@ -104,6 +107,7 @@ AnyLayer = Annotated[
     | GraphSpec
     | GroupNormSpec
     | HaloSpec
+    | LanguageModelSpec
     | LayerNormSpec
     | LinearSpec
     | MaxPoolSpec

@@ -1,5 +1,6 @@
 """`linear`, `mlp` and `attention`."""
 
+import math
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -12,6 +13,13 @@ MlpProjection = Literal["gate_proj", "up_proj", "down_proj"]
 AttentionProjection = Literal["q_proj", "k_proj", "v_proj", "o_proj"]
 
 _BIAS = "true: each projection has one, which is zero if the checkpoint lacks it. A list: exactly these have one."
+_ORIGINAL = "original_max_position_embeddings"
+_SCALING_FIELDS = {
+    "linear": (),
+    "llama3": ("low_freq_factor", "high_freq_factor", _ORIGINAL),
+    "yarn": (_ORIGINAL, "attention_factor", "beta_fast", "beta_slow", "truncate"),
+    "longrope": (_ORIGINAL, "attention_factor", "short_factor", "long_factor"),
+}
 
 
 class ProjectingSpec(LayerSpec):
@@ -51,16 +59,41 @@ class QkNorm(Record):
 class RopeScaling(Record):
     """Named as in transformers' `rope_scaling`. `linear` takes only `factor`."""
 
-    rope_type: Literal["linear", "llama3"]
+    rope_type: Literal["linear", "llama3", "yarn", "longrope"]
     factor: PositiveNumber
     low_freq_factor: PositiveNumber = 1.0
     high_freq_factor: PositiveNumber = 4.0
     original_max_position_embeddings: Size = 8192
+    attention_factor: PositiveNumber | None = None
+    beta_fast: PositiveNumber = 32.0
+    beta_slow: PositiveNumber = 1.0
+    truncate: Flag = True
+    short_factor: tuple[PositiveNumber, ...] = Field((), max_length=4096)
+    long_factor: tuple[PositiveNumber, ...] = Field((), max_length=4096)
+
+    @property
+    def magnitude(self) -> float:
+        """Of the cosines and sines."""
+        if self.attention_factor or self.factor <= 1 or self.rope_type in ("linear", "llama3"):
+            return self.attention_factor or 1.0
+        if self.rope_type == "yarn":
+            return 0.1 * math.log(self.factor) + 1
+        return math.sqrt(1 + math.log(self.factor, max(self.original_max_position_embeddings, 2)))
+
+    @property
+    def in_effect(self) -> dict[str, Any]:
+        """The fields that its type reads."""
+        fields = {name: getattr(self, name) for name in ("factor", *_SCALING_FIELDS[self.rope_type])}
+        return fields | ({"attention_factor": self.magnitude} if "attention_factor" in fields else {})
 
     @model_validator(mode="after")
-    def _check_band(self) -> "RopeScaling":
+    def _check_fields(self) -> "RopeScaling":
         if self.high_freq_factor <= self.low_freq_factor:
             raise ValueError("`high_freq_factor` must be above `low_freq_factor`.")
+        for name in sorted(self.model_fields_set - {"rope_type", *self.in_effect, *_SCALING_FIELDS["llama3"]}):
+            raise ValueError(f"`{self.rope_type}` scaling has no `{name}`. Leave it out.")
+        if self.rope_type == "longrope" and not 0 < len(self.short_factor) == len(self.long_factor):
+            raise ValueError("`longrope` needs `short_factor` and `long_factor`, each with a number for every pair.")
         return self
 
 
@@ -72,6 +105,11 @@ class Rope(Record):
     pairs: Literal["halves", "adjacent"] = Field(
         "halves", description="Value i turns with i + head_dim/2, as in transformers, or with i + 1, as in FLUX."
     )
+
+    def short_context(self, context: int) -> int | None:
+        """With LongRoPE, the most tokens that get the short factors, if a sequence may have more."""
+        switch = self.scaling.original_max_position_embeddings if self.scaling and self.scaling.long_factor else context
+        return switch if switch < context else None
 
     @model_validator(mode="after")
     def _check_source(self) -> "Rope":

@@ -19,7 +19,7 @@ from shardwright.steps.context import BATCH, FEATURES, SEQUENCE, Context
 from shardwright.steps.heads import HeadPlan, plan_heads
 from shardwright.steps.records import Value
 from shardwright.steps.router import route
-from shardwright.target.expressions import Expression, dict_of
+from shardwright.target.expressions import Expression, dict_of, list_of
 from shardwright.target.hardware import TILE
 from shardwright.target.placement import Replicate, Shard, TensorSpec, with_axes, with_size
 
@@ -56,10 +56,14 @@ class Attention(ProjectingKind[AttentionSpec]):
             settings["rope_theta"] = None
         elif not spec.rope.tables:
             scaling = spec.rope.scaling
-            rope = {"theta": spec.rope.theta, "dims": spec.rope.dims or head_dim, "type": "default"}
+            rope: dict[str, Expression] = {
+                "theta": spec.rope.theta,
+                "dims": spec.rope.dims or head_dim,
+                "type": "default",
+            }
             if scaling:
-                rope |= dict(scaling) if scaling.rope_type == "llama3" else {"factor": scaling.factor}
-                rope["type"] = rope.pop("rope_type", scaling.rope_type)
+                for name, value in (scaling.in_effect | {"type": scaling.rope_type}).items():
+                    rope[name] = list_of(*value) if isinstance(value, tuple) else value
             settings |= {f"rope_{name}": value for name, value in rope.items()}
         return settings
 

@@ -6,9 +6,9 @@ Heads keep the checkpoint's order, with their padding at the end, so the caller'
 from dataclasses import replace
 from typing import Literal
 
-from shardwright.errors import PlanError
 from shardwright.manifest.kinds.transformer import Rope
 from shardwright.ops import matmul
+from shardwright.ops.attention import frequencies
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import FEATURES, SEQUENCE
@@ -40,10 +40,7 @@ class Rotary:
 
     def __init__(self, b: Builder, rope: Rope, plan: HeadPlan, heads: TensorSpec, prefix: str, start: int) -> None:
         self._b, self._rope, self._size = b, rope, plan.padded_head_dim
-        self._dims = rope.dims or plan.head_dim
-        if self._dims % 2 or self._dims > plan.head_dim:
-            message = f"`rope` turns pairs, and cannot turn {self._dims} values of a head of {plan.head_dim}."
-            raise PlanError(f"{message} Give it an even `dims`, no more than the head's.", "rope")
+        self._dims = frequencies.turned_dims(rope, plan.head_dim)
         table = replace(
             heads,
             shape=(1, 1, heads.shape[SEQUENCE], plan.head_dim),
@@ -59,10 +56,10 @@ class Rotary:
         if self._form == "halves":
             expression = call("ttnn.experimental.rotary_embedding_hf", x, self._cos, self._sin)
         elif self._form == "adjacent":
-            turn = self._quarter_turn(TILE, TILE)
+            turn = quarter_turn(b, self._rope, TILE, TILE)
             expression = call("ttnn.experimental.rotary_embedding_llama", x, self._cos, self._sin, turn)
         else:
-            operands = matmul.Operands(self._quarter_turn(self._dims, self._size), "bfloat16")
+            operands = matmul.Operands(quarter_turn(b, self._rope, self._dims, self._size), "bfloat16")
             turned = matmul.multiply(b, x, operands, x.spec, "turned", config=f"{name}_config")
             scaled = on_chip.elementwise(b, "multiply", x, self._cos, name="scaled", spec=x.spec)
             return on_chip.elementwise(b, "addcmul", scaled, turned, self._sin, name=name, spec=x.spec)
@@ -86,35 +83,20 @@ class Rotary:
             "pairs": self._rope.pairs if self._rope.pairs != "halves" else None,
             "start": start,
             "axes": spec.axes(SEQUENCE),
+            **frequencies.magnitude(self._rope),
         }
         make = call(
             "positions.rotary_table",
             MESH_DEVICE,
             Name(f"torch.{function}"),
-            b.constant("frequencies", self._frequencies()),
+            b.constant("frequencies", frequencies.of(self._rope, self._dims, start + spec.shape[SEQUENCE])),
             shape=(spec.padded[SEQUENCE], spec.padded[FEATURES]),
             **{keyword: value for keyword, value in options.items() if value},
         )
         return call(b.resident(prefix + function, make, dram_bytes=spec.dram_bytes(b.mesh.chip.arch)))
 
-    def _frequencies(self) -> Expression:
-        scaling, theta = self._rope.scaling, self._rope.theta
-        if scaling and scaling.rope_type == "linear":
-            return call("positions.frequencies", self._dims, theta=theta, factor=scaling.factor)
-        plain = call("positions.frequencies", self._dims, theta=theta)
-        if scaling is None:
-            return plain
-        return call(
-            "positions.llama3_scaled",
-            plain,
-            factor=scaling.factor,
-            low=scaling.low_freq_factor,
-            high=scaling.high_freq_factor,
-            context=scaling.original_max_position_embeddings,
-        )
 
-    def _quarter_turn(self, dims: int, size: int) -> Expression:
-        b = self._b
-        matrix = replace(b.context.whole((1, 1, size, size)), dtype="bfloat16")
-        make = call("positions.quarter_turn", MESH_DEVICE, dims=dims, size=size, pairs=self._rope.pairs)
-        return call(b.resident("quarter_turn", make, dram_bytes=matrix.dram_bytes(b.mesh.chip.arch)))
+def quarter_turn(b: Builder, rope: Rope, dims: int, size: int) -> Expression:
+    matrix = replace(b.context.whole((1, 1, size, size)), dtype="bfloat16")
+    make = call("positions.quarter_turn", MESH_DEVICE, dims=dims, size=size, pairs=rope.pairs)
+    return call(b.resident("quarter_turn", make, dram_bytes=matrix.dram_bytes(b.mesh.chip.arch)))

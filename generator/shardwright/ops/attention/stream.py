@@ -6,8 +6,8 @@ from typing import NamedTuple
 from shardwright.manifest.kinds.transformer import AttentionSpec, QkNorm
 from shardwright.ops.attention.rotary import Rotary
 from shardwright.ops.checkpoint_forms import allow_absent_biases, allow_fused, has_bias
-from shardwright.ops.matmul import compute_defaults
-from shardwright.ops.projection import Projection, project_columns, project_rows
+from shardwright.ops.matmul import compute_defaults, multiply
+from shardwright.ops.projection import Product, Projection, project_columns, project_rows
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import FEATURES, SEQUENCE
@@ -37,12 +37,13 @@ class Stream:
     key_prefix: str = ""  # of the checkpoint's tensors
     start: int | None = 0  # the rotary position of the first token. None: it is not rotated.
     has_output: bool = True
+    product: Product = multiply
 
     def heads(self, x: Value) -> Heads:
         """Heads of padding, and the padding of each head, come out as zeros."""
-        q, k, v = self._split_heads(project_columns(self.b, x, self._qkv(), f"{self.prefix}qkv", dtype="bfloat16"))
+        q, k, v = self._split_heads(project_columns(self.b, x, self.qkv(), f"{self.prefix}qkv", dtype="bfloat16"))
         if self.spec.qk_norm:
-            q, k = self._normalise(q, "q_norm"), self._normalise(k, "k_norm")
+            q, k = self.normalise(q, "q_norm"), self.normalise(k, "k_norm")
         if self.spec.rope and self.start is not None:
             rotary = Rotary(self.b, self.spec.rope, self.plan, q.spec, self.prefix, self.start)
             q, k = rotary.rotate(q), rotary.rotate(k)
@@ -58,7 +59,7 @@ class Stream:
         bias, name = self._bias("o_proj", features), f"{self.prefix}o"
         placement = with_axes(self.tokens.placement, plan.axes, Shard(FEATURES))
         share = replace(self.tokens.resized(FEATURES, width), placement=placement, dtype=attended.spec.dtype)
-        projection = Projection(weight, bias, width, features, name, self.spec.matmul_blocks)
+        projection = Projection(weight, bias, width, features, name, self.spec.matmul_blocks, product=self.product)
         return project_rows(self.b, on_chip.relabel(attended, share), projection, f"{self.prefix}y")
 
     def allow_checkpoint_forms(self) -> None:
@@ -86,7 +87,7 @@ class Stream:
             return None
         return self.b.checkpoint_tensor(f"{self.key_prefix}{projection}.bias", (outputs,))
 
-    def _qkv(self) -> Projection:
+    def qkv(self) -> Projection:
         plan, features = self.plan, self.tokens.shape[FEATURES]
         weights = [self._weight(name, rows, features) for name, rows in self._rows.items()]
         biases = [self._bias(name, rows) for name, rows in self._rows.items()]
@@ -98,6 +99,7 @@ class Stream:
             f"{self.prefix}qkv",
             self.spec.matmul_blocks,
             "Each chip's columns are its query heads, its key heads, then its value heads.",
+            self.product,
         )
 
     def _split_heads(self, qkv: Value) -> tuple[Value, ...]:
@@ -121,7 +123,7 @@ class Stream:
         results = {self.prefix + name: spec(count) for name, count in counts.items()}
         return self.b.emit_many("split_heads", expression, results, l1_bytes=SPLIT_L1_BYTES)
 
-    def _normalise(self, x: Value, norm_name: str) -> Value:
+    def normalise(self, x: Value, norm_name: str) -> Value:
         b, plan = self.b, self.plan
         norm = self.spec.qk_norm if isinstance(self.spec.qk_norm, QkNorm) else QkNorm()
         gamma = b.checkpoint_tensor(f"{self.key_prefix}{norm_name}.weight", (plan.head_dim,))

@@ -3,7 +3,7 @@
 from typing import get_args
 
 from shardwright.manifest.layer import Activation
-from shardwright.ops.functions import arithmetic, cutting, mean, regrouping, resampling, volumes
+from shardwright.ops.functions import arithmetic, cutting, language, mean, regrouping, resampling, volumes
 from shardwright.ops.functions.function import Function
 
 FUNCTIONS: dict[str, Function] = {
@@ -24,6 +24,7 @@ FUNCTIONS: dict[str, Function] = {
     # No `forward` can name these.
     "addcmul": arithmetic.Arithmetic(),
     "from_frames": regrouping.FromFrames(),
+    **language.FUNCTIONS,
     "residual": arithmetic.Residual(),
     "to_frames": regrouping.ToFrames(),
 }

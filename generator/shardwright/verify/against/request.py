@@ -51,4 +51,5 @@ def _inner_layers(layer: LayerPlan, attribute: str = "", name: str = "") -> Iter
 def _is_coarse(module: ModulePlan) -> bool:
     layers = {layer for case in module.cases for _, layer in case.walk()}
     weights = (member.dtype for layer in layers for member in layer.members if isinstance(member, Parameter))
-    return "bfloat8_b" in (*weights, *(value.spec.dtype for layer in layers for value in layer.outputs))
+    dtypes = {*weights, *(value.spec.dtype for layer in layers for value in layer.outputs)}
+    return not dtypes.isdisjoint(("bfloat8_b", "bfloat4_b"))

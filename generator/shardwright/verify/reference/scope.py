@@ -34,6 +34,7 @@ class Scope:
     passed: Mapping[str, torch.Tensor] = field(default_factory=dict)  # by an enclosing graph, in place of `inputs`
     kept: dict[str, torch.Tensor] = field(default_factory=dict)  # the state of graphs, from the last call
     path: str = ""  # tells apart the calls of layers, for their state
+    has_four_bits: bool = False  # then matrices are drawn with values that bfloat4_b holds exactly
 
     def child(self, name: str) -> "Scope":
         start = f"{name}." if name else ""
@@ -106,6 +107,9 @@ class Scope:
             )
         if whole.shape[dim] < stop:  # it is not there, or was made up for an earlier slice
             more = random_tensor(sizes(stop - whole.shape[dim]), self.generator, std, mean)
+            if self.has_four_bits and len(shape) > 1:
+                step = 2 ** round(math.log2(std / 2.5))
+                more = (more / step).round().clamp(-7, 7) * step
             whole = torch.cat([whole, more], dim) if whole.numel() else more
             stored = whole.swapaxes(0, 1) if is_turned else whole
             self.state[name] = stored.squeeze() if form.squeezed else stored

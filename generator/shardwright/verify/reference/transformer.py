@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 import torch.nn.functional as F
 
-from shardwright.manifest.kinds.transformer import AttentionSpec, LinearSpec, MlpSpec, QkNorm, Rope
+from shardwright.manifest.kinds.transformer import AttentionSpec, LinearSpec, MlpSpec, QkNorm, Rope, RopeScaling
 from shardwright.verify.reference.pointwise import activate
 from shardwright.verify.reference.scope import Reference, Results, Scope
 
@@ -33,17 +33,17 @@ def attention(spec: AttentionSpec, x: torch.Tensor, scope: Scope) -> torch.Tenso
     size, joint = spec.head_dim or x.shape[-1] // spec.heads, spec.joint
     passed = scope.passed.get("prompt") if joint else None
     tokens, features = (0, 0) if passed is None else passed.shape[-2:]
-    q, k, v = _heads(spec, x, scope, "", size)
+    q, k, v = heads_of(spec, x, scope, "", size)
     if spec.rope:
         first = joint.tokens or tokens if joint and joint.rope else 0
-        q, k = (_rotate(heads, spec.rope, scope, "", first) for heads in (q, k))
+        q, k = (rotate(heads, spec.rope, scope, "", first) for heads in (q, k))
     if joint is None:
         return _output(spec, q, k, v, scope, "o_proj", x.shape[-1])
 
     prompt = scope.input("prompt", (x.shape[0], joint.tokens or tokens, joint.features or features or x.shape[-1]))
-    prompt_q, prompt_k, prompt_v = _heads(spec, prompt, scope, "add_", size)
+    prompt_q, prompt_k, prompt_v = heads_of(spec, prompt, scope, "add_", size)
     if spec.rope and joint.rope:
-        prompt_q, prompt_k = (_rotate(heads, spec.rope, scope, "prompt_", 0) for heads in (prompt_q, prompt_k))
+        prompt_q, prompt_k = (rotate(heads, spec.rope, scope, "prompt_", 0) for heads in (prompt_q, prompt_k))
     k, v = torch.cat([prompt_k, k], 2), torch.cat([prompt_v, v], 2)
     y = _output(spec, q, k, v, scope, "o_proj", x.shape[-1])
     if not joint.output:
@@ -88,7 +88,7 @@ def _fused_key(spec: MlpSpec | AttentionSpec, scope: Scope, fused: str, names: l
     return f"{fused}.{leaf}" if is_there or (fused in named and named.isdisjoint(names)) else None
 
 
-def _heads(spec: AttentionSpec, x: torch.Tensor, scope: Scope, prefix: str, size: int) -> tuple[torch.Tensor, ...]:
+def heads_of(spec: AttentionSpec, x: torch.Tensor, scope: Scope, prefix: str, size: int) -> tuple[torch.Tensor, ...]:
     shared = (spec.kv_heads or spec.heads) * size
     widths = {"q_proj": spec.heads * size, "k_proj": shared, "v_proj": shared}
     q, k, v = (
@@ -113,11 +113,11 @@ def _output(
     return scope.linear(name, y.transpose(1, 2).flatten(2), features, _is_biased(spec, name))
 
 
-def _rotate(heads: torch.Tensor, rope: Rope, scope: Scope, prefix: str, first: int) -> torch.Tensor:
+def rotate(heads: torch.Tensor, rope: Rope, scope: Scope, prefix: str, first: int) -> torch.Tensor:
     """Each pair is a complex number, and is multiplied by one of length 1."""
     tokens, dims = heads.shape[2], rope.dims or heads.shape[3]
-    angles = torch.arange(first, first + tokens)[:, None] * torch.tensor(_speeds(rope, dims))
-    cos, sin = angles.cos(), angles.sin()
+    angles = torch.arange(first, first + tokens)[:, None] * torch.tensor(_speeds(rope, dims, first + tokens))
+    cos, sin = angles.cos() * _radius(rope), angles.sin() * _radius(rope)
     is_halved = rope.pairs == "halves"
     real, imaginary = (
         (slice(dims // 2), slice(dims // 2, dims)) if is_halved else (slice(0, dims, 2), slice(1, dims, 2))
@@ -135,10 +135,37 @@ def _rotate(heads: torch.Tensor, rope: Rope, scope: Scope, prefix: str, first: i
     return result
 
 
-def _speeds(rope: Rope, dims: int) -> list[float]:
+def _radius(rope: Rope) -> float:
+    scaling = rope.scaling
+    if scaling is None or scaling.rope_type not in ("yarn", "longrope"):
+        return 1
+    stretch = math.log(max(scaling.factor, 1))
+    if scaling.rope_type == "yarn":
+        return scaling.attention_factor or 1 + stretch / 10
+    return scaling.attention_factor or (1 + stretch / math.log(scaling.original_max_position_embeddings)) ** 0.5
+
+
+def _yarn(speeds: list[float], scaling: RopeScaling) -> list[float]:
+    """Slows the pairs along a ramp. Their turns in the original context fall geometrically, from the first on."""
+    turns = scaling.original_max_position_embeddings / (2 * math.pi)
+    fall = speeds[0] / speeds[1] if speeds[1:] else math.inf
+    begin, end = math.log(turns / scaling.beta_fast, fall), math.log(turns / scaling.beta_slow, fall)
+    if scaling.truncate:
+        begin, end = math.floor(begin), math.ceil(end)
+    begin, end = max(begin, 0), min(end, 2 * len(speeds) - 1)
+    slowed = (min(max((pair - begin) / (end - begin or 0.001), 0), 1) for pair in range(len(speeds)))
+    return [speed * (1 - part + part / scaling.factor) for speed, part in zip(speeds, slowed, strict=True)]
+
+
+def _speeds(rope: Rope, dims: int, length: int) -> list[float]:
     speeds = [(rope.theta or TABLE_THETA) ** (-index / dims) for index in range(0, dims, 2)]
     if (scaling := rope.scaling) is None:
         return speeds
+    if scaling.rope_type == "yarn":
+        return _yarn(speeds, scaling)
+    if scaling.rope_type == "longrope":
+        factors = scaling.short_factor if length <= scaling.original_max_position_embeddings else scaling.long_factor
+        return [speed / factor for speed, factor in zip(speeds, factors, strict=True)]
 
     def scaled(speed: float) -> float:
         wavelength, context = 2 * math.pi / speed, scaling.original_max_position_embeddings

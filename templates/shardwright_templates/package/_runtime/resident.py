@@ -22,8 +22,11 @@ class Resident:
         self._made: list[Any] = []
         self._like_first: list[Callable[[], ttnn.Tensor]] = []
         self._turn = 0
+        self._borrowed: ttnn.Tensor | None = None
 
     def __call__(self, *first: Any) -> Any:
+        if self._borrowed is not None:
+            return self._borrowed
         sources = [parameter.data for parameter in self.parameters]
         if not self._made or any(new is not old for new, old in zip(sources, self._made_from, strict=True)):
             self.release()
@@ -33,6 +36,11 @@ class Resident:
                 ttnn.synchronize_device(_tensors(self._made)[0].device())
         self._turn = (self._turn + 1) % self._copies
         return self._made[self._turn]
+
+    def borrow(self, tensor: ttnn.Tensor) -> None:
+        """Gives its caller's `tensor` from now on, and never frees that."""
+        self.release()
+        self._borrowed = tensor
 
     def refresh(self) -> None:
         """Makes the tensors anew from the parameters, and copies them to where the old ones lie."""

@@ -151,8 +151,9 @@ class _Comparison:
             # Further in, a `sequential` may add the residual.
             if not prefix and getattr(self._modules[place], "residual_connection", False):
                 yield _fault(place, "residual_connection", True, "has no `sequential` with `residual`")
-            if (window := theirs.pop("sliding_window", 0)) and window < ours.get("longest_input", math.inf):
-                yield _fault(place, "sliding_window", window, None)
+            window, longest = theirs.pop("sliding_window", None), ours.get("longest_input", math.inf)
+            if min(window or longest, longest) != (ours.get("sliding_window") or longest):
+                yield _fault(place, "sliding_window", window, ours.get("sliding_window"))
             if "scale" in theirs and "scale" in ours and math.isclose(theirs["scale"] ** 2, ours["scale"]):
                 del theirs["scale"]  # it scales queries and keys alike
             yield from _differences(place, theirs, ours)

@@ -1,0 +1,175 @@
+"""Attention in a decode step. Heads are [1, users, heads, size], and each user's lie on a core of their own."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from shardwright.errors import DoesNotFit
+from shardwright.graph.library.language_parts import STEP_ROWS, CachedAttentionSpec
+from shardwright.manifest.kinds.transformer import Rope
+from shardwright.ops import matmul
+from shardwright.ops.attention import frequencies
+from shardwright.ops.attention.rotary import plain_name, quarter_turn
+from shardwright.ops.attention.stream import SPLIT_L1_BYTES, Stream
+from shardwright.ops.language import cores, row_matmul
+from shardwright.ops.language.cache import Cache, open_cache
+from shardwright.ops.language.rotary_rows import rows_spec
+from shardwright.ops.projection import project_columns
+from shardwright.steps import on_chip
+from shardwright.steps.builder import Builder
+from shardwright.steps.context import FEATURES, SEQUENCE
+from shardwright.steps.heads import HeadPlan
+from shardwright.steps.records import Value
+from shardwright.target.expressions import DRAM, Expression, call
+from shardwright.target.hardware import TILE, TILE_BYTES, div_up
+from shardwright.target.placement import L1Shards, TensorSpec, with_size
+from shardwright.target.sizes import FREE_L1_ADVICE, size_text
+
+_KEY_CHUNKS = (256, 128, 64, 32)
+_CORES_PER_HEAD = 16  # at most, that share the keys of one user's KV head
+_TILE = TILE_BYTES["bfloat16"]
+
+
+def attend_step(
+    b: Builder, spec: CachedAttentionSpec, plan: HeadPlan, x: Value, options: Mapping[str, Expression]
+) -> Value:
+    assert spec.rope
+    stream = Stream(b, spec, plan, x.spec, product=row_matmul.multiply)
+    cos, sin = (
+        b.extra_input(name, rows_spec(b.types[name].device_shape, spec.rope, b.context, is_step=True))
+        for name in ("cos", "sin")
+    )
+    q, k, v = _split_heads(b, plan, project_columns(b, x, stream.qkv(), "qkv"), users=cos.spec.shape[1])
+    if spec.qk_norm:
+        q, k = (stream.normalise(_in_dram(b, its), f"{its.name}_norm") for its in (q, k))
+    q, k = (_rotate(b, its, cos, sin, spec.rope, plan) for its in (q, k))
+    cache = open_cache(b, spec, plan)
+    for stored, new in ((cache.keys, k), (cache.values, v)):
+        new = cores.to_users(b, new)
+        expression = call(
+            "ttnn.experimental.paged_update_cache",
+            stored,
+            new,
+            update_idxs_tensor=cache.offsets,
+            page_table=cache.new_pages,
+        )
+        rows = stored.spec.per_chip((new.spec.local[1], plan.kv_heads_per_chip, TILE, plan.padded_head_dim))
+        l1_bytes = 12 * plan.padded_head_dim // TILE * _TILE + SPLIT_L1_BYTES
+        b.effect("update_cache", expression, l1_bytes=l1_bytes, dram_traffic=2 * rows.bytes)
+    attended = _join_heads(b, _attend(b, spec, q, cache, options))
+    y = replace(stream, tokens=replace(x.spec, l1=attended.spec.l1)).output(attended)
+    stream.allow_checkpoint_forms()
+    return y
+
+
+def _in_dram(b: Builder, x: Value) -> Value:
+    return b.rename(on_chip.to_memory(b, x, None), x.name) if x.spec.l1 else x
+
+
+def _split_heads(b: Builder, plan: HeadPlan, qkv: Value, users: int) -> tuple[Value, ...]:
+    if users < STEP_ROWS:
+        shape = with_size(qkv.spec.local, SEQUENCE, users)
+        expression, why = call("ttnn.reshape", qkv, shape, qkv.spec.local), "The other rows become the tile's padding."
+        qkv = b.emit("view", expression, qkv.spec.per_chip(shape), "qkv", shares=qkv, programs=0, comment=why)
+
+    def heads(count: int) -> TensorSpec:
+        spec = qkv.spec.per_chip((1, users, count, plan.padded_head_dim))
+        return replace(spec, l1=cores.by_user(spec))
+
+    results = {"q": heads(plan.heads_per_chip), "k": heads(plan.kv_heads_per_chip), "v": heads(plan.kv_heads_per_chip)}
+    expression = call(
+        "ttnn.experimental.nlp_create_qkv_heads_decode",
+        qkv,
+        num_heads=plan.heads_per_chip,
+        num_kv_heads=plan.kv_heads_per_chip,
+        memory_config=cores.by_user_config(b, results["k"]),
+    )
+    return b.emit_many("split_heads", expression, results, l1_bytes=SPLIT_L1_BYTES)
+
+
+def _rotate(b: Builder, x: Value, cos: Value, sin: Value, rope: Rope, plan: HeadPlan) -> Value:
+    name = f"rotated_{plain_name(x)}"
+    if cos.spec.l1:
+        b.decide("rope_form", "halves", "one program turns the two halves of each head, in L1")
+        x = cores.to_users(b, x)
+        expression = call("ttnn.experimental.rotary_embedding_hf", x, cos, sin, is_decode_mode=True)
+        return b.emit("rotary", expression, x.spec, name, l1_bytes=4 * x.spec.l1_bytes)
+    b.decide("rope_form", "matrix", "ttnn's rotary op cannot take these pairs, so a matrix finds each value's partner")
+    x = _in_dram(b, x)
+    turn = quarter_turn(b, rope, frequencies.turned_dims(rope, plan.head_dim), plan.padded_head_dim)
+    turned = matmul.multiply(b, x, matmul.Operands(turn, "bfloat16"), x.spec, "turned", config=f"{name}_config")
+    scaled = on_chip.elementwise(b, "multiply", x, cos, name="scaled", spec=x.spec)
+    return on_chip.elementwise(b, "addcmul", scaled, turned, sin, name=name, spec=x.spec)
+
+
+def _attend(b: Builder, spec: CachedAttentionSpec, q: Value, cache: Cache, options: Mapping[str, Expression]) -> Value:
+    """Its cost is that of a cache which is half full."""
+    _, users, heads, size = q.spec.local
+    grid, kv_heads = (cores.COLUMNS, b.mesh.chip.rows), cache.keys.spec.local[1]
+    sharing = min(max(grid[0] * grid[1] // (users * kv_heads), 1), _CORES_PER_HEAD)
+    chunk, l1_bytes = _key_chunk(b, spec, q.spec, cache, sharing)
+    defaults = matmul.compute_defaults(b.context)
+    compute = b.compute(defaults)
+    config = call(
+        "ttnn.SDPAProgramConfig",
+        compute_with_storage_grid_size=grid,
+        q_chunk_size=0,
+        k_chunk_size=chunk,
+        exp_approx_mode=bool(compute.approximate),
+    )
+    expression = call(
+        "ttnn.transformer.paged_scaled_dot_product_attention_decode",
+        q,
+        cache.keys,
+        cache.values,
+        cache.pages,
+        cur_pos_tensor=cache.offsets,
+        **options,
+        program_config=b.constant("step_config", config),
+        memory_config=DRAM,
+        compute_kernel_config=b.compute_config(defaults),
+    )
+    seen = min(spec.cache_pages * spec.page_size // 2, users * min(spec.context // 2, spec.window or spec.context))
+    return b.emit(
+        "attention",
+        expression,
+        q.spec.per_chip(),
+        "heads",
+        flops=4 * kv_heads * div_up(heads, TILE) * TILE * seen * size,
+        fidelity=compute.fidelity or "hifi4",
+        dram_traffic=2 * cache.keys.spec.per_chip((1, kv_heads, seen, size)).bytes,
+        l1_bytes=l1_bytes,
+    )
+
+
+def _key_chunk(b: Builder, spec: CachedAttentionSpec, q: TensorSpec, cache: Cache, sharing: int) -> tuple[int, int]:
+    """How many keys a core takes at a time, and the L1 that it needs for them."""
+    down, depth = div_up(q.local[2], TILE), q.local[FEATURES] // TILE
+
+    def l1_bytes(chunk: int) -> int:
+        across = chunk // TILE
+        stored = 4 * across * depth * TILE_BYTES[spec.cache_dtype]
+        return stored + down * (4 * across + 8 * depth + 12 + (depth + 2) * sharing) * _TILE + cache.pages.spec.bytes
+
+    budget = 3 * b.mesh.l1_budget // 4  # the rest is for the step's activations
+    # ttnn broadcasts over the scores in runs of up to eight tiles, and a run must be a power of two.
+    possible = [chunk for chunk in _KEY_CHUNKS if min(down * chunk // TILE, 8).bit_count() == 1]
+    if not (fitting := [chunk for chunk in possible if l1_bytes(chunk) <= budget]):
+        needs = f"{size_text(l1_bytes(possible[-1]))} of L1, and {size_text(max(budget, 0))} is free for it"
+        raise DoesNotFit(f"a decode step's attention needs {needs}. {FREE_L1_ADVICE}")
+    b.decide("step_keys", fitting[0], f"the most at a time that fit L1, on up to {sharing} cores for each KV head")
+    return fitting[0], l1_bytes(fitting[0])
+
+
+def _join_heads(b: Builder, y: Value) -> Value:
+    """Into one tile of rows. ttnn's op leaves each head on a core, so more heads than cores go through rows."""
+    _, users, heads, size = y.spec.local
+    chip, joined = b.mesh.matmul_chip, y.spec.per_chip((1, 1, STEP_ROWS, heads * size))
+    if heads > chip.cores or (heads > chip.columns and chip != b.mesh.chip):
+        rows = on_chip.to_layout(b, y, "row_major")
+        rows = on_chip.reshape(b, rows, rows.spec.per_chip((1, 1, users, heads * size)))
+        return b.rename(
+            on_chip.to_layout(b, on_chip.pad_zeros(b, rows, SEQUENCE, 0, STEP_ROWS - users), "tile"), "attended"
+        )
+    shards = L1Shards((min(heads, chip.columns), div_up(heads, chip.columns)), (TILE, size))
+    expression = call("ttnn.experimental.nlp_concat_heads_decode", cores.to_users(b, y), num_heads=heads)
+    return b.emit("concat_heads", expression, replace(joined, l1=shards), "attended")

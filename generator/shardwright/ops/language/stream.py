@@ -1,0 +1,70 @@
+"""The residual stream. Prefill splits its features over the chips. A decode step has all on each chip, in L1."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from shardwright.errors import PlanError
+from shardwright.graph.nodes import Types
+from shardwright.manifest.kinds.norms import RmsNormSpec
+from shardwright.ops.kind import Strategy
+from shardwright.ops.language import cores
+from shardwright.ops.projection import tiled_shares
+from shardwright.ops.rms_norm import RmsNorm
+from shardwright.ops.row_norm.decode import USUAL_CORES
+from shardwright.steps import on_chip
+from shardwright.steps.builder import Builder
+from shardwright.steps.context import FEATURES, Context
+from shardwright.steps.records import Value
+from shardwright.target.expressions import Expression, layout_name
+from shardwright.target.expressions import call as ttnn_call
+from shardwright.target.hardware import TILE, TILE_BYTES
+from shardwright.target.placement import REPLICATED, Shard, TensorSpec, with_axes
+
+
+def placed(x: TensorSpec, context: Context) -> TensorSpec:
+    """Both forms have the same padding, which is zero, so that the same weights multiply them."""
+    if role := next((role for role in context.roles if role not in (None, "tensor")), None):
+        raise PlanError(f"a language model has no use for the role `{role}`. Give its axes `tensor`.", "parallel")
+    if context.dtype != "bfloat16":
+        raise PlanError("ttnn's ops for decoding take bfloat16 activations. Leave `dtype` out.", "dtype")
+    features = x.shape[FEATURES]
+    whole = replace(
+        context.whole(x.shape).resized(FEATURES, features, tiled_shares(features, context)), dirty=frozenset()
+    )
+    if not cores.is_step(x):
+        return replace(whole, placement=with_axes(REPLICATED, context.axes(FEATURES), Shard(FEATURES)))
+    even = cores.even_shards(whole, context.mesh)
+    return replace(whole, l1=min(even, key=lambda its: abs(USUAL_CORES - its.grid[0] * its.grid[1]), default=None))
+
+
+class StreamNorm(RmsNorm):
+    def strategies(self, spec: RmsNormSpec, given: TensorSpec, context: Context) -> Iterable[Strategy]:
+        return [Strategy(placed(given, context))]
+
+    def settings(self, spec: RmsNormSpec, inputs: Types) -> Mapping[str, Expression]:
+        return {**super().settings(spec, inputs), "kind": "rms_norm"}
+
+    def lower(self, b: Builder, spec: RmsNormSpec, x: Value) -> Value:
+        if x.spec.l1:
+            spec = spec.model_copy(update={"mode": ("decode",), "cores": x.spec.l1.grid, "output_memory": "sharded"})
+        return super().lower(b, spec.model_copy(update={"form": None}) if cores.is_step(x.spec) else spec, x)
+
+
+def look_up(
+    b: Builder, ids: Value, table: Expression, result: TensorSpec, name: str, comment: str | None = None
+) -> Value:
+    """The rows of a row-major `table`, as tiles. ttnn tilizes in the same program only where those are whole."""
+    batch, *_, count = ids.spec.local
+    width = result.local[FEATURES]
+    is_whole = count % TILE == width % TILE == 0
+    found = result.per_chip((batch, count, width)).in_layout("tile" if is_whole else "row_major")
+    y = b.emit(
+        "embedding",
+        ttnn_call("ttnn.embedding", ids, table, layout=layout_name(found.layout)),
+        found,
+        name,
+        dram_traffic=2 * found.bytes,
+        l1_bytes=min(4 * (width // TILE + 1) * TILE_BYTES[result.dtype], b.mesh.l1_budget // 2),
+        comment=comment,
+    )
+    return b.rename(on_chip.to_layout(b, on_chip.reshape(b, y, result.in_layout(found.layout)), "tile"), name)
