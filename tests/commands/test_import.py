@@ -142,7 +142,7 @@ LLAMA = SIZES | {"model_type": "llama"}
 @pytest.mark.parametrize(
     ("config", "options", "cause"),
     [
-        ({"model_type": "bert"}, [], "`bert` cannot be imported"),
+        ({"model_type": "burt"}, [], "has no model `burt`"),
         ({"_class_name": "FluxPipeline"}, [], "vae/config.json"),
         ({}, [], "neither `model_type`"),
         ('{"a": 1, // note\n}', [], "config.json:1:10: error: this is not valid JSON"),

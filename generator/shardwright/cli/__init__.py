@@ -120,7 +120,8 @@ def verify(paths: tuple[Path, ...], simulator: str | None, **options: Any) -> in
 
 
 @main.command("import")
-@click.argument("config", type=_PATH)
+@click.argument("source", type=_PATH)
+@click.option("--whole", is_flag=True, help="Import the whole model, where the default is its decoder or one layer.")
 @click.option(
     "--system",
     "systems",
@@ -135,11 +136,9 @@ def verify(paths: tuple[Path, ...], simulator: str | None, **options: Any) -> in
     "resolutions",
     multiple=True,
     metavar="SIZE",
-    help="Of a VAE's picture: 1024, or 768x1024 (height first). Repeatable. Default: the config's sample_size.",
+    help="Of the picture: 1024, or 768x1024 (height first). Repeatable. Default: the config's.",
 )
-@click.option(
-    "--length", "lengths", multiple=True, metavar="N", help="Tokens of a language model. Repeatable. Default: 1024."
-)
+@click.option("--length", "lengths", multiple=True, metavar="N", help="Tokens of a text or a prompt. Repeatable.")
 @click.option(
     "--batch",
     type=click.IntRange(min=1),
@@ -157,14 +156,15 @@ def verify(paths: tuple[Path, ...], simulator: str | None, **options: Any) -> in
 @click.option("--name", metavar="NAME", help="Of the generated package. Default: from the output file, or the model.")
 @click.option("-o", "--output", type=_PATH, metavar="FILE", help="Write here, and not to standard output.")
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
-def import_config(config: Path, **options: Any) -> None:
-    """Write a manifest from a Hugging Face config.json.
+def import_config(source: Path, **options: Any) -> None:
+    """Write a manifest from a torch model or a Hugging Face config.
 
-    CONFIG is that file or its folder, of diffusers' AutoencoderKL or of transformers' Llama, Qwen2 or Gemma.
+    SOURCE is FILE.py:FUNCTION, which returns (module, args, kwargs), or a config.json, or the folder of a model or of
+    a diffusers pipeline.
     """
     from shardwright.cli.import_config import run_import
 
-    run_import(config, **options)
+    run_import(source, **options)
 
 
 @main.command("check-weights")

@@ -1,8 +1,7 @@
 """Builds the model that a config.json describes, with the library that it names."""
 
 import importlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,22 +16,10 @@ from shardwright.importers.examples import Example, Sizes
 from shardwright.importers.known_fields import refuse_other_models
 from shardwright.importers.pipelines import DENOISERS, pipeline_class, pipeline_parts
 from shardwright.importers.source import require
+from shardwright.importers.weightless import without_weights
 from shardwright.manifest.scalars import show
 
 _UNGUIDED = ("Flux", "LatentConsistency")  # pipelines that do not double the batch for classifier-free guidance
-
-
-@contextmanager
-def without_weights() -> Iterator[None]:
-    """Parameters go to the meta device. Buffers keep their values, since a checkpoint need not have them."""
-
-    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter | None) -> Any:
-        if parameter is None or parameter.is_meta:
-            return parameter
-        return nn.Parameter(parameter.to("meta"), parameter.requires_grad)
-
-    with torch.nn.modules.module.register_module_parameter_registration_hook(to_meta):
-        yield
 
 
 def from_config(config: Config, sizes: Sizes, weights: bool) -> dict[str, list[Example]]:

@@ -21,7 +21,7 @@ class Layer:
         self.fields, self.inputs, self.channels = dict(fields), inputs, channels
 
 
-Rule = Callable[..., Layer | None]
+Rule = Callable[..., Any]  # gives a Layer, None, or the result as other torch code computes it
 AnyRule = TypeVar("AnyRule", bound=Rule)
 
 _RULES: dict[type | str, Rule] = {}

@@ -1,0 +1,96 @@
+"""Ops that take ids: embeddings, and picking a token."""
+
+import math
+from contextlib import suppress
+
+import torch
+
+from shardwright.graph.types import TensorType
+from shardwright.importers.known import Unsupported
+from shardwright.importers.traced import views
+from shardwright.importers.traced.arranging import Tracked, constant, laid_out, tracked
+from shardwright.importers.traced.aten.layers import required_source
+from shardwright.importers.traced.nodes import Node, parent
+from shardwright.importers.traced.program import Value
+from shardwright.importers.traced.sources import Source
+from shardwright.importers.traced.translator import CASTS, Translator, translates
+
+_USUAL_DISTANCE = 128
+
+
+def _ids(t: Translator, node: Node) -> Tracked:
+    x = t.tracked(node)
+    if x.value.op.sort == "literal":
+        content = x.value.op.content
+        goal = views.reshaped(views.plain(x.value.shape), (content.numel() // x.value.shape[-1], x.value.shape[-1]))
+        value = constant(t.program, content.flatten(), TensorType.of(tuple(map(views.size_of, goal))), "ids")
+        return Tracked(value, views.rebased(x.view, goal))
+    if x.value.type.dtype != "ids":
+        raise Unsupported("its ids are computed. Pass them as an argument.")
+    return x
+
+
+@translates("embedding")
+def _embedding(t: Translator, node: Node) -> Tracked:
+    rows, width = node["weight"].shape
+    sources = required_source(weight=node["weight"])
+    if (indices := t.constant(node["indices"])) is not None and (bias := _relative_bias(t, node, indices, sources[""])):
+        return bias
+    x = _ids(t, node["indices"])
+    (y,) = t.program.layer({"kind": "embedding", "num_embeddings": rows, "embedding_dim": width}, sources, x.value)
+    return Tracked(y, (*x.view, views.whole(2, width)))
+
+
+def _relative_bias(t: Translator, node: Node, indices: torch.Tensor, source: Source) -> Tracked | None:
+    """T5's, if the ids are its buckets of the distance from query to key."""
+    buckets, heads = node["weight"].shape
+    length, owner = indices.shape[-1] if indices.ndim > 1 else 0, t.trace.modules.get(parent(source.prefix))
+    distance = getattr(owner, "relative_attention_max_distance", _USUAL_DISTANCE)
+    tokens = (its for op in t.program.ops if op.sort == "layer" for its in op.results if its.shape[1:-1] == (length,))
+    if length < 2 or buckets < 4 or indices.shape[-2] != length or indices.numel() != length**2:
+        return None
+    for is_bidirectional in (True, False):
+        if (indices == _buckets(length, buckets, distance, is_bidirectional)).all() and (like := next(tokens, None)):
+            fields = {"kind": "relative_bias", "heads": heads, "buckets": buckets, "max_distance": distance}
+            with t.program.at(node.site._replace(scope=())):  # every block takes it
+                (y,) = t.program.layer(fields | {"bidirectional": is_bidirectional}, {"": source}, like)
+            _, by_head, queries, keys = views.plain(y.shape)
+            return Tracked(y, views.reshaped((queries, keys, by_head), node.shape))
+    return None
+
+
+def _buckets(length: int, count: int, farthest: int, is_bidirectional: bool) -> torch.Tensor:
+    ahead = torch.arange(length) - torch.arange(length)[:, None]
+    count //= 2 if is_bidirectional else 1
+    first, distance = ((ahead > 0) * count, ahead.abs()) if is_bidirectional else (0, (-ahead).clamp(min=0))
+    near = count // 2
+    far = near + (torch.log(distance.clamp(min=1).float() / near) / math.log(farthest / near) * (count - near)).long()
+    return first + torch.where(distance < near, distance, far.clamp(max=count - 1))
+
+
+@translates("argmax")
+def _argmax(t: Translator, node: Node) -> Tracked:
+    given, function, options = node.first, "argmax", {}
+    while given.op in CASTS and given.first.example.dtype == torch.bool:
+        given = given.first
+    if given.op == "eq" and (value := t.number(given["other"])) is not None and value == int(value):
+        given, function, options = given.first, "find", {"value": int(value)}
+    x = t.tracked(given)
+    if x.value.type.dtype != "ids" or x.view != views.plain(x.value.shape) or node["dim"] not in (1, -1):
+        raise Unsupported("a manifest has it only for the position of a token among ids.")
+    y: Value = t.program.call(function, **{"ids": x.value, "x": x.value}, **options)
+    return Tracked(y, views.reshaped(views.plain(y.shape), node.shape))
+
+
+@translates("index")
+def _index(t: Translator, node: Node) -> Tracked:
+    """`x[arange(batch), positions]`."""
+    batch = node.first.shape[0]
+    with suppress(ValueError):
+        rows, positions = node["indices"]
+        every = t.constant(rows)
+        if every is not None and every.tolist() == [*range(batch)] and len(node.first.shape) == 3 and positions:
+            index = _ids(t, positions)
+            if index.value.shape == (batch, 1) and index.shape == (batch,):
+                return tracked(t.program.call("take", x=laid_out(t.program, t.tracked(node.first)), index=index.value))
+    raise Unsupported("a manifest indexes by a tensor only to take one token of each sequence.")

@@ -1,0 +1,115 @@
+"""Tells what a tensor that is applied to attention's scores does. Models build masks in many ways, so each is run."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+
+from shardwright.importers.known import Unsupported
+from shardwright.importers.traced import views
+from shardwright.importers.traced.arranging import Tracked, arranged
+from shardwright.importers.traced.nodes import Node
+from shardwright.importers.traced.program import Value
+from shardwright.importers.traced.translator import Translator, before_copies
+
+_HIDES = -1e4  # a bias of this or less leaves a key no weight
+_TRIALS = 6
+_OTHER_MASK = "its mask is neither causal nor one of whole keys, nor both."
+
+
+class Term(NamedTuple):
+    """A bias, or bools that say which keys are seen."""
+
+    node: Node
+    shape: tuple[int, ...]  # of the scores
+    is_inverted: bool = False  # the bools say which are hidden
+
+
+@dataclass
+class Masking:
+    is_causal: bool = False
+    masks: list[Value] = field(default_factory=list)
+    biases: list[Value] = field(default_factory=list)
+
+
+def add_term(t: Translator, masking: Masking, term: Term, scores: tuple[int, int, int, int]) -> None:
+    """`scores` is [batch, heads, queries, keys]."""
+    node = before_copies(term.node)
+    starts = [its and t.tracked(its) for its in t.starts[node]]
+    if all(its and its.value.type.dtype == "mask" for its in starts):
+        if (key := (node, term[1:], scores)) not in t.recognised:
+            t.recognised[key] = _probed(t, term._replace(node=node), scores)
+        if found := t.recognised[key]:
+            masking.is_causal |= found[0]
+            masking.masks += [its.value for its in starts if its and found[1] and its.value not in masking.masks]
+            return
+        if starts:
+            raise Unsupported(_OTHER_MASK)
+        if node.example.dtype == torch.bool:
+            seen = t.evaluate(node, {}) != term.is_inverted
+            masking.biases.append(_bias(t, t.tracked(torch.where(seen, 0.0, _HIDES)), term, scores))
+            return
+    elif parts := _parts(t, term._replace(node=node)):
+        for part in parts:
+            add_term(t, masking, part, scores)
+        return
+    if not node.example.is_floating_point():
+        raise Unsupported(f"{_OTHER_MASK} An argument is taken as a mask if its name says so and it is [batch, keys].")
+    masking.biases.append(_bias(t, t.tracked(node), term, scores))
+
+
+def hiding(t: Translator, node: Node, shape: tuple[int, ...]) -> tuple[Node, Term] | None:
+    """For a `where` or a `masked_fill` that hides keys: the tensor that it keeps elsewhere, and its mask."""
+
+    def hides(value: object) -> bool:
+        return (number := t.number(value)) is not None and number <= _HIDES
+
+    if node.op == "masked_fill" and hides(node["value"]):
+        return node.first, Term(node["mask"], shape, True)
+    if node.op == "where" and len(node.args) == 3:
+        for kept, other, is_inverted in ((*node.args[1:], False), (*node.args[:0:-1], True)):
+            if isinstance(kept, Node) and hides(other):
+                return kept, Term(node.first, shape, is_inverted)
+    return None
+
+
+def _parts(t: Translator, term: Term) -> list[Term]:
+    node = term.node
+    if found := hiding(t, node, term.shape):
+        return [Term(found[0], term.shape), found[1]]
+    if node.op == "expand":
+        return [term._replace(node=node.first)]
+    is_sum = node.op == "add" and node["alpha"] == 1 and len(node.inputs) == 2 and node.example.is_floating_point()
+    return [Term(its, term.shape) for its in node.inputs] if is_sum else []
+
+
+def _bias(t: Translator, x: Tracked, term: Term, scores: tuple[int, ...]) -> Value:
+    return arranged(t.program, x, tuple(map(views.real, views.reshaped(views.expanded(x.view, term.shape), scores))))
+
+
+def _probed(t: Translator, term: Term, scores: tuple[int, int, int, int]) -> tuple[bool, bool] | None:
+    """Whether it is causal, and whether it hides the keys that its input has as 0. None if it does anything else."""
+    batch, _, queries, keys = scores
+    inputs = [its for its in t.starts[term.node] if its]
+    if len(inputs) > 1 or any(its.shape not in ((batch, keys), (1, keys)) for its in inputs):
+        return None
+    forms = {(is_causal, bool(inputs)) for is_causal in (False, queries == keys)}
+    generator = torch.Generator().manual_seed(0)
+    for trial in range(_TRIALS if inputs else 1):
+        shape = inputs[0].shape if inputs else (1, keys)
+        mask = torch.rand(shape, generator=generator) < (0.5 if trial else 2)
+        mask[:, 0] = True  # a query that sees no key has no defined result
+        if trial in (1, 2):  # padded on the right, and on the left
+            mask = mask.sort(descending=trial == 1).values
+        result = t.evaluate(term.node, {its: mask.to(its.example.dtype) for its in inputs})
+        if result.dtype == torch.bool:
+            seen = result != term.is_inverted
+        elif not ((seen := result == 0) | (result <= _HIDES)).all():
+            return None
+        seen = seen.expand(term.shape).reshape(scores)
+        for form in list(forms):
+            expected = mask[:, None, None, :].expand(-1, 1, queries, keys)
+            expected = expected.tril() if form[0] else expected
+            if not ((seen == expected) | ~expected.any(-1, keepdim=True)).all():
+                forms.remove(form)
+    return min(forms, default=None)

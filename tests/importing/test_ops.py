@@ -1,0 +1,191 @@
+"""Small modules that no library has: each is imported exactly, or refused."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+import yaml
+from torch import nn
+
+from importing.checks import example_of, manifest_text, worst_error
+from shardwright.errors import ShardwrightError
+from shardwright.importers import Layer, Unsupported, register
+
+
+class Net(nn.Module):
+    def __init__(self, function, **members):
+        super().__init__()
+        self.function = function
+        for name, member in members.items():
+            if isinstance(member, tuple):
+                member = nn.Parameter(torch.randn(member))
+            setattr(self, name, member)
+
+    def forward(self, x, other=None):
+        return self.function(self, x) if other is None else self.function(self, x, other)
+
+
+def net(function, *shapes, **members):
+    return example_of(Net(function, **members), [torch.randn(shape) for shape in shapes])
+
+
+def by_hand(m, x):
+    q, k, v = m.qkv(x).reshape(2, 9, 3, 2, 16).permute(2, 0, 3, 1, 4).unbind(0)
+    scores = (q * 0.3) @ k.transpose(-2, -1)
+    scores = scores.masked_fill(torch.ones(9, 9).triu(1).bool(), -torch.inf)
+    return m.out((scores.softmax(-1) @ v).transpose(1, 2).flatten(2))
+
+
+def turned(m, x):
+    angles = (torch.arange(9.0)[:, None] * 100 ** (-torch.arange(0, 16, 2) / 16)).repeat(1, 2)
+    q, k, v = (its(x).unflatten(-1, (-1, 16)).transpose(1, 2) for its in (m.q, m.k, m.v))
+    q, k = (its * angles.cos() + torch.cat([-its[..., 8:], its[..., :8]], -1) * angles.sin() for its in (q, k))
+    k, v = (its.repeat_interleave(2, 1) for its in (k, v))
+    return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+
+
+def excited(m, x):
+    y = m.conv(x)
+    return y * m.gate(y.mean((2, 3), keepdim=True)).sigmoid() + m.shift[:, None, None]
+
+
+def in_place(m, x):
+    y = m.a(x)
+    y += x
+    return y.relu_() - 0.5 * y
+
+
+def windows(m, x):
+    y = x.permute(0, 2, 3, 1).reshape(2, 2, 2, 2, 3, 32).transpose(2, 3).reshape(8, 6, 32)
+    y = m.attention(y, y, y, need_weights=False)[0]
+    return y.reshape(2, 2, 2, 2, 3, 32).transpose(2, 3).reshape(2, 4, 6, 32).permute(0, 3, 1, 2).roll(1, 3)
+
+
+TOKENS, IMAGE = (2, 9, 32), (2, 32, 4, 6)
+EXACT = {
+    "a bare layer": lambda: example_of(nn.Linear(32, 8), [torch.randn(TOKENS)]),
+    "numbered layers": lambda: example_of(
+        nn.Sequential(
+            nn.Conv2d(32, 8, 3, padding=1, padding_mode="reflect"), nn.GELU(), nn.Flatten(), nn.Linear(192, 5)
+        ),
+        [torch.randn(IMAGE)],
+    ),
+    "torch's decoder, with the tokens first": lambda: example_of(
+        nn.TransformerDecoderLayer(32, 2, 48), [torch.randn(9, 2, 32), torch.randn(5, 2, 32)]
+    ),
+    "attention by hand": lambda: net(by_hand, TOKENS, qkv=nn.Linear(32, 96), out=nn.Linear(32, 16)),
+    "rotary embeddings and shared heads": lambda: net(
+        turned, TOKENS, q=nn.Linear(32, 64), k=nn.Linear(32, 32), v=nn.Linear(32, 32, bias=False)
+    ),
+    "squeeze and excite": lambda: net(excited, IMAGE, conv=nn.Conv2d(32, 8, 1), gate=nn.Conv2d(8, 8, 1), shift=(8,)),
+    "ops in place": lambda: net(in_place, TOKENS, a=nn.Linear(32, 32)),
+    "windows": lambda: net(windows, IMAGE, attention=nn.MultiheadAttention(32, 2, batch_first=True)),
+    "a table of modulations": lambda: net(
+        lambda m, x, t: x * (m.table[None] + t.reshape(2, 3, -1)).chunk(3, 1)[1], TOKENS, (2, 96), table=(3, 32)
+    ),
+    "a square image, transposed": lambda: net(
+        lambda m, x: m.c(x) + m.c(x.mT), (1, 8, 4, 4), c=nn.Conv2d(8, 8, (1, 3), 1, (0, 1))
+    ),
+    "an input with its channels last": lambda: net(
+        lambda m, x: m.a(m.n(x)), (1, 4, 6, 32), a=nn.Linear(32, 8), n=nn.LayerNorm(32)
+    ),
+    "constants": lambda: net(lambda m, x: F.normalize((x - torch.arange(32.0)[:, None, None]) / 7, dim=1), IMAGE),
+}
+
+
+@pytest.mark.parametrize("name", ["a bare layer", "ops in place", "an input with its channels last"])
+def test_it_computes_what_torch_does(name):
+    torch.manual_seed(0)
+    assert worst_error(EXACT[name]()) < 1e-5
+
+
+def through_a_view(m, x):
+    y = m.a(x)
+    y[:, 0] *= 2
+    return y
+
+
+def windowed(m, x):
+    q = m.a(x)[:, None]
+    return F.scaled_dot_product_attention(q, q, q, torch.rand(9, 9) < 0.5)
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (through_a_view, "writes in place"),
+        (windowed, "`rand`|mask"),
+        (lambda m, x: x + torch.randn(32), "`randn`"),
+        (lambda m, x: F.dropout(x), "at random"),
+        (lambda m, x: x.long().float(), "torch.int64"),
+        (lambda m, x: F.linear(x, m.a.weight * 2), "weights are computed"),
+        (lambda m, x: x if x.sum() > 0 else -x, "depends on the values"),
+        (lambda m, x: x + m.a.bias.add_(1), "keeps nothing between calls"),
+        (lambda m, x: m.a(x[..., :5]), "cannot run it on these arguments"),
+    ],
+)
+def test_what_it_cannot_say_is_refused(function, cause):
+    with pytest.raises(ShardwrightError, match=cause):
+        manifest_text(net(function, TOKENS, a=nn.Linear(32, 32)))
+
+
+def test_all_refusals_come_at_once_with_their_paths():
+    blocks = [nn.Sequential(nn.Linear(32, 32), Net(lambda m, x: x.cumsum(1) * 2)) for _ in range(2)]
+    model = nn.Sequential(*blocks, Net(lambda m, x: x.sort().values), nn.LayerNorm((9, 32)))
+    with pytest.raises(ShardwrightError) as raised:
+        manifest_text(example_of(model, [torch.randn(TOKENS)]))
+    assert [its.message.partition(":")[0] for its in raised.value.problems] == [
+        "`0.1`, `1.1` (Net) calls `cumsum`",
+        "`2` (Net) calls `sort`",
+        "`3` (LayerNorm) calls `layer_norm`",
+    ]
+    assert raised.value.problems[0].location.file == __file__
+
+
+def test_an_op_that_no_result_needs_is_not_refused():
+    assert "sort" not in manifest_text(net(lambda m, x: (x.sort(), x.relu())[1], TOKENS))
+
+
+class Scaled(nn.Module):
+    def __init__(self, limit=None):
+        super().__init__()
+        self.gain, self.limit = nn.Parameter(torch.rand(32) + 1), limit
+
+    def forward(self, x):
+        return x / torch.einsum("bchw,bchw->bhw", x, x)[:, None].div(32).add(1e-3).sqrt() * self.gain[:, None, None]
+
+
+@register(Scaled)
+def _scaled(module, x):
+    if module.limit:
+        raise Unsupported("it has a limit.")
+    return Layer({"kind": "rms_norm", "eps": 1e-3, "keys": {"weight": "gain"}}, x, channels=1)
+
+
+def test_a_registered_class_is_one_layer():
+    example = net(lambda m, x: m.norm(x), IMAGE, norm=Scaled())
+    assert "norm: {kind: rms_norm" in manifest_text(example) and worst_error(example) < 1e-5
+    with pytest.raises(ShardwrightError, match=r"`norm` \(Scaled\): it has a limit"):
+        manifest_text(net(lambda m, x: m.norm(x), IMAGE, norm=Scaled(limit=1)))
+
+
+def test_equal_blocks_in_a_row_fold_and_the_model_is_left_as_it_was():
+    def block(width):
+        return Net(lambda m, x: x + m.down(m.up(x).tanh()), up=nn.Linear(32, width), down=nn.Linear(width, 32))
+
+    model = nn.Sequential(*map(block, (64, 64, 64, 96))).bfloat16()
+    example = example_of(model, [torch.randn(TOKENS).bfloat16()])
+    before = [id(its) for its in model.train().parameters()]
+    manifest = yaml.safe_load(manifest_text(example))
+    assert model.training and before == [id(its) for its in model.parameters()]
+    assert list(manifest["blocks"]) == ["net"]
+    assert manifest["modules"]["Model"]["layers"] == {
+        "layer": {"kind": "net", "repeat": 3},
+        "layer.3": {"kind": "net", "layers": {"up": {"out_features": 96}}},
+    }
+    assert worst_error(example_of(model.float(), [torch.randn(TOKENS)])) < 1e-5
+
+
+def test_sizes_that_run_other_ops_are_refused():
+    module = Net(lambda m, x: x / x.shape[1])
+    with pytest.raises(ShardwrightError, match=r"same ops at every size.*x / 5"):
+        manifest_text(*(example_of(module, [torch.randn(1, length, 8)]) for length in (4, 5)))
