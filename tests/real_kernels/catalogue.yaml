@@ -36,6 +36,14 @@ modules:
     conv3d_in_parts: {<<: *conv3d, input: [1, 2, 2, 2, 32], kernel_size: 7, padding: 3}
     upsample_time: {kind: upsample_time, input: [1, 3, 4, 6, 32]}
     depth_to_volume: {kind: graph, inputs: {x: [1, 2, 3, 5, 24]}, forward: "return depth_to_volume(x, 3, 2, 2, 2)"}
+    video_in_chunks: &chunks
+      kind: graph
+      inputs: {x: [1, 5, 4, 6, 32]}
+      chunk_frames: 2
+      layers:
+        up: {kind: upsample_time}
+        conv: {kind: conv3d, out_channels: 3, kernel_size: 3, padding: 1, causal: true, padding_mode: replicate}
+      forward: return conv(up(x))
     depthwise: {<<: *depthwise, bias: false}
     depthwise_elementwise: {<<: *depthwise, op: elementwise}
     upsample: {kind: upsample, input: [1, 4, 32, 32]}
@@ -177,6 +185,8 @@ modules:
         a: {kind: upsample, output_layout: tile}
         b: {kind: halo, dim: height, left: 1, right: 2}
   time:
+    chunks_over_time: *chunks
+    frames_dropped: {kind: graph, inputs: {x: [1, 12, 2, 3, 32]}, forward: "return slice(x, time, 2)"}
     conv3d_over_time: {<<: *conv3d, causal: true, padding_mode: replicate}
     reshard: {kind: reshard, input: [16, 4, 4, 32], offset: 1, length: 16}
   sequence:

@@ -61,6 +61,8 @@ ON_THE_HOST = re.compile(
 )
 # `update_weights` calls it, in every case.
 OUTSIDE_FORWARD = {"ttnn.copy"}
+# The runtime's loop over chunks calls it, in the case `video_in_chunks`.
+OUTSIDE_FORWARD |= {"ttnn.experimental.slice_write"}
 
 
 @cache

@@ -25,6 +25,7 @@ MOVES = """
     all_gather all_gather_async all_to_all_async_generic clone concat copy fill_implicit_tile_padding mesh_partition
     neighbor_pad_async nlp_create_qkv_heads pad permute repeat reshape slice slice_reshard_async to_layout
     to_memory_config untilize_with_unpadding upsample where nlp_create_qkv_heads_decode nlp_concat_heads_decode topk
+    slice_write
 """
 
 

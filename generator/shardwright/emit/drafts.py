@@ -75,6 +75,8 @@ def _code(layer: Specialisation, children: Mapping[str, Draft], mesh_shape: Shap
     first, sizes = layer.cases[0], size_labels(layer.cases)
     # An inner class serves layers of many sizes, so it numbers its cases.
     labels = sizes if is_exported else inner_labels(layer.cases)
+    if layer.cases[-1].continues_video:
+        labels = ["first_chunk", "later_chunk"]
     members = Members(layer, labels, sizes)
     its_hash = layout_hash(layer, members, mesh_shape, {name: its.code.layout_hash for name, its in children.items()})
     arguments, attributes = tuple(Name(value.name) for value in first.inputs), tuple(members.assignments())
@@ -82,6 +84,8 @@ def _code(layer: Specialisation, children: Mapping[str, Draft], mesh_shape: Shap
     runs = [statements(case, members.meaning) for case in layer.cases]
     if len(set(runs)) == 1:
         bodies: tuple[Body, ...] = (Body(FORWARD, runs[0]),)
+    elif layer.cases[-1].continues_video:
+        bodies = _dispatching(runs, labels, arguments, Name("self.continues_video"))
     elif is_exported:
         bodies = _dispatching(runs, labels, arguments, call("self.case_index", *arguments))
     else:

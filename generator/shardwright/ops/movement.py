@@ -91,16 +91,16 @@ class Reshard(_RowMajorKind[ReshardSpec]):
         given = b.context.split(x.spec, ALL_DIMS, layout="row_major")
         whole = replace(given, placement=with_axes(given.placement, given.axes(dim), Replicate()))
         result = b.context.split(whole.resized(dim, spec.length), ALL_DIMS, layout="row_major")
-        obstacle = _obstacle(given, result, dim, spec.offset, b.mesh.chip.arch)
+        obstacle = reshard_obstacle(given, result, dim, spec.offset, b.mesh.chip.arch)
         objections: dict[ReshardForm, str | None] = {"direct": obstacle, "gathered": None}
         if choose_form(b, spec.form, objections, _RESHARD_MERITS) == "gathered":
             return route(b, _cut_whole(b, route(b, x, whole.resized(dim, whole.shape[dim])), spec, dim), result)
         reads_filler = spec.offset + spec.length > given.shape[dim]
         x = route(b, x, replace(given, dirty=given.dirty - {dim} if reads_filler else given.dirty))
-        return _slice_reshard(b, x, result, dim, spec.offset)
+        return slice_reshard(b, x, result, dim, spec.offset)
 
 
-def _obstacle(given: TensorSpec, result: TensorSpec, dim: int, offset: int, arch: Architecture) -> str | None:
+def reshard_obstacle(given: TensorSpec, result: TensorSpec, dim: int, offset: int, arch: Architecture) -> str | None:
     if len(given.axes(dim)) != 1 or given.axes(dim) != result.axes(dim):
         return "needs a dim that one axis splits"
     if prod(given.local[:dim]) > 1:
@@ -126,9 +126,9 @@ def _cut_whole(b: Builder, x: Value, spec: ReshardSpec, dim: int) -> Value:
     return on_chip.relabel(padded, x.spec.resized(dim, spec.length))
 
 
-def _slice_reshard(b: Builder, x: Value, result: TensorSpec, dim: int, offset: int) -> Value:
+def slice_reshard(b: Builder, x: Value, result: TensorSpec, dim: int, offset: int) -> Value:
     def leading(spec: TensorSpec) -> TensorSpec:
-        return spec.per_chip((spec.local[dim], *(1,) * dim, *spec.local[dim + 1 :]))
+        return spec.per_chip((spec.local[dim], *(1,) * (dim + 4 - len(spec.local)), *spec.local[dim + 1 :]))
 
     (axis,), old, new = x.spec.axes(dim), x.spec.local[dim], result.local[dim]
     most_taken = max(

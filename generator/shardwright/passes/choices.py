@@ -9,6 +9,7 @@ from shardwright.errors import PlanError
 from shardwright.graph.blueprint import Split
 from shardwright.graph.nodes import FunctionCall, Graph, Primitive
 from shardwright.graph.types import TensorType
+from shardwright.ops.conv3d.frames import like_later_chunk
 from shardwright.ops.functions import FUNCTIONS
 from shardwright.ops.functions.function import context_of
 from shardwright.ops.kind import Strategy
@@ -198,6 +199,9 @@ class Chooser:
         if spec.parallel and not converts and not any(its.split for its in strategies):
             by_roles = context.split(given, context.all_dims).placement
             strategies = [its for its in strategies if (its.takes or given).placement == by_roles] or strategies
+        if context.chunk and call.lead and call.lead.has_state:
+            takes = like_later_chunk(call.lead.inputs[0].spec, given)
+            strategies = [its._replace(takes=takes) for its in strategies]
         for strategy in dict.fromkeys(strategies):
             if strategy.takes and not converts:
                 yield strategy

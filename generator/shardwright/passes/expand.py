@@ -16,6 +16,7 @@ from shardwright.manifest.layer import LayerSpec
 from shardwright.manifest.names import RESERVED_VARIABLES
 from shardwright.manifest.wiring import Operation
 from shardwright.ops.functions import FUNCTIONS
+from shardwright.ops.functions.frames import for_frames, require_frames_apart
 from shardwright.ops.registry import PRIMITIVES
 from shardwright.passes.fuse import fused
 from shardwright.steps.context import Context
@@ -168,12 +169,15 @@ class _Typing:
             self._variables[tensor.id] = tensor.name + ("_" if tensor.name in RESERVED_VARIABLES else "")
 
     def _call_function(self, node: Node, call: FunctionCall, operands: tuple[int, ...]) -> None:
-        function = FUNCTIONS[call.name]
         call = replace(call, operands=tuple(self._types[tensor].plain for tensor in operands))
+        call = for_frames(call, self._context.chunk)
+        function = FUNCTIONS[call.name]
         read = slice(function.operands_read)
         dtype = function.result_dtype(call, [self._types[tensor].dtype for tensor in operands[read]])
         call = replace(call, operands=call.operands[read], results=function.infer(call), dtype=dtype)
         call = replace(call, options=call.options[: function.options_read])
+        if self._context.chunk:
+            require_frames_apart(call)
         results = tuple(replace(its, dtype=dtype) for its in call.results)
         self._append(replace(node, op=call, operands=operands[read]), results)
 

@@ -114,6 +114,8 @@ class _Group:
         self._modules, self._parallel, self._lowering = modules, parallel, lowering
         self._context = replace(context, roles_are_auto=parallel == "auto")
         self._has_graphs = any(isinstance(spec, GraphSpec) for spec in modules.values())
+        # A module in chunks is planned twice, and its layers keep its roles.
+        self._mixes_roles = any(isinstance(spec, GraphSpec) and not spec.chunk_frames for spec in modules.values())
         self._is_searched = any(spec.kind not in PRIMITIVES for spec in modules.values())
 
     def plan(self, price: float) -> MeshPlan:
@@ -122,15 +124,15 @@ class _Group:
 
         def rough(roles: Roles) -> MeshPlan:
             """Without graphs, roles are ranked before the search, so that a better search never moves inputs."""
-            if self._has_graphs:
+            if self._mixes_roles:
                 return self._fastest_that_fits(roles, price)
-            return self._planned(roles, Freedom(is_greedy=True))
+            return self._planned(roles, Freedom(is_greedy=True, price=price if self._has_graphs else 0.0))
 
         def refined(best: MeshPlan, others: Sequence[Roles]) -> MeshPlan:
             is_small = all(spec.layer_count <= SMALL_GRAPH for spec in self._modules.values())
-            mixed = tuple(others if is_small else others[:MIXED_PLANS]) if self._has_graphs else ()
+            mixed = tuple(others if is_small else others[:MIXED_PLANS]) if self._mixes_roles else ()
             with suppress(PlanError):
-                if mixed or (self._is_searched and not self._has_graphs):
+                if mixed or (self._is_searched and not self._mixes_roles):
                     better = self._fastest_that_fits(best.roles, price, mixed)
                     return better if is_cheaper(cost_of(better, price), cost_of(best, price)) else best
             return best

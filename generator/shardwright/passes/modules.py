@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from shardwright.errors import PlanError
 from shardwright.graph.library import language
@@ -28,6 +29,7 @@ from shardwright.passes.lowering import Lowering
 from shardwright.passes.memory import check_call
 from shardwright.passes.plan import ModulePlan, Specialisation
 from shardwright.passes.specialise import LookAlikes, Specialiser
+from shardwright.passes.streaming import plan_stream
 from shardwright.steps.context import Context
 from shardwright.steps.records import LayerPlan
 from shardwright.target.placement import TensorSpec, shape_text
@@ -82,6 +84,9 @@ def _input_dtypes(spec: LayerSpec) -> Mapping[str, OwnDType | None]:
 
 def plan_module(name: str, spec: LayerSpec, context: Context, lowering: Lowering, freedom: Freedom) -> ModulePlan:
     types = input_types(spec)
+    if len(types) > 1 and isinstance(spec, GraphSpec) and spec.chunk_frames:
+        message = "a module in chunks has one input shape, and its `step` takes videos of any length."
+        raise PlanError(f"{message} Make other sizes separate modules.", "chunk_frames")
     kind = PRIMITIVES.get(spec.kind)
     modes = kind.modes(spec, [its["x"].device_shape for its in types]) if kind else [[spec]] * len(types)
     wanted = [(mode, inputs) for its_modes, inputs in zip(modes, types, strict=True) for mode in its_modes]
@@ -143,6 +148,8 @@ def _distinct_case(
             case = lowering.plan(layer, given, own, layout, is_module=True)
         elif isinstance(layer.spec, LanguageModelSpec):
             case = language_case(layer, own, lowering)
+        elif isinstance(layer.spec, GraphSpec) and layer.spec.chunk_frames:
+            case = plan_stream(layer, own, lowering, _widened(freedom, layer), partial(_check_alone, layer.spec, own))
         else:
             case = _searched(layer, own, lowering, freedom, cases[0] if cases else None)
         try:
@@ -152,13 +159,19 @@ def _distinct_case(
     return None
 
 
+def _check_alone(spec: LayerSpec, context: Context, case: LayerPlan) -> None:
+    check_call(ModulePlan("", spec, Specialiser().module([case]), context.roles), case, context.mesh)
+
+
+def _widened(freedom: Freedom, graph: Graph) -> Freedom:
+    nodes = sum(len(inner.nodes) for inner in graph.distinct())
+    return replace(freedom, width=min(max(SEARCH_BUDGET // (nodes or 1), LEAST_WIDTH), GREATEST_WIDTH))
+
+
 def _searched(
     graph: Graph, context: Context, lowering: Lowering, freedom: Freedom, lead: LayerPlan | None
 ) -> LayerPlan:
-    nodes = sum(len(inner.nodes) for inner in graph.distinct())
-    search = Search(
-        lowering, replace(freedom, width=min(max(SEARCH_BUDGET // (nodes or 1), LEAST_WIDTH), GREATEST_WIDTH))
-    )
+    search = Search(lowering, _widened(freedom, graph))
     given = _inputs(graph, context, lowering)
     if isinstance(graph.spec, GraphSpec):
         return lower_graph(search.module(graph, given, context, lead, _ending(graph, context)), search, is_module=True)

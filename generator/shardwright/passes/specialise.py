@@ -28,7 +28,10 @@ class Specialiser:
         if plans not in self._merged:
             cases = _distinct(plans)
             members = tuple(dict.fromkeys(member for case in cases for member in case.members))
-            children = {name: self._layer(tuple(case.children[name] for case in cases)) for name in cases[0].children}
+            called: dict[str, list[LayerPlan]] = {}
+            for child, plan in (step.child for case in cases for step in case.steps if step.child):
+                called.setdefault(child.name, []).append(plan)
+            children = {name: self._layer(tuple(plans)) for name, plans in called.items()}
             resident = sum(member.dram_bytes for member in members) + sum(c.resident_bytes for c in children.values())
             held = frozenset().union(*(c.program_memory for c in cases), *(c.program_memory for c in children.values()))
             self._merged[plans] = Specialisation(cases, members, children, resident, held)
@@ -42,7 +45,7 @@ def _as_a_chip_sees_it(value: Value) -> Hashable:
 def _distinct(plans: Sequence[LayerPlan]) -> tuple[LayerPlan, ...]:
     cases: dict[Hashable, LayerPlan] = {}
     for plan in plans:
-        first = cases.setdefault(tuple(map(_as_a_chip_sees_it, plan.inputs)), plan)
+        first = cases.setdefault((plan.continues_video, *map(_as_a_chip_sees_it, plan.inputs)), plan)
         if (first.inputs, first.outputs) != (plan.inputs, plan.outputs):
             raise LookAlikes
     return tuple(cases.values())

@@ -139,6 +139,7 @@ class Builder:
             decisions=tuple(self._decisions),
             facts=tuple(self._facts),
             peaks=find_peaks(steps, self._inputs, self.mesh.chip.arch),
+            continues_video=self.context.chunk == "later",
         )
 
     def warn(self, message: str, *field: str) -> None:
@@ -259,6 +260,13 @@ class Builder:
         expression = call(child, *operands)
         self._steps.append(Step("layer", expression, tuple(values), plan.programs, plan.seconds, child=(child, plan)))
         return values
+
+    def call_in_loop(
+        self, child: Child, plan: LayerPlan, loop: Call, calls: int, programs: int, seconds: float, l1_bytes: int
+    ) -> None:
+        """`loop` calls the child `calls` times. The other figures are of what it does around each call."""
+        programs, seconds = calls * (plan.programs + programs), calls * (plan.seconds + seconds)
+        self._steps.append(Step("layer", loop, (), programs, seconds, l1_bytes, child=(child, plan), calls=calls))
 
     def checkpoint_tensor(self, key: str, shape: Shape) -> CheckpointTensor:
         self.declare(tensors={**self.checkpoint.tensors, key: shape})

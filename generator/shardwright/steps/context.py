@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from typing import TypeVar, get_args
+from typing import Literal, TypeVar, get_args
 
 from shardwright.graph.blueprint import Split
 from shardwright.graph.types import TensorType
@@ -16,6 +16,7 @@ from shardwright.target.hardware import SYSTEMS, TILE, Chip, DType, Layout, Syst
 from shardwright.target.placement import REPLICATED, MeshShape, Shape, Shard, TensorSpec, with_axes
 
 Roles = tuple[Role | None, Role | None]  # of axis 0 and axis 1
+Chunk = Literal["first", "later"]  # of a video
 
 BATCH, HEIGHT, WIDTH, CHANNELS = range(4)
 SEQUENCE, FEATURES = WIDTH, CHANNELS
@@ -98,6 +99,7 @@ class Context:
     fuse: bool = True
     next_layout: Layout | None = None  # what the consumer of the result would like, where that comes for free
     chosen_split: Split | None = None  # by the search, for a layer whose `split` is `auto`
+    chunk: Chunk | None = None  # None: tensors hold all their frames
     slack: int = 0  # extra padding, which tells this input shape from another that chips would hold alike
 
     def __hash__(self) -> int:

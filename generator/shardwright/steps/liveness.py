@@ -36,7 +36,7 @@ def with_frees(
     result = []
     for index, step in enumerate(steps):
         dead = dying.get(index, [])
-        if step.child:
+        if step.child and step.calls is None:
             arguments = step_inputs(step)
             given = tuple(arguments[place] for place in step.child[1].given_up)
             buffers = [value.buffer for value in arguments]
@@ -71,7 +71,10 @@ def _dram_peak(
         freed = own_frees(step, kept)
         new = (value for value in step.results if value.buffer is not None and value.buffer not in live)
         made = {value.buffer: value.spec.dram_bytes(arch) for value in new}
-        if step.child:
+        if step.child and step.calls is not None:
+            child, plan = step.child
+            during = (held + plan.peaks.dram_bytes_if_input_freed, join_path(child.path, plan.peaks.dram_at))
+        elif step.child:
             child, plan = step.child
             inside = plan.peaks.dram_bytes_if_input_freed if freed else plan.peaks.dram_bytes
             given = sum(value.spec.dram_bytes(arch) for value in plan.inputs)

@@ -117,7 +117,12 @@ class Step:
     child: "tuple[Child, LayerPlan] | None" = None
     # A `free` step, or a child that is told to free its inputs, acts on our own inputs only if our caller says so.
     frees: tuple[Value, ...] = ()
+    calls: int | None = None  # of a child in a loop, which makes the child's input and frees its result itself
     serves: str = ""  # the child whose input it converts, which reports list it under
+
+    @property
+    def times(self) -> int:
+        return 1 if self.calls is None else self.calls
 
 
 Form = tuple[int, TensorSpec]  # a tensor of a graph, as its node made it or after a conversion
@@ -184,6 +189,7 @@ class LayerPlan:
     decisions: tuple[Decision, ...]
     facts: tuple[object, ...]  # records of the kind's own planning, for `explain` and exports
     peaks: Peaks
+    continues_video: bool = False  # it is for a chunk after the first
 
     @cached_property
     def children(self) -> "dict[str, LayerPlan]":
@@ -229,7 +235,7 @@ class LayerPlan:
     @cached_property
     def received_bytes(self) -> int:
         own = sum(step.collective.received_bytes for step in self.steps if step.collective)
-        return own + sum(child.received_bytes for child in self.children.values())
+        return own + sum(step.times * step.child[1].received_bytes for step in self.steps if step.child)
 
     def walk(self, path: str = "") -> "Iterator[tuple[str, LayerPlan]]":
         """This layer and all inside it, each with its dotted path."""
@@ -241,7 +247,8 @@ class LayerPlan:
         """Every step that is no call of a child, in the order in which they run, with its layer's path."""
         for step in self.steps:
             if step.child:
-                yield from step.child[1].schedule(join_path(path, step.child[0].path))
+                for _ in range(step.times):
+                    yield from step.child[1].schedule(join_path(path, step.child[0].path))
             else:
                 yield join_path(path, step.serves), step
 

@@ -56,6 +56,9 @@ class GraphSpec(LayerSpec):
     layers: "dict[DottedName, AnyLayer]" = Field({}, description="Their names are the checkpoint's prefixes.")
     forward: str = Field(description="Assignments and a `return`, such as `return x + mlp(norm(x))`.")
     repeat: Count | None = Field(None, description="Copies in a row. Results feed the next inputs of their names.")
+    chunk_frames: Count | Literal["auto"] | None = Field(
+        None, description="Of a causal module: it takes its video in chunks of so many frames."
+    )
     name: Identifier | None = Field(None, description="For its class, inside a module. Default: its block's.")
 
     @cached_property
@@ -87,6 +90,8 @@ class GraphSpec(LayerSpec):
 def _refuse_copies(layers: "dict[str, AnyLayer]") -> None:
     for name in (name for name, layer in layers.items() if layer.copies > 1):
         raise ValueError(f"`{name}` has `copies`, which only a module can. Move it there, or use `repeat`.")
+    for name in (name for name, layer in layers.items() if getattr(layer, "chunk_frames", None)):
+        raise ValueError(f"`{name}` has `chunk_frames`, which only a module can. Move it there.")
     for name in (name for name, layer in layers.items() if isinstance(layer, LanguageModelSpec)):
         raise ValueError(f"`{name}` is a `language_model`, which only a module can be. Move it there.")
 

@@ -122,6 +122,22 @@ def slice_(
     return call.move(lambda x: cut(x, starts, ends), tensor, traits=traits)
 
 
+@rule("experimental.slice_write")
+def slice_write(
+    call: Call, tensor: Tensor, target: Tensor, starts: Sequence[int], ends: Sequence[int], steps: Sequence[int], /
+) -> Tensor:
+    """What has not been written yet is NaN, so that it cannot pass for a value."""
+
+    def write(x: torch.Tensor, old: torch.Tensor | None) -> torch.Tensor:
+        new = x.new_full(tuple(target.shape), math.nan) if old is None else old.clone()
+        new[tuple(map(slice, starts, ends, steps))] = x
+        return new
+
+    shards, result = call.evaluate(write, tensor, call.values(target)), call.run()
+    call.store(target, shards, rounded=True)
+    return result
+
+
 @rule("pad", ignore="output_padded_shape")
 def pad(
     call: Call,

@@ -10,7 +10,7 @@ from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.video import Conv3dSpec
 from shardwright.ops.conv2d.patches import Sweep
 from shardwright.ops.conv3d.frames import padded_in_time, require_video
-from shardwright.ops.conv3d.local import CHANNELS, VOLUME, Convolution, convolve
+from shardwright.ops.conv3d.local import CHANNELS, TIME, VOLUME, Convolution, convolve
 from shardwright.ops.kind import Kind, Strategy
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
@@ -78,11 +78,11 @@ class Conv3d(Kind[Conv3dSpec]):
             "weight", (spec.out_channels, channels // spec.groups, *spec.kernel_size)
         )
         kernel, (tap, between_taps) = spec.kernel_size, divmod(time.before, spec.dilation[0])
-        is_picture = time.length == time.outputs == 1 and time_mode == "zeros"
+        is_picture = time.length == time.outputs == 1 and time_mode == "zeros" and not context.chunk
         if is_picture and not between_taps and tap < kernel[0] > 1:
             b.decide("taps in time", 1, "the input is one frame, so the others would only meet zeros")
             weight, kernel = call(Attribute(weight, "narrow"), 2, tap, 1), (1, *kernel[1:])
-        elif time.before == time.after and time_mode == spec.padding_mode and not time.is_split(context):
+        elif time.before == time.after and time_mode == spec.padding_mode and not (given.axes(TIME) or context.chunk):
             padding[0] = time.before
         else:
             x = padded_in_time(b, x, time, given, time_mode)

@@ -144,7 +144,7 @@ def _parameters(b: Builder, conv: Convolution, own: Filter, outputs: int, block:
     options: dict[str, Expression] = {"groups": conv.groups} if conv.groups > 1 else {}
     if summed > 1:
         options |= {"chips": summed, "shard": shard}
-    matrix = call("video.conv3d_matrix", conv.weight, outputs=outputs, block=block, **options)
+    matrix = call("video_support.conv3d_matrix", conv.weight, outputs=outputs, block=block, **options)
     rows = summed * div_up(shard, block) * block * own.kernel[0] * own.kernel[1] * own.kernel[2]
     split = {int(conv.split != "in"): axes}
     parameters = [b.parameter(f"weight{conv.suffix}", matrix, (rows, outputs), split=split, dtype=own.dtype)]

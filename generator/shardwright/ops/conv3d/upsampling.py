@@ -6,10 +6,10 @@ from dataclasses import replace
 from shardwright.graph.nodes import Types
 from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.video import UpsampleTimeSpec
-from shardwright.ops.conv3d.frames import require_video
+from shardwright.ops.conv3d.frames import carried_frames, require_video
 from shardwright.ops.conv3d.local import CHANNELS, TIME, Convolution, convolve
 from shardwright.ops.kind import Kind, Strategy
-from shardwright.steps import on_chip
+from shardwright.steps import on_chip, state
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context
 from shardwright.steps.records import Value
@@ -25,10 +25,12 @@ class UpsampleTime(Kind[UpsampleTimeSpec]):
     purpose = "Keeps the first frame, and turns each later one into several with a causal convolution."
     boundary_layout = "row_major"
     max_rank = 8
+    result_depends_on_roles = True  # or rather on the rest of the context: whether this chunk is a video's first
 
     def infer(self, spec: UpsampleTimeSpec, inputs: Types, context: Context) -> TensorType:
         x = require_video(spec, inputs["x"])
-        return x.resized(TIME, 1 + (x.shape[TIME] - 1) * spec.factor)
+        kept = int(context.chunk != "later")
+        return x.resized(TIME, kept + (x.shape[TIME] - kept) * spec.factor)
 
     def settings(self, spec: UpsampleTimeSpec, inputs: Types) -> Mapping[str, Expression]:
         """Of the torch module that holds its weights."""
@@ -54,11 +56,21 @@ class UpsampleTime(Kind[UpsampleTimeSpec]):
             "UpsampleTime", f"Keeps the first frame of {channels} channels, and makes {spec.factor} of each other."
         )
         x = route(b, x, given := b.context.split(x.spec, _SPLIT_DIMS, layout="row_major"))
-        parts = [on_chip.cut(b, x, TIME, 0, 1, "first")]
-        convs = _convolutions(b, spec, channels)
-        if frames > 1:
-            rest = on_chip.pad_zeros(b, on_chip.cut(b, x, TIME, 1, frames, "rest"), TIME, spec.kernel_size - 1, 0)
-            parts.append(_interleaved(b, rest, convs))
+        convs, reach = _convolutions(b, spec, channels), spec.kernel_size - 1
+        carried = carried_frames(b, x, reach) if b.context.chunk and reach else None
+        if b.context.chunk == "later":
+            parts, window = [], on_chip.concat(b, [carried, x] if carried else [x], TIME, "window")
+        elif frames > 1:
+            parts = [on_chip.cut(b, x, TIME, 0, 1, "first")]
+            window = on_chip.pad_zeros(b, on_chip.cut(b, x, TIME, 1, frames, "rest"), TIME, reach, 0)
+        else:  # nothing is convolved, and what is carried is the padding
+            parts = [x]
+            window = on_chip.cut(b, on_chip.pad_zeros(b, x, TIME, reach, 0), TIME, 0, reach, "zeros") if carried else x
+        if carried:
+            length = window.spec.local[TIME]
+            state.write(b, carried, on_chip.cut(b, window, TIME, length - reach, length, "tail"))
+        if frames > 1 or not parts:
+            parts.append(_interleaved(b, window, convs))
         y = on_chip.concat(b, parts, TIME, "y")
         y = on_chip.relabel(y, given.resized(TIME, y.spec.local[TIME]))
         return route(b, y, replace(y.spec, layout="tile", dtype="bfloat8_b")) if b.context.dtype == "bfloat8_b" else y

@@ -3,7 +3,7 @@
 from typing import get_args
 
 from shardwright.manifest.layer import Activation
-from shardwright.ops.functions import arithmetic, cutting, language, mean, regrouping, resampling, volumes
+from shardwright.ops.functions import arithmetic, cutting, frames, language, mean, regrouping, resampling, volumes
 from shardwright.ops.functions.function import Function
 
 FUNCTIONS: dict[str, Function] = {
@@ -26,5 +26,6 @@ FUNCTIONS: dict[str, Function] = {
     "from_frames": regrouping.FromFrames(),
     **language.FUNCTIONS,
     "residual": arithmetic.Residual(),
+    "slice_frames": frames.SliceFrames(),
     "to_frames": regrouping.ToFrames(),
 }

@@ -96,7 +96,7 @@ def _selected(b: Builder, call: FunctionCall, x: Value) -> Value:
     sizes, order, repeats = _sizes(call), _order(call), call.integer("repeats")
     matrix = x.spec.per_chip((x.spec.local[_CHANNELS], prod(sizes)))
     make = ttnn_call(
-        "video.selection",
+        "video_support.selection",
         MESH_DEVICE,
         sizes=tuple(sizes[part] for part in order),
         order=tuple(map(order.index, range(len(order)))),

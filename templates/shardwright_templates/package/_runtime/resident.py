@@ -75,6 +75,10 @@ class Residents(list[Resident]):
             if resident.parameters:
                 resident.refresh()
 
+    def has_state(self) -> bool:
+        """False if some state has not been made yet, or went with the weights."""
+        return all(resident._made for resident in self if resident.is_state)
+
     def reset_state(self) -> None:
         for resident in self:
             if resident.is_state:
