@@ -94,7 +94,7 @@ class CachedModel(_Mixin):
         """Arguments of `forward` that change nothing in the cache. Memory as it is found would be no valid indices."""
         skipped = "offsets" if case.mode == "decode" else "new_pages"
         return [
-            _upload(spread, torch.full(spread.local, SKIP * (name == skipped)), self.mesh_device)
+            _upload(spread, torch.full(spread.local, SKIP if name == skipped else 0), self.mesh_device)
             for name, spread in case.inputs.items()
         ]
 
@@ -169,7 +169,7 @@ class CachedModel(_Mixin):
     def _rotary_row(self, position: int, length: int) -> int:
         """With LongRoPE, the tables have the rows of long sequences after those of short ones."""
         short: int = self.SETTINGS["short_context"] or 0
-        return position + short * (length > short)
+        return position + short if length > short else position
 
     @contextmanager
     def _called(self, case: Case, **rows: Sequence[Sequence[int]]) -> Iterator[Results]:
@@ -177,7 +177,7 @@ class CachedModel(_Mixin):
         buffers, held = self._inputs[id(case)]()
         for name, spread in case.inputs.items():
             is_skipped = name == ("offsets" if case.mode == "decode" else "new_pages")
-            values = torch.full(spread.shape, SKIP * is_skipped, dtype=torch.int32)
+            values = torch.full(spread.shape, SKIP if is_skipped else 0, dtype=torch.int32)
             for place, row in enumerate(rows.get(name, ())):
                 values[place, : len(row)] = torch.tensor(row, dtype=torch.int32)
             if name not in held or not torch.equal(held[name], values):

@@ -63,7 +63,7 @@ def _in_own_dtype(b: Builder, x: Value) -> Value:
 
 
 def upsample(b: Builder, x: Value, scale: tuple[int, int]) -> Value:
-    """Filler stays at the end when everything is repeated, so shares need no exchange."""
+    """Padding stays at the end when everything is repeated, so shards need no exchange."""
     x = _in_own_dtype(b, x)
     # ttnn takes tiles too if none is padded, and then buffers a row of them on the way in and out.
     l1_bytes = 4 * div_up(x.spec.local[CHANNELS], TILE) * TILE_BYTES[x.spec.dtype]

@@ -1,4 +1,4 @@
-"""Gives each chip its share of a dim together with the entries on either side of it."""
+"""Gives each chip its shard of a dim together with the entries on either side of it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,13 +26,13 @@ class Window:
     axes: tuple[int, ...]
     share: int
     left: int
-    right: int  # negative if the end of each share is not needed
-    reads_past_end: bool  # whether what lies beyond the true length matters
+    right: int  # negative if the end of each shard is not needed
+    reads_past_end: bool  # whether values past the true length matter
     after: int = 0  # how much of that does. Only the modes that copy the tensor's own entries need to know
 
 
 def take_windows(b: Builder, x: Value, windows: Sequence[Window], mode: PaddingMode) -> Value:
-    """Each dim of `x` is either whole, or split into its window's shares. The result is a per-chip temporary."""
+    """Each dim of `x` is either whole, or split into its window's shards. The result is a per-chip temporary."""
     whole, copies = x.spec, mode in edges.COPYING_MODES
     exchange_mode = "zeros" if copies else mode
     split = [window for window in windows if x.spec.axes(window.dim)]
@@ -119,16 +119,16 @@ def _fetch(b: Builder, x: Value, window: Window, span: range) -> Value:
 
 
 def _fill_as_padding(b: Builder, x: Value, dim: int, mode: PaddingMode) -> Value:
-    """Where the mesh does not divide `dim`, the first of the padding lies in the filler, which must then hold it."""
+    """Where the mesh does not divide `dim`, the border begins in the shards' padding, which must then hold it."""
     if mode == "zeros":
-        return on_chip.zero_filler(b, x, [dim], "Filler stands in for the padding, so it must be zero.")
+        return on_chip.zero_filler(b, x, [dim], "The shards' padding serves as the border, so it must be zero.")
     spec = x.spec
     if dim not in spec.filled_dims:
         return x
     chip, index = divmod(spec.shape[dim] - 1, spec.local[dim])
     rows = on_chip.cut(b, on_chip.to_layout(b, x, "row_major"), dim, index, index + 1, "candidates")
     name = f"last_{dim_word(spec, dim)}"
-    comment = f"Filler stands in for the padding, so it must repeat the last real {dim_word(spec, dim)}."
+    comment = f"The shards' padding serves as the border, so it must repeat the last real {dim_word(spec, dim)}."
     edge = on_chip.cut(b, side_by_side(b, rows, dim, spec.axes(dim)), dim, chip, chip + 1, name, comment=comment)
     x, edge = on_chip.to_layout(b, x, "tile"), on_chip.to_layout(b, edge, "tile")
     filled = call("ttnn.where", on_chip.real_mask(b, x.spec, dim), x, edge)
@@ -182,7 +182,7 @@ def _neighbour_pad(b: Builder, x: Value, windows: Sequence[Window], mode: Paddin
 
 
 def _pick_from_borders(b: Builder, x: Value, window: Window, mode: PaddingMode) -> Value:
-    """Gathers only the two ends of every share, and gives each chip those of its neighbours."""
+    """Gathers only the two ends of every shard, and gives each chip those of its neighbours."""
     dim, left, right = window.dim, window.left, max(window.right, 0)
     cause = "both axes split this dim" if len(window.axes) > 1 else "a pixel is larger than a fabric packet"
     b.decide("halo", "gather borders", f"neighbor_pad_async cannot serve: {cause}")

@@ -129,7 +129,7 @@ def _signature(graphs: Sequence[Graph]) -> tuple[list[int], list[str], list[str]
         range(len(first.inputs)),
         key=lambda place: (
             place not in carried.values(),
-            -len(first.inputs[place].shape) * (place in carried.values()),
+            -len(first.inputs[place].shape) if place in carried.values() else 0,
         ),
     )
     stems = {place: "x" if len(carried) == 1 else _name(first.results[result]) for result, place in carried.items()}

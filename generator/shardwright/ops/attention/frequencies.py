@@ -55,4 +55,4 @@ def _yarn_band(scaling: RopeScaling, dims: int, theta: float) -> tuple[float, fl
     if scaling.truncate:
         first, last = math.floor(first), math.ceil(last)
     first, last = max(first, 0), min(last, dims - 1)
-    return first, last + 0.001 * (first == last)
+    return first, last + 0.001 if first == last else last

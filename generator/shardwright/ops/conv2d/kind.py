@@ -1,4 +1,4 @@
-"""Routes a convolution's input, exchanges halos, convolves, and says how the result lies."""
+"""Routes a convolution's input, exchanges halos, and convolves."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -95,7 +95,7 @@ class Conv2d(Kind[AnyConv]):
                 x, amounts = pad(b, rows, sweep.dim, *amounts, plain.padding_mode), (0, 0)
             padding += amounts
         top, bottom, left, right = padding
-        # Partial sums cannot be activated, and sigmoid would leave filler channels other than zero unnoticed.
+        # Partial sums cannot be activated, and sigmoid would make padding nonzero without marking it.
         late = spec.activation if split.form == "in" or spec.activation == "sigmoid" else None
         weights, early = parameters(b, spec, split, shape[CHANNELS]), None if late else spec.activation
         y = convolve(b, plain, x, split, weights, (top, bottom, left, right), early, _phases(spec))
@@ -142,7 +142,7 @@ def _target(spec: Conv2dSpec, given: TensorSpec, split: ChannelSplit, context: C
 
 
 def _arranged(given: TensorSpec, split: ChannelSplit, windows: Sequence[Window], context: Context) -> TensorSpec:
-    """Filler channels need not be zero, since their weights are."""
+    """Padding channels need not be zero, since their weights are."""
     spec = context.split(given, (BATCH,))
     placement, padded = spec.placement, list(spec.padded)
     for window in windows:
@@ -179,7 +179,7 @@ def _as_share(
     in_tiles = with_size(shape, CHANNELS, split.out_channels)
     summed = route(b, on_chip.relabel(y, replace(partial.spec, shape=in_tiles)), replace(result, shape=in_tiles))
     share = on_chip.cut(
-        b, summed, CHANNELS, 0, split.kept, "share", comment="The other channels only filled up a tile."
+        b, summed, CHANNELS, 0, split.kept, "shard", comment="The other channels only filled up a tile."
     )
     even = replace(result, padded=with_size(result.padded, CHANNELS, split.kept * context.chips(CHANNELS)))
     return on_chip.relabel(share, even)

@@ -28,19 +28,19 @@ class Sweep:
 
     @property
     def overhang(self) -> int:
-        """How far the last output of a share reads into the next."""
+        """How far the last output of a shard reads into the next."""
         return self.span - self.stride - self.before
 
     def is_split(self, context: Context) -> bool:
         return bool(context.axes(self.dim)) and self.length > 1
 
     def least_share(self, chips: int) -> int:
-        """A share yields share / stride outputs, and is all that a neighbour can take its halo from."""
+        """A shard is a multiple of the stride, and long enough to supply a neighbour's whole halo."""
         needs = (div_up(self.length, chips), div_up(self.outputs, chips) * self.stride, self.before, self.overhang)
         return round_up(max(needs), self.stride)
 
     def window(self, given: TensorSpec, context: Context) -> Window:
-        """Keeps the shares that `given` has if they serve, so that nothing but halos moves."""
+        """Keeps the shards that `given` has if they serve, so that nothing but halos moves."""
         axes, least, share = context.axes(self.dim), self.least_share(context.chips(self.dim)), given.local[self.dim]
         if given.axes(self.dim) != axes or share < least or share % self.stride:
             share = least + context.slack * self.stride

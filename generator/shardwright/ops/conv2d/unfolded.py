@@ -28,7 +28,7 @@ def convolve_unfolded(b: Builder, x: Value, problem: ConvProblem, weight: Parame
 
     matrix = replace(patches.spec.per_chip((1, 1, depth, problem.out_channels)), dtype=problem.weight_dtype)
     row = matrix.per_chip((1, 1, 1, problem.out_channels))
-    size = matrix.dram_bytes(b.mesh.chip.arch) + problem.bias * row.dram_bytes(b.mesh.chip.arch)
+    size = matrix.dram_bytes(b.mesh.chip.arch) + (row.dram_bytes(b.mesh.chip.arch) if problem.bias else 0)
     layout = {"channels": channels, "groups": problem.groups}
     make = call("convs.prepare_matrix", MESH_DEVICE, weight, bias, **layout, dtype=dtype_name(problem.weight_dtype))
     weights = call(b.resident("matrix", make, dram_bytes=size))

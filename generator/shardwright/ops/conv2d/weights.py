@@ -56,7 +56,7 @@ def parameters(b: Builder, spec: AnyConv, split: ChannelSplit, in_channels: int)
     if phases > 1:
         bias, shape = call("convs.for_each_phase", bias, phases=phases, shards=chips), (1, 1, 1, phases * shape[3])
     comment = (
-        "Only the first chip's share is not zero, so the sum over chips adds the bias once." if is_summed else None
+        "Only the first chip's shard is not zero, so the sum over chips adds the bias once." if is_summed else None
     )
     return weight, parameter("bias", bias, shape, 3, comment)
 
@@ -95,7 +95,7 @@ def _of_one_row(b: Builder, spec: Conv1dFields, shape: Shape, in_channels: int) 
 
 
 def _in_whole_tiles(value: Expression, given: Shape, shape: Shape, chips: int, share: int) -> Expression:
-    """Pads to `shape`, with the filler of the leading dim after each chip's `share`, and not all at the end."""
+    """Pads to `shape`, with the padding of the leading dim after each chip's `share`, and not all at the end."""
     even = (chips * share, *given[1:])
     value = value if even == given else call("runtime.pad_to", value, even)
     shares = call(Attribute(value, "unflatten"), 0, (chips, share))

@@ -128,7 +128,10 @@ def _splits(spec: Conv3dSpec, context: Context) -> list[Split]:
 def _describe(b: Builder, spec: Conv3dSpec, channels: int) -> None:
     named = (("stride", spec.stride), ("dilation", spec.dilation))
     details = [f"{name} {value}" for name, value in named if value != (1, 1, 1)]
-    details += [f"{spec.groups} groups"] * (spec.groups > 1) + ["causal in time"] * spec.causal
+    if spec.groups > 1:
+        details.append(f"{spec.groups} groups")
+    if spec.causal:
+        details.append("causal in time")
     what = f"{shape_text(spec.kernel_size)} convolution from {channels} to {spec.out_channels} channels"
     b.describe("CausalConv3d" if spec.causal else "Conv3d", f"{', '.join([what, *details])}.")
 

@@ -66,7 +66,7 @@ def _columns(spec: HeadSpec, context: Context) -> int:
     """Of all chips. Each has whole tiles, and its last piece enough of them for top-k."""
     chips = context.chips(FEATURES)
     share = round_up(div_up(spec.vocabulary, chips), TILE)
-    return chips * (share + TILE * (share % PIECE == TILE))
+    return chips * (share + TILE if share % PIECE == TILE else share)
 
 
 def _largest(b: Builder, logits: Value, start: int, end: int) -> tuple[Value, ...]:

@@ -43,7 +43,7 @@ class Smooth(runtime.Layer, Module):
             mesh_axes=[None, 1, None, None],
             on_host=True,
         )
-        # Only the first chip's share is not zero, so the sum over chips adds the bias once.
+        # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
         self.bias = Parameter(
             total_shape=(1, 1, 1, 512),
             device=mesh_device,
