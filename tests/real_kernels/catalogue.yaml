@@ -113,6 +113,12 @@ modules:
         left, right = chunk(x, 2, width)
         x = concat([right, left], height)
         return pad(concat([x[:, :, :, 3:20], x], features), batch, 1, 1)
+    rearrangements:
+      kind: graph
+      inputs: {x: [2, 4, 6, 12]}
+      forward: |
+        windows = rearrange(x, [2, 2, 2, 2, 3, 12], [0, 1, 3, 2, 4, 5], [8, 6, 12])
+        return windows, rearrange(x, [2, 4, 6, 3, 4], [4, 0, 3, 1, 2], [8, 72])
     pixel_shuffles: {kind: graph, inputs: {x: [1, 4, 6, 12]}, forward: "return space_to_depth(x, 2), depth_to_space(x, 2)"}
     modulation: &modulation
       kind: graph

@@ -47,6 +47,7 @@ FUNCTIONS: dict[str, dict[str, Parameter]] = {
         **dict.fromkeys(("time", "height", "width", "repeats"), _optional("size", 1)),
         "order": _optional("dims"),
     },
+    "rearrange": {**_X, "parts": Parameter("dims"), "order": Parameter("dims"), "shape": Parameter("dims")},
     "space_to_depth": {**_X, "factor": Parameter("size")},
     "upsample": {**_X, "factor": _optional("size", 2), "mode": _optional("name", "nearest")},
 }

@@ -5,6 +5,7 @@ from typing import get_args
 from shardwright.manifest.layer import Activation
 from shardwright.ops.functions import arithmetic, cutting, frames, language, mean, regrouping, resampling, volumes
 from shardwright.ops.functions.function import Function
+from shardwright.ops.functions.rearranging import Rearrange
 
 FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(get_args(Activation), arithmetic.Activate()),
@@ -15,6 +16,7 @@ FUNCTIONS: dict[str, Function] = {
     "depth_to_volume": volumes.DepthToVolume(),
     "mean": mean.Mean(),
     "pad": cutting.Pad(),
+    "rearrange": Rearrange(),
     "rename": regrouping.Rename(),
     "slice": cutting.Slice(),
     "space_to_depth": resampling.SpaceToDepth(),

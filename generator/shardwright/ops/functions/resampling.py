@@ -71,8 +71,8 @@ class DepthToSpace(_Resampling):
         (x,), factor = operands, call.integer("factor")
         spec = replace(x.spec, shape=call.results[0].device_shape, padded=_scaled(x.spec.padded, factor, 1))
         rows, columns, channels = prod(x.spec.local[:-2]), x.spec.local[-2], spec.local[-1]
-        x = _permuted(b, x, (rows, columns, channels, factor**2), (0, 1, 3, 2))
-        x = _permuted(b, x, (rows, columns, factor, factor * channels), (0, 2, 1, 3))
+        x = permuted(b, x, (rows, columns, channels, factor**2), (0, 1, 3, 2))
+        x = permuted(b, x, (rows, columns, factor, factor * channels), (0, 2, 1, 3))
         return [on_chip.reshape(b, x, spec, "pixels")]
 
 
@@ -95,8 +95,8 @@ class SpaceToDepth(_Resampling):
         (x,), factor = operands, call.integer("factor")
         spec = replace(x.spec, shape=call.results[0].device_shape, padded=_scaled(x.spec.padded, 1, factor))
         rows, columns, channels = prod(spec.local[:-2]), spec.local[-2], x.spec.local[-1]
-        x = _permuted(b, x, (rows, factor, columns, factor * channels), (0, 2, 1, 3))
-        x = _permuted(b, x, (rows, columns, factor**2, channels), (0, 1, 3, 2))
+        x = permuted(b, x, (rows, factor, columns, factor * channels), (0, 2, 1, 3))
+        x = permuted(b, x, (rows, columns, factor**2, channels), (0, 1, 3, 2))
         return [on_chip.reshape(b, x, spec, "patches")]
 
     def alignment(self, call: FunctionCall, operand: int, dim: int, after: int) -> int:
@@ -113,7 +113,7 @@ def _in_whole_pixels(given: TensorSpec, context: Context) -> TensorSpec:
     return in_dram(given, context).made_whole(len(given.shape) - 1).in_layout("row_major")
 
 
-def _permuted(b: Builder, x: Value, shape: Shape, order: tuple[int, ...]) -> Value:
+def permuted(b: Builder, x: Value, shape: Shape, order: tuple[int, ...]) -> Value:
     """`x` as `shape`, with its dims in another order."""
     if (moved := [dim for dim in order if shape[dim] > 1]) == sorted(moved):
         return x

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from shardwright.verify.reference.named import Named, usual_name
+from shardwright.verify.reference.named import Named, named, usual_name
 from shardwright.verify.reference.pointwise import activate
 from shardwright.verify.reference.video import depth_to_volume
 
@@ -91,6 +91,7 @@ _FUNCTIONS: dict[str, Callable[..., Named | list[Named]]] = {
     "leaky_relu": lambda x, negative_slope: Named(F.leaky_relu(x.tensor, negative_slope), x.names),
     "mean": _mean,
     "pad": _pad,
+    "rearrange": lambda x, parts, order, shape: named(x.tensor.reshape(parts).permute(order).reshape(shape), shape),
     "rename": _rename,
     "slice": _slice,
     "space_to_depth": _channels_first(F.pixel_unshuffle),
