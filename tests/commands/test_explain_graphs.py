@@ -135,5 +135,5 @@ def test_a_module_with_a_parallel_plan_of_its_own_is_shown_with_it(cli, demo):
     assert module["parallel"] != shared["parallel"] and len(module["alternatives"]) > 1
     assert module["cases"][0]["inputs"][0]["name"] == "x"
     for shown in (cli(*command).stdout, Path("m.html").read_text()):
-        assert "For the modules other than Own:" in shown
+        assert "is for the modules other than Own." in shown
         assert all(its["reason"] in shown.partition("Parallel plan of Own")[2] for its in module["alternatives"])

@@ -49,7 +49,7 @@ def copies_lines(mesh: MeshReport) -> list[str]:
 def scope_text(mesh: MeshReport) -> str:
     """Says whom the mesh's parallel plan is for, if not for all."""
     own = ", ".join(module.name for module in mesh.modules if module.decisions)
-    return f"For the modules other than {own}:" if own else ""
+    return f"The mesh's `parallel` is for the modules other than {own}." if own else ""
 
 
 def tensor_lines(case: CaseReport) -> list[str]:
