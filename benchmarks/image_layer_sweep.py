@@ -1,5 +1,7 @@
 """Random 1-D convs and their transposes, or random image layers, with all that `verify` checks.
 
+On the mock, it also holds each to its planned programs, L1 and DRAM.
+
 python benchmarks/image_layer_sweep.py [--layers conv1d] [--count 250] [--first-seed 0] [--system t3k] [--simulator]
 
 With `--simulator`, use `--system n150` or `n300`. It runs the same draws on real kernels.
@@ -9,14 +11,16 @@ import argparse
 import json
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from shardwright.errors import ShardwrightError
 from shardwright.manifest import parse_manifest
 from shardwright.mock.runtime_root import quieten_ttnn
 from shardwright.passes.planner import plan_manifest
+from shardwright.steps.records import LayerPlan
 from shardwright.target.hardware import SYSTEMS
+from shardwright.verify.results import CaseResult
 
 Fields = dict[str, Any]
 Draw = Callable[[random.Random], Fields]
@@ -193,7 +197,21 @@ def check(module: Fields, mesh: Fields, on_simulator: bool = False) -> tuple[lis
     with (simulated_mesh if on_simulator else mock_mesh)(mesh["system"], mesh["shape"]) as device:
         results = check_module(import_plan(plan).Layer, plan.meshes[0], device)
     failures = [f"{result} in {document}" for result in results if not result.passed]
+    for result, case in zip(results, plan.meshes[0].modules[0].cases, strict=True):
+        if result.passed and not on_simulator:
+            failures += (f"{excess} in {document}" for excess in _beyond_plan(result, case))
     return failures, max(result.error or 0.0 for result in results)
+
+
+def _beyond_plan(result: CaseResult, case: LayerPlan) -> Iterator[str]:
+    tables = sum(its.dram_bytes for its in {its for _, layer in case.walk() for its in layer.program_memory})
+    for what, used, planned in (
+        ("programs", result.programs, case.programs),
+        ("bytes of L1", result.peak_l1_bytes, case.peaks.l1_bytes),
+        ("bytes of DRAM", result.peak_dram_bytes, case.peaks.dram_bytes + case.resident_bytes + tables),
+    ):
+        if used and used > planned:
+            yield f"{used:,} {what}, where {planned:,} are planned,"
 
 
 def main() -> int:
