@@ -95,6 +95,7 @@ def conv_transpose1d(rng: random.Random) -> Fields:
     conv |= {"kind": "conv_transpose1d", "input": [rng.choice([1, 1, 2, 3]), length, channels], "kernel_size": kernel}
     conv |= {"stride": stride, "dilation": dilation, "output_padding": rng.randrange(max(stride, dilation))}
     conv["padding"] = rng.choice([0, max(kernel - stride, 0) // 2, _pair(rng, [0, 1, 2, 4])])
+    conv |= _sometimes(rng, 0.2, padding_mode=["replicate"])
     return conv | _sometimes(rng, 0.2, weight_norm=[True], weight_dtype=["float32"]) | _forms(rng)
 
 
@@ -197,18 +198,20 @@ def check(module: Fields, mesh: Fields, on_simulator: bool = False) -> tuple[lis
     with (simulated_mesh if on_simulator else mock_mesh)(mesh["system"], mesh["shape"]) as device:
         results = check_module(import_plan(plan).Layer, plan.meshes[0], device)
     failures = [f"{result} in {document}" for result in results if not result.passed]
-    for result, case in zip(results, plan.meshes[0].modules[0].cases, strict=True):
+    (planned,) = plan.meshes[0].modules
+    for result, case in zip(results, planned.cases, strict=True):
         if result.passed and not on_simulator:
-            failures += (f"{excess} in {document}" for excess in _beyond_plan(result, case))
+            failures += (
+                f"{excess} in {document}" for excess in _beyond_plan(result, case, planned.peak_dram_bytes(case))
+            )
     return failures, max(result.error or 0.0 for result in results)
 
 
-def _beyond_plan(result: CaseResult, case: LayerPlan) -> Iterator[str]:
-    tables = sum(its.dram_bytes for its in {its for _, layer in case.walk() for its in layer.program_memory})
+def _beyond_plan(result: CaseResult, case: LayerPlan, dram_bytes: int) -> Iterator[str]:
     for what, used, planned in (
         ("programs", result.programs, case.programs),
         ("bytes of L1", result.peak_l1_bytes, case.peaks.l1_bytes),
-        ("bytes of DRAM", result.peak_dram_bytes, case.peaks.dram_bytes + case.resident_bytes + tables),
+        ("bytes of DRAM", result.peak_dram_bytes, dram_bytes),
     ):
         if used and used > planned:
             yield f"{used:,} {what}, where {planned:,} are planned,"

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from diffusers.pipelines.ltx2.vocoder import DownSample1d, SnakeBeta
+from diffusers.pipelines.ltx2.vocoder import DownSample1d, SnakeBeta, UpSample1d
 from torch import nn
 from torch.nn.utils import parametrizations
 
@@ -83,6 +83,29 @@ def test_one_filter_serves_every_channel(device):
     fields |= {"padding": [5, 6], "padding_mode": "replicate", "bias": False, "shared_kernel": True}
     module = DownSample1d()
     assert error_of(loaded({**fields, "keys": {"weight": "filter"}}, CHANNELS, module, device), module) < 1e-5
+
+
+def test_a_transposed_conv_continues_its_input(device):
+    fields = {
+        "kind": "conv_transpose1d",
+        "input": AUDIO,
+        "out_channels": 4,
+        "groups": 4,
+        "kernel_size": 12,
+        "stride": 2,
+    }
+    fields |= {"padding": 5, "padding_mode": "replicate", "bias": False, "shared_kernel": True}
+    layer = loaded({**fields, "keys": {"weight": "filter"}}, STEPS, module := UpSample1d(), device)
+    assert error_of(layer, lambda x: module(x) / 2) < 1e-5
+
+
+def test_a_leaky_relus_slope_is_compared(device):
+    graph = {"kind": "graph", "inputs": {"x": AUDIO}, "forward": "return leaky_relu(x, 0.1)"}
+    module = Block(lambda self, x: self.act(x), act=nn.LeakyReLU(0.1))
+    assert error_of(loaded(graph, STEPS, module, device), module) < 1e-5
+    module.act = nn.LeakyReLU(0.2)
+    with pytest.raises(Exception, match=r"`activation` leaky_relu\(0.2\), and the manifest leaky_relu\(0.1\)"):
+        loaded(graph, STEPS, module, device)
 
 
 def test_a_max_pool_never_yields_its_padding(device):

@@ -9,6 +9,7 @@ from shardwright.graph.nodes import FunctionCall, Graph, Node
 from shardwright.manifest.kinds import GraphSpec, SequentialSpec
 from shardwright.manifest.kinds.transformer import MlpSpec
 from shardwright.manifest.layer import Activation, LayerSpec
+from shardwright.manifest.wiring import Operation
 from shardwright.ops.functions import FUNCTIONS
 from shardwright.ops.functions.function import context_of
 from shardwright.ops.keys import declare_keys
@@ -152,10 +153,16 @@ def _settings(graph: Graph) -> Mapping[str, Expression]:
     named = {name: layer for name, layer in blueprint.layers.items() if not name.isdigit() and _is_weightless(layer)}
     weightless = dict_of({name: dict_of(PRIMITIVES[its.kind].settings(its, {})) for name, its in named.items()})
     if isinstance(spec, GraphSpec):
-        called = (its.name for its in blueprint.wiring.operations if not its.is_layer)
-        functions = tuple(sorted(set(called) & set(get_args(Activation))))
+        called = (its for its in blueprint.wiring.operations if not its.is_layer and its.name in get_args(Activation))
+        functions = tuple(sorted(set(map(_activation_name, called))))
         return {"kind": "graph", "weightless": weightless, "activations": functions}
     return {"kind": "sequential", "weightless": weightless} if named and isinstance(spec, SequentialSpec) else {}
+
+
+def _activation_name(call: Operation) -> str:
+    """As the runtime's `activation_of` spells it."""
+    slope = call.options.get("negative_slope", 0.01)
+    return call.name if slope == 0.01 else f"{call.name}({slope:g})"
 
 
 def _is_weightless(spec: LayerSpec) -> bool:

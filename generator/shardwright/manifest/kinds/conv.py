@@ -108,3 +108,4 @@ class ConvTranspose1dSpec(Conv1dFields):
         (0, 0), description="What is cropped from the result: one amount, or [before, after]."
     )
     output_padding: Amount = 0
+    padding_mode: Literal["zeros", "replicate"] = Field("zeros", description="What lies beyond the input's ends.")

@@ -70,7 +70,7 @@ class Pool(Kind[AnyPool]):
         others = tuple(dim for dim in context.all_dims if is_split[dim] and dim not in windows)
         given = _in_windows(context.split(x.spec, others), list(windows.values()))
         given = replace(given, dtype=unblocked(context.dtype), layout=self.wanted_layout(spec, context) or "tile")
-        x = route(b, x, given, any_layout=True)
+        x = route(b, x, given, any_layout=x.spec.dtype == given.dtype)
 
         y = self._padded(b, x, both, windows)
         result = x.spec

@@ -54,8 +54,10 @@ def conv_transpose1d(spec: ConvTranspose1dSpec, x: torch.Tensor, scope: Scope) -
     sizes = (x.shape[-1], spec.out_channels // spec.groups)
     weight = _weight_1d(spec, sizes, scope, _gain(sizes, spec.groups, min(spec.stride, spec.kernel_size)))
     bias = scope.bias("bias", spec.out_channels) if spec.bias else None
-    y = F.conv_transpose1d(x.mT, weight, bias, spec.stride, 0, spec.output_padding, spec.groups, spec.dilation)
-    return activate(F.pad(y, [-side for side in spec.padding]).mT, spec.activation)
+    more = 0 if spec.padding_mode == "zeros" else spec.kernel_size * spec.dilation + spec.output_padding
+    padded = F.pad(x.mT, (more, more), "replicate")
+    y = F.conv_transpose1d(padded, weight, bias, spec.stride, 0, spec.output_padding, spec.groups, spec.dilation)
+    return activate(F.pad(y, [-side - more * spec.stride for side in spec.padding]).mT, spec.activation)
 
 
 def conv_transpose2d(spec: ConvTranspose2dSpec, x: torch.Tensor, scope: Scope) -> torch.Tensor:
