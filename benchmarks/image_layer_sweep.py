@@ -95,7 +95,7 @@ def conv_transpose1d(rng: random.Random) -> Fields:
     conv |= {"kind": "conv_transpose1d", "input": [rng.choice([1, 1, 2, 3]), length, channels], "kernel_size": kernel}
     conv |= {"stride": stride, "dilation": dilation, "output_padding": rng.randrange(max(stride, dilation))}
     conv["padding"] = rng.choice([0, max(kernel - stride, 0) // 2, _pair(rng, [0, 1, 2, 4])])
-    conv |= _sometimes(rng, 0.2, padding_mode=["replicate"])
+    conv |= _sometimes(rng, 0.2, padding_mode=["replicate"], crop=[[0, 1]])
     return conv | _sometimes(rng, 0.2, weight_norm=[True], weight_dtype=["float32"]) | _forms(rng)
 
 

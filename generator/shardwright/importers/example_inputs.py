@@ -15,6 +15,7 @@ from shardwright.importers.examples import Example, Sizes
 
 LATENT_FACTOR = 8  # of the autoencoders of SD, SDXL, SD3 and FLUX.1
 _CLIP_TOKENS = 77
+_MEL_FRAMES = 501  # five seconds, in LTX
 _TEXT_TOKENS = 512  # at most, where the config allows more
 _T5_TOKENS = {"StableDiffusion3": 256, "PixArt": 120}  # the pipelines' `max_sequence_length`
 
@@ -110,6 +111,8 @@ class _Inputs:
         if hasattr(self._model, "pretrained_cfg"):
             channels, *size = self._model.pretrained_cfg["input_size"]  # type: ignore[index]
             return {next(iter(self._parameters)): self._picture(channels, size)}
+        if self._get("upsample_factors") and self._get("output_sampling_rate"):
+            return {next(iter(self._parameters)): self._spectrogram()}
         found = self._of_transformers() if self._get("model_type") else self._of_denoiser()
         found = {name: found[name] for name in self._parameters if name in found}
         kinds = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -128,6 +131,11 @@ class _Inputs:
     def _picture(self, channels: int, usual: Any) -> torch.Tensor:
         self.has_picture = True
         return torch.randn(self._batch, channels, *(self._resolution or _pair(usual)))
+
+    def _spectrogram(self) -> torch.Tensor:
+        """A vocoder's: the mel bins of each frame, for each channel of the sound."""
+        self.has_tokens, channels = True, self._get("out_channels")
+        return torch.randn(self._batch, channels, self._length or _MEL_FRAMES, self._get("in_channels") // channels)
 
     def _of_transformers(self) -> dict[str, Any]:
         config: Any = self._model.config

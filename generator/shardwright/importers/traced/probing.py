@@ -1,5 +1,6 @@
 """Libraries have hundreds of classes for a few norms and activations. Each is told by its values."""
 
+import math
 import re
 from collections.abc import Callable
 from functools import partial
@@ -32,13 +33,37 @@ def probed_rule(module: nn.Module) -> Rule | None:
     if (key := (cls, repr(shapes), repr(settings))) not in _FIELDS:
         try:
             with torch.no_grad():
-                is_norm = re.search("(?i)(rms|layer)_?norm", cls.__name__)
-                _FIELDS[key] = _norm(module, shapes) if is_norm else None if shapes else _activation(module)
+                _FIELDS[key] = _fields(module, shapes)
         except Exception:  # it takes something else than one tensor, so it is traced
             _FIELDS[key] = None
     if (fields := _FIELDS[key]) is None:
         return None
-    return lambda _, *args, **kwargs: Layer(fields, *args) if len(args) == 1 and not kwargs else None
+    channels = 1 if fields["kind"] == "snake" else -1
+    return lambda _, *args, **kwargs: Layer(fields, *args, channels=channels) if len(args) == 1 and not kwargs else None
+
+
+def _fields(module: nn.Module, shapes: dict[str, tuple[int, ...]]) -> dict[str, Any] | None:
+    if re.search("(?i)(rms|layer)_?norm", type(module).__name__):
+        return _norm(module, shapes)
+    if "snake" in type(module).__name__.lower():
+        return _snake(module, shapes)
+    return None if shapes else _activation(module)
+
+
+def _snake(module: nn.Module, shapes: dict[str, tuple[int, ...]]) -> dict[str, Any] | None:
+    if shapes.keys() not in ({"alpha"}, {"alpha", "beta"}):
+        return None
+    eps, width = getattr(module, "eps", getattr(module, "no_div_by_zero", 1e-9)), math.prod(shapes["alpha"])
+    random = partial(torch.rand, generator=torch.Generator().manual_seed(0))
+    weights, x = {name: random(shape) + 0.5 for name, shape in shapes.items()}, 8 * random(2, width, 7) - 4
+    y = torch.func.functional_call(module, weights, (x.clone(),))
+    for logscale in (False, True):
+        used = {name: (its.exp() if logscale else its).reshape(width, 1) for name, its in weights.items()}
+        ours = x + torch.sin(used["alpha"] * x) ** 2 / (used.get("beta", used["alpha"]) + eps)
+        if y.shape == x.shape and torch.allclose(y, ours, atol=1e-4):
+            keys = {name: {"squeezed": True} for name, shape in shapes.items() if len(shape) > 1}
+            return {"kind": "snake", "beta": "beta" in shapes, "logscale": logscale, "eps": eps, "keys": keys}
+    return None
 
 
 def _activation(module: nn.Module) -> dict[str, Any] | None:

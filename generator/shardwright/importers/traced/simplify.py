@@ -20,7 +20,17 @@ _PLAIN_LINEAR = {"kind", "out_features", "bias"}
 def simplified(program: Program, results: Sequence[Value]) -> list[Op]:
     """Each rewrite turns the last op of its pattern into the new one, which keeps that op's results."""
     ops = needed(program.ops, results)
-    for rewrite in (_activation, _output_projection, _mlp, _position_table, _attention_fields, _outside_blocks, _ends):
+    for rewrite in (
+        _activation,
+        _cropped,
+        _continued,
+        _output_projection,
+        _mlp,
+        _position_table,
+        _attention_fields,
+        _outside_blocks,
+        _ends,
+    ):
         rewriter = _Rewriter(program, ops, results)
         for op in ops:
             rewrite(rewriter, op)
@@ -69,6 +79,34 @@ def _activation(r: _Rewriter, op: Op) -> None:
             scaled = sigmoid["x"].made_by("multiply")
             if sigmoid["x"] is x or (scaled and {*scaled.arguments.values()} == {x, 1.702}):
                 op.name, op.arguments = "silu" if sigmoid["x"] is x else "quick_gelu", {"x": x}
+
+
+def _cropped(r: _Rewriter, op: Op) -> None:
+    """A cut of a 1-D transposed conv's result is that conv's `crop`, for which no shard has to move."""
+    if op.sort != "function" or op.name != "slice" or not (cut := slice_of(op.results[0])) or cut[1] != 1:
+        return
+    (whole, _, kept), product = cut, r.only(op["x"], "multiply")
+    product = product if product and len(product.operands) == 1 else None
+    conv = r.only(product.operands[0] if product else whole, "conv_transpose1d")
+    if conv and conv.members == op.members:
+        before, after = conv.fields.get("crop", (0, 0))
+        conv.fields = {**conv.fields, "crop": [before + kept.start, after + whole.shape[1] - kept.stop]}
+        if product:
+            conv.results[0].type, op.name, op.arguments = op.results[0].type, product.name, product.arguments
+        else:
+            conv.results, op.results[0].op = op.results, conv
+
+
+def _continued(r: _Rewriter, conv: Op) -> None:
+    """Replicate padding before a 1-D transposed conv is its `padding_mode`, if no output reads beyond that padding."""
+    pad = r.only(conv["x"], "pad") if conv.sort == "layer" and conv.fields["kind"] == "conv_transpose1d" else None
+    if not pad or pad["mode"] != "replicate" or pad["x"].type.index(pad["dim"]) != 1 or pad.members != conv.members:
+        return
+    spec: Any = layer_spec(conv.fields)
+    sides = [crop - (pad[side] or 0) * spec.stride for crop, side in zip(spec.crop, ("before", "after"), strict=True)]
+    reach = (spec.kernel_size - 1) * spec.dilation + 1 - spec.stride
+    if min(sides) >= 0 and min(spec.crop[0], spec.crop[1] - spec.output_padding) >= reach and not any(spec.padding):
+        conv.fields, conv.arguments = {**conv.fields, "crop": sides, "padding_mode": "replicate"}, {"x": pad["x"]}
 
 
 def _output_projection(r: _Rewriter, op: Op) -> None:

@@ -107,5 +107,8 @@ class ConvTranspose1dSpec(Conv1dFields):
     padding: Annotated[tuple[Amount, Amount], BeforeValidator(_as_two_sides)] = Field(
         (0, 0), description="What is cropped from the result: one amount, or [before, after]."
     )
+    crop: Annotated[tuple[Amount, Amount], BeforeValidator(_as_pair)] = Field(
+        (0, 0), description="What the model slices from the result besides, which `from_torch` cannot see."
+    )
     output_padding: Amount = 0
     padding_mode: Literal["zeros", "replicate"] = Field("zeros", description="What lies beyond the input's ends.")

@@ -41,8 +41,8 @@ class Spreading:
             raise PlanError(message, "output_padding")
         if self.outputs(length) < 1:
             cropped = self.crop_before + self.crop_after
-            message = f"`padding` crops {cropped} from a result of {self.outputs(length) + cropped}, which leaves none."
-            raise PlanError(f"{message} Use less.", "padding")
+            message = f"this crops {cropped} from a result of {self.outputs(length) + cropped}, which leaves none."
+            raise PlanError(f"{message} Use less padding.", "padding")
 
     @cached_property
     def offsets(self) -> range:

@@ -51,7 +51,8 @@ def norm_of(spec: AnyConv) -> BatchNormSpec | None:
 def spreadings(spec: AnyConv) -> tuple[Spreading, Spreading] | None:
     """Down and across, if it is transposed."""
     if isinstance(spec, ConvTranspose1dSpec):
-        across = Spreading(spec.kernel_size, spec.stride, spec.dilation, *spec.padding, spec.output_padding)
+        before, after = spec.padding[0] + spec.crop[0], spec.padding[1] + spec.crop[1]
+        across = Spreading(spec.kernel_size, spec.stride, spec.dilation, before, after, spec.output_padding)
         return Spreading(1, 1, 1, 0, 0, 0), across
     if isinstance(spec, ConvTranspose2dSpec):
         sides = spec.padding[::2], spec.padding[1::2]

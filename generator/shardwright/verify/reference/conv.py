@@ -57,7 +57,10 @@ def conv_transpose1d(spec: ConvTranspose1dSpec, x: torch.Tensor, scope: Scope) -
     more = 0 if spec.padding_mode == "zeros" else spec.kernel_size * spec.dilation + spec.output_padding
     padded = F.pad(x.mT, (more, more), "replicate")
     y = F.conv_transpose1d(padded, weight, bias, spec.stride, 0, spec.output_padding, spec.groups, spec.dilation)
-    return activate(F.pad(y, [-side - more * spec.stride for side in spec.padding]).mT, spec.activation)
+    return activate(
+        F.pad(y, [-sum(side) - more * spec.stride for side in zip(spec.padding, spec.crop, strict=True)]).mT,
+        spec.activation,
+    )
 
 
 def conv_transpose2d(spec: ConvTranspose2dSpec, x: torch.Tensor, scope: Scope) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """Arithmetic with broadcasting, functions of each value, and reductions."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial, reduce
 from typing import Any
 
 from shardwright.importers.known import Unsupported
@@ -214,8 +215,14 @@ def mean(program: Program, x: Tracked, dims: Sequence[int]) -> Tracked:
 
 @translates("mean", "sum", "var", "linalg_vector_norm", "norm")
 def _reduction(t: Translator, node: Node) -> Tracked:
-    program, x = t.program, t.tracked(node.first)
-    dims = sorted({dim % len(x.view) for dim in node.named.get("dim") or range(len(x.view))})
+    program, rank = t.program, len(node.first.shape)
+    dims = sorted({dim % rank for dim in node.named.get("dim") or range(rank)})
+    if node.op in ("mean", "sum") and node.first.op == "stack" and dims == [node.first["dim"] % rank]:
+        parts = [t.tracked(its) for its in node.first["tensors"]]  # which need never be joined
+        y = reduce(partial(combined, program, "add"), parts)
+        y = combined(program, "divide", y, len(parts)) if node.op == "mean" else y
+        return y._replace(view=views.reshaped(y.view, node.shape))
+    x = t.tracked(node.first)
     if node.op in ("mean", "sum"):
         y = _reduced(program, node.op, x, dims)
     elif node.op == "var":

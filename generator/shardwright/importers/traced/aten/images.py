@@ -1,5 +1,6 @@
 """Layers for which torch has the channels at dim 1."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from shardwright.importers.traced.aten.layers import required_source, row_layer
 from shardwright.importers.traced.nodes import Node
 from shardwright.importers.traced.program import Value
 from shardwright.importers.traced.sources import Source
-from shardwright.importers.traced.translator import Translator, translates
+from shardwright.importers.traced.translator import Translator, before_copies, translates
 
 _FLATTENING = ("flatten", "view", "reshape", "squeeze")
 
@@ -41,8 +42,21 @@ def _conv(t: Translator, node: Node) -> Tracked:
         fields["padding"] = _sizes(sides[::2]) if sides[::2] == sides[1::2] else sides
         fields["padding_mode"], x = PAD_MODES[x["mode"]], x.first
     fields |= {"groups": node["groups"], "bias": node["bias"] is not None}
-    sources = required_source(weight=node["weight"], bias=node["bias"])
-    return _layer(t, fields, sources, _input(t, x, len(kernel) + 2))
+    form, sources = _kernel(node)
+    return _layer(t, fields | form, sources, _input(t, x, len(kernel) + 2))
+
+
+def _kernel(conv: Node) -> tuple[dict[str, bool], dict[str, Source]]:
+    """A 1-D conv also loads a weight that is under weight norm, or is one filter for all channels."""
+    weight, bias = before_copies(conv["weight"]), conv["bias"]
+    if conv.op.endswith("1d") and weight.op == "_weight_norm" and weight["dim"] == 0:
+        (source,) = required_source(weight_v=weight["v"], weight_g=weight["g"], bias=bias).values()
+        is_own = re.fullmatch(r"(?:(.*)\.)?(weight_v|parametrizations\.weight\.original1)", source.tensors["weight_v"])
+        return {"weight_norm": True}, {"": source._replace(module=is_own[1] or "") if is_own else source}
+    is_shared = weight.op in ("expand", "repeat") and weight.first.shape == (1, 1, weight.shape[-1])
+    if is_shared and conv.op.endswith("1d") and conv["groups"] == conv.shape[1] == conv.first.shape[1]:
+        return {"shared_kernel": True}, required_source(weight=weight.first, bias=bias)
+    return {}, required_source(weight=weight, bias=bias)
 
 
 def _own_padding(conv: Node, rank: int) -> list[int] | None:

@@ -100,6 +100,8 @@ def activation_of(function: Any) -> str | None:
         if name == "GELU":
             return "gelu" if getattr(function, "approximate", "none") == "none" else "gelu_tanh"
         return _PROJECTING.get(name)
+    if isinstance(function, nn.LeakyReLU) and function.negative_slope != 0.01:
+        return f"leaky_relu({function.negative_slope:g})"
     if not _LIKE_AN_ACTIVATION.fullmatch(name) and not re.search("(?i)softplus|softsign|shrink|threshold", name):
         return None
     # Libraries have many classes for each function, so it is told by its values.

@@ -1,0 +1,54 @@
+"""Vocoders, and the forms in which audio models keep their convs and activations."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+import yaml
+from diffusers.models.autoencoders.autoencoder_oobleck import Snake1d
+from diffusers.pipelines.ltx2.vocoder import AntiAliasAct1d, LTX2Vocoder
+from torch import nn
+from torch.nn.utils import parametrizations
+
+from image_layers.torch_twins import Block, trained
+from importing.checks import example_of, manifest_text, worst_error
+
+
+def layers_in(text):
+    document = yaml.safe_load(text)
+    graphs = [*document.get("blocks", {}).values(), *document["modules"].values()]
+    return [layer for graph in graphs for layer in graph.get("layers", {}).values()]
+
+
+def test_ltxs_vocoder_matches_diffusers():
+    torch.manual_seed(0)
+    sizes = {"upsample_kernel_sizes": [7], "upsample_factors": [3], "resnet_kernel_sizes": [3, 7]}
+    vocoder = LTX2Vocoder(in_channels=16, hidden_channels=16, resnet_dilations=[[1], [3]], **sizes)
+    assert worst_error(example_of(vocoder, [torch.randn(1, 2, 13, 8)])) < 1e-3
+
+
+def test_weight_norm_snakes_filters_and_trimmed_results_become_fields_of_layers():
+    torch.manual_seed(0)
+    with pytest.warns(FutureWarning):
+        first = nn.utils.weight_norm(nn.Conv1d(4, 8, 3))
+    module = Block(
+        lambda self, x: self.filtered(self.up(self.snake(self.first(x)))[..., 1:-2]),
+        first=first,
+        snake=Snake1d(8),
+        up=parametrizations.weight_norm(nn.ConvTranspose1d(8, 4, 4, 2, bias=False)),
+        filtered=AntiAliasAct1d("snakebeta", channels=4),
+    )
+    example = example_of(trained(module), [torch.randn(2, 4, 11)])
+    text = manifest_text(example)
+    assert "slice(" not in text
+    assert "pad(" not in text
+    kinds = sorted(layer["kind"] for layer in layers_in(text) if layer["kind"].startswith(("conv", "snake")))
+    assert kinds == ["conv1d"] * 2 + ["conv_transpose1d"] * 2 + ["snake"] * 2
+    assert worst_error(example, text=text) < 1e-3
+
+
+def test_padding_that_a_transposed_conv_reads_past_stays_a_function():
+    module = Block(lambda self, x: self.up(F.pad(x, (1, 1), "replicate"))[..., 2:-2], up=nn.ConvTranspose1d(4, 4, 5, 2))
+    example = example_of(module, [torch.randn(1, 4, 11)])
+    text = manifest_text(example)
+    assert "pad(" in text
+    assert worst_error(example, text=text) < 1e-3
