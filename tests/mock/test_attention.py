@@ -20,8 +20,10 @@ def test_attention_with_fewer_kv_heads(chip):
     golden = ttnn.get_golden_function(T.scaled_dot_product_attention)(q, k, v, is_causal=False, scale=0.3)
     chip.check(T.scaled_dot_product_attention(*tensors, is_causal=False, scale=0.3), golden)
     mask = torch.randn(2, 1, 50, 50)
-    masked = T.scaled_dot_product_attention(*tensors, is_causal=False, attn_mask=chip.up(mask))
-    chip.check(masked, attend(q, k, v, mask))
+    filled = ttnn.fill_implicit_tile_padding(chip.up(mask), -1e9)
+    chip.check(T.scaled_dot_product_attention(*tensors, is_causal=False, attn_mask=filled), attend(q, k, v, mask))
+    with pytest.raises(Hazard, match="tile padding hides nothing"):
+        T.scaled_dot_product_attention(*tensors, is_causal=False, attn_mask=chip.up(mask))
 
 
 def test_windows_over_queries_split_among_chips(mesh):

@@ -59,6 +59,11 @@ modules:
     embedding: &embedding {kind: embedding, input: [[2, 32], [2, 7]], num_embeddings: 70000, embedding_dim: 32}
     timesteps: {kind: timesteps, input: [2, 2], channels: 32, flip_sin_to_cos: true}
     rotary_tables: {kind: rotary_tables, input: [1, 40, 2], axes_dims: [8, 24]}
+    position_table: {kind: position_table, input: [2, 7, 32], size: 9}
+    relative_bias: {kind: relative_bias, input: [1, 45, 64], heads: 2}
+    masked_cross_attention: {<<: *attention, input: [2, 45, 64], cross: {tokens: 45, features: 32}, mask: true}
+    biased_attention: {<<: *attention, input: [2, 45, 64], score_bias: true, mask: true, causal: true}
+    attention_without_projections: {<<: *attention, input: [2, 45, 48], projections: false}
     edges: {<<: *halo, mode: replicate}
     zeros: *halo
     activations: &activations
@@ -198,6 +203,7 @@ modules:
   sequence:
     circular_conv1d: {kind: conv1d, input: [1, 41, 32], out_channels: 32, kernel_size: 5, padding: 2, padding_mode: circular}
     embedding_over_chips: {<<: *embedding, input: [2, 45]}
+    masked_attention_over_chips: {<<: *attention, input: [2, 45, 64], mask: true, causal: true}
     attention_over_chips: {<<: *attention, input: [1, 50, 64], causal: true}
   ring:
     ring_collectives: {<<: *linear, input: [1, 32, 256], out_features: 256, split: in, output_placement: replicated}

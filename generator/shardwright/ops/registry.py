@@ -15,6 +15,7 @@ from shardwright.ops.movement import Halo, Reshard
 from shardwright.ops.per_channel import BatchNorm, Snake
 from shardwright.ops.pointwise import Activation, Upsample
 from shardwright.ops.pooling import Pool
+from shardwright.ops.position_tables import PositionTable, RelativeBias
 from shardwright.ops.rms_norm import RmsNorm
 from shardwright.ops.sinusoids import RotaryTables, Timesteps
 from shardwright.ops.vae_attention import MidAttention
@@ -32,6 +33,8 @@ PRIMITIVES: dict[str, Kind[Any]] = {
     "halo": Halo(),
     "layer_norm": LayerNorm(),
     "linear": Linear(),
+    "position_table": PositionTable(),
+    "relative_bias": RelativeBias(),
     "reshard": Reshard(),
     "rms_norm": RmsNorm(),
     "snake": Snake(),

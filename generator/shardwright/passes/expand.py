@@ -7,7 +7,7 @@ from shardwright.errors import PlanError
 from shardwright.graph.attributes import RESERVED_IN_GRAPHS, RESERVED_NAMES, attributes_for
 from shardwright.graph.blueprint import Blueprint
 from shardwright.graph.library import BLUEPRINTS
-from shardwright.graph.library.stack import framewise
+from shardwright.graph.library.stack import framewise, over_pixels
 from shardwright.graph.nodes import FunctionCall, Graph, Layer, Node, Primitive, Types
 from shardwright.graph.pins import Pending, PinError, Use, blamed_pin, check_used, pinned, pins_of
 from shardwright.graph.types import TensorType
@@ -40,13 +40,15 @@ class Expander:
 
     def layer(self, spec: LayerSpec, inputs: Types, context: Context, pending: Pending, uses: set[Use]) -> Layer:
         """`context` is the caller's. The pins that the layers inside take are added to `uses`."""
-        if spec.kind in PRIMITIVES:
+        takes_pixels = spec.kind == "attention" and len(inputs["x"].shape) == 4 and len(spec.signature.results) == 1
+        if spec.kind in PRIMITIVES and not takes_pixels:
             check_used(pins_of(spec), set(), ())
             return self.primitive(spec, inputs, context)
         key = (self._text(spec), tuple(inputs.items()), context, pending)
         if key not in self._graphs:
             inner: set[Use] = set()
-            blueprint = BLUEPRINTS[spec.kind](spec, next(iter(inputs.values())))
+            x = next(iter(inputs.values()))
+            blueprint = over_pixels(spec) if takes_pixels else BLUEPRINTS[spec.kind](spec, x)
             self._graphs[key] = self._graph(spec, inputs, context, pending, inner, blueprint), frozenset(inner)
         graph, its_uses = self._graphs[key]
         uses |= its_uses

@@ -27,7 +27,9 @@ BY_KIND = {
     "snake": Tolerance(0.015, 0.02),  # rounding alpha * x shifts the sine's phase
     **dict.fromkeys(("conv3d", "upsample_time"), Tolerance(ONE_OP, 0.015)),
     "group_norm": Tolerance(ONE_OP, 0.03),  # its kernels truncate their statistics to bfloat16
-    **dict.fromkeys(("embedding", "rotary_tables", "timesteps"), Tolerance(ROUNDING, ROUNDING)),
+    **dict.fromkeys(
+        ("embedding", "position_table", "relative_bias", "rotary_tables", "timesteps"), Tolerance(ROUNDING, ROUNDING)
+    ),
     "mlp": Tolerance(0.02, 0.03),
     "attention": Tolerance(0.03, 0.06),
     "language_model": Tolerance(0.03, 0.06),  # for up to DEPTH_OF_TOLERANCE layers

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from shardwright.graph.blueprint import Blueprint, built_in_wiring
 from shardwright.manifest.keys import KeyForm
-from shardwright.manifest.layer import LayerSpec
-from shardwright.manifest.wiring import Operation, Tensor, Wiring
+from shardwright.manifest.layer import LayerSpec, Signature
+from shardwright.manifest.wiring import Operation, Tensor, Wiring, wire
 from shardwright_templates.package._checkpoint import Checkpoint
 
 # A wrapper applies these itself.
@@ -47,6 +47,15 @@ def stack(block: LayerSpec, count: int, keys: Mapping[str, str | KeyForm]) -> Bl
         keys,
         Checkpoint(names={"layers": ""}),
     )
+
+
+def over_pixels(spec: LayerSpec) -> Blueprint:
+    """For a layer that takes tokens. Its other inputs pass through."""
+    signature, summary = spec.signature, f"Applies its {spec.kind} to an image's pixels, as tokens."
+    inner = (("layer", Signature(implied=(*signature.inputs[1:], *signature.implied))),)
+    wiring = wire("tokens = layer(to_tokens(x))\nx = to_image(tokens, x)\nreturn x", ("x",), (), inner)
+    layers = {"layer": inner_layer(spec)}
+    return Blueprint("OverPixels", summary, summary, wiring, layers, {}, Checkpoint(names={"layer": ""}))
 
 
 def framewise(spec: LayerSpec) -> Blueprint:

@@ -7,7 +7,13 @@ from pydantic import Field, model_validator
 
 from shardwright.manifest.fields import Count, DottedName, Flag, Identifier, InputName, LayerName
 from shardwright.manifest.kinds.conv import Conv1dSpec, Conv2dSpec, ConvTranspose1dSpec, ConvTranspose2dSpec
-from shardwright.manifest.kinds.embeddings import EmbeddingSpec, RotaryTablesSpec, TimestepsSpec
+from shardwright.manifest.kinds.embeddings import (
+    EmbeddingSpec,
+    PositionTableSpec,
+    RelativeBiasSpec,
+    RotaryTablesSpec,
+    TimestepsSpec,
+)
 from shardwright.manifest.kinds.language import LanguageModelSpec
 from shardwright.manifest.kinds.movement import ActivationSpec, HaloSpec, ReshardSpec, UpsampleSpec
 from shardwright.manifest.kinds.norms import GroupNormSpec, LayerNormSpec, RmsNormSpec
@@ -117,6 +123,8 @@ AnyLayer = Annotated[
     | LinearSpec
     | MaxPoolSpec
     | MlpSpec
+    | PositionTableSpec
+    | RelativeBiasSpec
     | ReshardSpec
     | RmsNormSpec
     | RotaryTablesSpec

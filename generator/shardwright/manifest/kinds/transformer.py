@@ -120,10 +120,10 @@ class Rope(Record):
         return self
 
 
-def _as_joint(value: Any) -> Any:
+def _as_stream(value: Any) -> Any:
     if isinstance(value, bool):
         return {} if value else None
-    return value if value is None or isinstance(value, dict | Joint) else {"tokens": value}
+    return value if value is None or isinstance(value, dict | Record) else {"tokens": value}
 
 
 class Joint(Record):
@@ -133,6 +133,13 @@ class Joint(Record):
     features: Size | None = Field(None, description="Default: those of the input.")
     output: Flag = Field(True, description="false: only the first stream has a result, as in SD3's last block.")
     rope: Flag = Field(True, description="Whether `rope`, if there is one, turns this stream too.")
+
+
+class Cross(Record):
+    """The tokens that keys and values are projected from."""
+
+    tokens: Size | None = Field(None, description="A graph may leave it to the tensor that it passes.")
+    features: Size | None = Field(None, description="Default: those of that tensor, or else of the input.")
 
 
 class AttentionSpec(ProjectingSpec):
@@ -145,7 +152,13 @@ class AttentionSpec(ProjectingSpec):
     qk_norm: Flag | QkNorm = Field(False, description="RMSNorm over each query and key head.")
     bias: Flag | tuple[AttentionProjection, ...] = Field(False, description=_BIAS)
     rope: Rope | None = None
-    joint: Annotated[Joint | None, BeforeValidator(_as_joint)] = None
+    joint: Annotated[Joint | None, BeforeValidator(_as_stream)] = None
+    cross: Annotated[Cross | None, BeforeValidator(_as_stream)] = None
+    mask: Flag = Field(False, description="`forward` takes `mask`, [B, keys]. A key whose entry is 0 is hidden.")
+    score_bias: Flag = Field(False, description="`forward` takes `score_bias`, and adds it to the scaled scores.")
+    output: Flag = Field(True, description="false: there is no `o_proj`, and the result is the heads side by side.")
+    out_features: Size | None = Field(None, description="Of `o_proj`. Default: those of the input.")
+    projections: Flag = Field(True, description="false: `forward` takes queries, `k` and `v`, and projects nothing.")
     padded_heads: Count | None = Field(None, description="Pins the query heads of all chips, with padding.")
     q_chunk: Chunk | None = Field(None, description="Pins the queries that a core takes at a time.")
     k_chunk: Chunk | None = Field(None, description="Pins the keys that a core takes at a time.")
@@ -154,10 +167,27 @@ class AttentionSpec(ProjectingSpec):
     def signature(self) -> Signature:
         tables: tuple[str, ...] = ("cos", "sin") if self.rope and self.rope.tables else ()
         if self.joint is None:
-            return Signature(implied=tables)
+            sources = ("context",) if self.cross else () if self.projections else ("k", "v")
+            offsets = (name for name in ("mask", "score_bias") if getattr(self, name))
+            return Signature(("x", *sources, *offsets), tables)
         if self.joint.rope:
             tables += tuple(f"prompt_{name}" for name in tables)
         return Signature(("x", "prompt"), tables, ("x", "prompt") if self.joint.output else ("x",))
+
+    @property
+    def has_output_projection(self) -> bool:
+        return self.output and self.projections
+
+    @model_validator(mode="after")
+    def _check_forms(self) -> "AttentionSpec":
+        for field in (field for field in ("cross", "mask", "score_bias") if self.joint and getattr(self, field)):
+            raise ValueError(f"joint attention takes no `{field}`. Join the streams with `concat`, or leave it out.")
+        for field in ("joint", "cross", "bias", "out_features"):
+            if getattr(self, field) and not self.projections:
+                raise ValueError(f"`{field}` is about projections, and there are none. Leave it out.")
+        if not self.output and (self.out_features or (isinstance(self.bias, tuple) and "o_proj" in self.bias)):
+            raise ValueError("with `output: false` there is no `o_proj`. Leave out `out_features` and its bias.")
+        return self
 
     @model_validator(mode="after")
     def _check_heads(self) -> "AttentionSpec":

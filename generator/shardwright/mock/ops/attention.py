@@ -10,6 +10,8 @@ from shardwright.mock.rules import rule
 from shardwright.mock.shards import embed
 from shardwright.target.hardware import TILE
 
+_HIDES = -1e3  # an entry of a mask below this leaves its key no weight
+
 
 def _check_head_size(call: Call, size: float) -> None:
     if size % TILE:
@@ -68,6 +70,11 @@ def attention(
         return y.transpose(1, 2) if output_concat_heads else y
 
     result = call.run()
+    if attn_mask is not None and keys % TILE and call.session.values and not call.traits(attn_mask).padding < _HIDES:
+        raise call.hazard(
+            f"got a mask for {keys} keys whose tile padding hides nothing. Silicon would attend to the padding: "
+            "fill it with a large negative number, by ttnn.fill_implicit_tile_padding"
+        )
     if cu_window_seqlens is None and not sliding_window_size:
         return call.compute(attend, query, key, value, attn_mask)
     if attn_mask is not None:
@@ -107,7 +114,7 @@ def split_heads(
     transpose_k_heads: bool = False,
     transpose_key: bool = False,
 ) -> Any:
-    counts = [num_heads, num_kv_heads or num_heads, num_kv_heads or num_heads]
+    counts = [num_heads, *[num_heads if num_kv_heads is None else num_kv_heads] * 2]
     _check_head_size(call, tensor.shape[-1] / (sum(counts) if separate_kv is None else num_heads))
 
     def split(x: torch.Tensor, kv: torch.Tensor | None) -> Any:

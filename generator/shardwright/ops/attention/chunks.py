@@ -30,6 +30,7 @@ class AttentionProblem:
     has_offset: bool  # the queries begin at another token than the keys, which ttnn calls windowed
     accumulator_bytes: int  # of one tile
     chip: Chip
+    has_mask: bool = False
 
     def rounds(self, q_chunk: int) -> int:
         """How many chunks of queries the busiest core takes."""
@@ -49,6 +50,8 @@ class AttentionProblem:
         masks = 0
         if self.has_offset:
             masks = 2 * down * across * _TILE + _WINDOW_BYTES
+        elif self.has_mask:
+            masks = 2 * down * across * _TILE
         elif is_wide and not self.causal and (self.keys % chunks[1] or self.queries % chunks[0]):
             masks = 2 * down * across * _PADDING_MASK_TILE
         return rows * depth * _TILE + scores + statistics + masks + _CONSTANT_BYTES

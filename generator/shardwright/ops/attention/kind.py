@@ -7,8 +7,12 @@ from shardwright.errors import PlanError
 from shardwright.graph.nodes import Types
 from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.transformer import AttentionSpec, Joint, QkNorm
+from shardwright.ops.attention import unprojected
+from shardwright.ops.attention.inputs import key_inputs
+from shardwright.ops.attention.offsets import score_offsets
 from shardwright.ops.attention.rotary import plain_name
 from shardwright.ops.attention.sdpa import attend
+from shardwright.ops.attention.separate import SeparateStream
 from shardwright.ops.attention.stream import Stream
 from shardwright.ops.kind import Strategy, require_tokens
 from shardwright.ops.linear import ProjectingKind
@@ -29,7 +33,7 @@ class Attention(ProjectingKind[AttentionSpec]):
 
     def further_inputs(self, spec: AttentionSpec, given: Types) -> Types:
         batch, _, tokens, features = require_tokens(spec, given["x"]).device_shape
-        lengths, inputs = {"": tokens}, {}
+        lengths, inputs = {"": tokens}, dict(key_inputs(spec, given, _head_dim(spec, features)))
         if joint := spec.joint:
             passed = given["prompt"].device_shape[-2:] if "prompt" in given else (0, features)
             if not (length := joint.tokens or passed[0]):
@@ -41,10 +45,12 @@ class Attention(ProjectingKind[AttentionSpec]):
         return inputs
 
     def infer(self, spec: AttentionSpec, inputs: Types, context: Context) -> Types:
-        return {name: inputs[name] for name in spec.signature.results}
+        x = inputs["x"]
+        features = spec.out_features or x.shape[-1] if spec.output else spec.heads * _head_dim(spec, x.shape[-1])
+        return {name: x.resized(-1, features) if name == "x" else inputs[name] for name in spec.signature.results}
 
     def strategies(self, spec: AttentionSpec, given: TensorSpec, context: Context) -> Iterable[Strategy]:
-        return [Strategy(_in_whole_rows(given, context))]
+        return [Strategy(_queries(spec, given, context))]
 
     def settings(self, spec: AttentionSpec, inputs: Types) -> Mapping[str, Expression]:
         head_dim = _head_dim(spec, inputs["x"].shape[-1])
@@ -71,17 +77,20 @@ class Attention(ProjectingKind[AttentionSpec]):
         context = b.context
         plan = plan_heads(spec, x.spec.shape[FEATURES], context)
         _describe(b, spec, plan)
-        x = route(b, x, _in_whole_rows(x.spec, context))
+        x, tokens = route(b, x, _queries(spec, x.spec, context)), _in_whole_rows(x.spec, context)
         if x.spec.axes(SEQUENCE):
             reason = f"whole tiles on each of {x.spec.chips(SEQUENCE)} chips; no real token attends to the padding"
             b.decide("padded_tokens", x.spec.padded[SEQUENCE], reason)
-        stream = Stream(b, spec, plan, x.spec)
+        make = SeparateStream if spec.cross or not spec.projections else Stream
+        stream = make(b, spec, plan, tokens, has_output=spec.has_output_projection, out_features=spec.out_features)
         if spec.joint:
             return _attend_jointly(stream, spec.joint, x)
-        q, k, v = stream.heads(x)
+        sources = stream.sources() if isinstance(stream, SeparateStream) else ()
+        offsets = score_offsets(b, spec, plan, tokens)
+        q, k, v = stream.heads_from((x, *sources)) if isinstance(stream, SeparateStream) else stream.heads(x)
         # Padding comes last, so a causal mask hides it from every real token. Otherwise it is cut off.
-        k, v = (_all_tokens(b, heads, with_filler=spec.causal) for heads in (k, v))
-        y = _attend(stream, q, k, v)
+        k, v = (_all_tokens(b, heads, with_filler=spec.causal and not offsets) for heads in (k, v))
+        y = _attend(stream, q, k, v, offsets)
         stream.allow_checkpoint_forms()
         return y
 
@@ -95,10 +104,21 @@ def _in_whole_rows(given: TensorSpec, context: Context) -> TensorSpec:
     return replace(rows, padded=with_size(rows.padded, FEATURES, given.padded[FEATURES])).soiled()
 
 
-def _attend(stream: Stream, q: Value, k: Value, v: Value) -> Value:
+def _queries(spec: AttentionSpec, given: TensorSpec, context: Context) -> TensorSpec:
+    rows = _in_whole_rows(given, context)
+    if spec.projections:
+        return rows
+    plan = plan_heads(spec, given.shape[FEATURES], context)
+    return unprojected.wanted_features(rows.made_whole(FEATURES), plan, plan.query_order)
+
+
+def _attend(stream: Stream, q: Value, k: Value, v: Value, offsets: Value | None = None) -> Value:
     spec = stream.spec
     scale, pins = spec.scale or stream.plan.head_dim**-0.5, (spec.q_chunk, spec.k_chunk)
-    return stream.output(attend(stream.b, q, k, v, scale=scale, causal=spec.causal, pins=pins, prefix=stream.prefix))
+    causal = spec.causal and offsets is None  # ttnn takes either, so the offsets hide the later keys too
+    return stream.output(
+        attend(stream.b, q, k, v, scale=scale, causal=causal, mask=offsets, pins=pins, prefix=stream.prefix)
+    )
 
 
 def _all_tokens(b: Builder, heads: Value, *, with_filler: bool) -> Value:
@@ -152,8 +172,12 @@ def _joined(b: Builder, first: Value, second: Value, name: str) -> Value:
 
 def _describe(b: Builder, spec: AttentionSpec, plan: HeadPlan) -> None:
     form = "Joint attention" if spec.joint else "Causal attention" if spec.causal else "Attention"
+    form = "Cross attention" if spec.cross else form
     counts = f"{plan.heads} query and {plan.kv_heads} KV" if plan.kv_heads < plan.heads else plan.heads
-    b.describe("JointAttention" if spec.joint else "Attention", f"{form} with {counts} heads of {plan.head_dim}.")
+    b.describe(
+        "JointAttention" if spec.joint else "CrossAttention" if spec.cross else "Attention",
+        f"{form} with {counts} heads of {plan.head_dim}.",
+    )
     b.record(*plan.decisions)
     b.note(plan)
     if b.context.dtype != "bfloat16":

@@ -32,7 +32,7 @@ _REASONS: dict[Form, str] = {
 
 def plain_name(heads: Value) -> str:
     """`k` for `normed_k`, `rotated_k` and `all_k`."""
-    return heads.name.removeprefix("all_").removeprefix("rotated_").removeprefix("normed_")
+    return heads.name.removeprefix("all_").removeprefix("rotated_").removeprefix("normed_").removesuffix("_heads")
 
 
 class Rotary:

@@ -21,6 +21,7 @@ def attend(
     *,
     scale: float,
     causal: bool = False,
+    mask: Value | None = None,
     pins: ChunkPins = (None, None),
     prefix: str = "",
 ) -> Value:
@@ -30,6 +31,7 @@ def attend(
     that is no multiple of 32. With `causal`, the keys are the whole sequence, and the queries may be a shard of it.
 
     Args:
+        mask: is added to the scaled scores. The padding of its tiles must hide keys.
         prefix: before the names of the result and of attributes, where a layer attends twice.
     """
     batch, heads, queries, size = q.spec.local
@@ -38,7 +40,7 @@ def attend(
     q, k, v = (_as_operand(b, x) for x in (q, k, v))
     keys, head_dim = k.spec.local[SEQUENCE:]
     problem = AttentionProblem(
-        batch * heads, queries, keys, head_dim, causal, bool(offsets), accumulator_bytes(b), b.mesh.chip
+        batch * heads, queries, keys, head_dim, causal, bool(offsets), accumulator_bytes(b), b.mesh.chip, bool(mask)
     )
     chunks = plan_chunks(problem, b.mesh.l1_budget, pins)
     l1_bytes = problem.l1_bytes(chunks)
@@ -62,7 +64,7 @@ def attend(
         v,
         is_causal=causal,
         scale=scale,
-        **offsets,
+        **({"attn_mask": mask} if mask else offsets),
         output_concat_heads=True,
         program_config=b.constant(f"{prefix}attention_config", config),
         compute_kernel_config=b.compute_config(defaults),
@@ -70,14 +72,18 @@ def attend(
     # The last chip of a split sequence sees nearly all the keys, and the others wait for it.
     seen = keys - queries // 2 if causal else keys
     reads = problem.heads * div_up(queries, chunks[0])
+    scales_mask = bool(mask) and scale != 1  # the kernel scales after adding it, so ttnn first divides a copy
+    mask_bytes = problem.heads * mask.spec.per_chip((1, 1, queries, keys)).bytes if mask else 0
     y = b.emit(
         "attention",
         expression,
         q.spec.per_chip((batch, 1, queries, heads * head_dim)),
         f"{prefix}attended",
+        programs=2 if scales_mask else 1,
+        scratch_dram_bytes=mask.spec.dram_bytes(b.mesh.chip.arch) if mask and scales_mask else 0,
         flops=4 * problem.heads * round_up(queries, TILE) * round_up(seen, TILE) * head_dim,
         fidelity=compute.fidelity or "hifi4",
-        dram_traffic=2 * q.spec.bytes + 2 * reads * k.spec.per_chip((1, 1, seen, head_dim)).bytes,
+        dram_traffic=mask_bytes + 2 * q.spec.bytes + 2 * reads * k.spec.per_chip((1, 1, seen, head_dim)).bytes,
         l1_bytes=l1_bytes,
         comment="The causal mask is made on the chip, from the position of its first query." if offsets else None,
     )

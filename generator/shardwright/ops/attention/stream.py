@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from shardwright.manifest.kinds.transformer import AttentionSpec, QkNorm
+from shardwright.ops.attention import unprojected
 from shardwright.ops.attention.rotary import Rotary
 from shardwright.ops.checkpoint_forms import allow_absent_biases, allow_fused, has_bias
 from shardwright.ops.matmul import compute_defaults, multiply
@@ -36,12 +37,16 @@ class Stream:
     prefix: str = ""  # of variables and attributes
     key_prefix: str = ""  # of the checkpoint's tensors
     start: int | None = 0  # the rotary position of the first token. None: it is not rotated.
-    has_output: bool = True
+    has_output: bool = True  # a projection for it
+    out_features: int | None = None
     product: Product = multiply
 
     def heads(self, x: Value) -> Heads:
         """Heads of padding, and the padding of each head, come out as zeros."""
         q, k, v = self._split_heads(project_columns(self.b, x, self.qkv(), f"{self.prefix}qkv", dtype="bfloat16"))
+        return self.normed_and_rotated(q, k, v)
+
+    def normed_and_rotated(self, q: Value, k: Value, v: Value) -> Heads:
         if self.spec.qk_norm:
             q, k = self.normalise(q, "q_norm"), self.normalise(k, "k_norm")
         if self.spec.rope and self.start is not None:
@@ -51,7 +56,9 @@ class Stream:
 
     def output(self, attended: Value) -> Value:
         """`attended` is each chip's heads, side by side."""
-        plan, features = self.plan, self.tokens.shape[FEATURES]
+        plan, features = self.plan, self.out_features or self.tokens.shape[FEATURES]
+        if not self.has_output:
+            return unprojected.from_heads(self.b, attended, plan, self.tokens)
         width = plan.padded_heads * plan.padded_head_dim
         weight: Expression = self._weight("o_proj", features, plan.heads * plan.head_dim)
         if plan.waste:

@@ -66,6 +66,10 @@ class Scope:
         """Scaled so that the output is `gain` times as large as the input."""
         return self._tensor(key, shape, gain / math.sqrt(math.prod(shape[1:])), 0)
 
+    def tensor(self, key: str, shape: Sequence[int]) -> torch.Tensor:
+        """One that stands among the activations, and is as large as they are."""
+        return self._tensor(key, shape, 1, 0)
+
     def bias(self, key: str, size: int) -> torch.Tensor:
         return self._tensor(key, (size,), SPREAD, 0)
 

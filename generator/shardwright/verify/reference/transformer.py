@@ -30,6 +30,10 @@ def mlp(spec: MlpSpec, x: torch.Tensor, scope: Scope) -> torch.Tensor:
 
 
 def attention(spec: AttentionSpec, x: torch.Tensor, scope: Scope) -> torch.Tensor | Results:
+    if x.ndim == 4 and len(spec.signature.results) == 1:
+        y = attention(spec, x.flatten(1, 2), scope)
+        assert isinstance(y, torch.Tensor)
+        return y.reshape(*x.shape[:3], -1)
     size, joint = spec.head_dim or x.shape[-1] // spec.heads, spec.joint
     passed = scope.passed.get("prompt") if joint else None
     tokens, features = (0, 0) if passed is None else passed.shape[-2:]
@@ -38,14 +42,14 @@ def attention(spec: AttentionSpec, x: torch.Tensor, scope: Scope) -> torch.Tenso
         first = joint.tokens or tokens if joint and joint.rope else 0
         q, k = (rotate(heads, spec.rope, scope, "", first) for heads in (q, k))
     if joint is None:
-        return _output(spec, q, k, v, scope, "o_proj", x.shape[-1])
+        return _output(spec, q, k, v, scope, "o_proj", spec.out_features or x.shape[-1])
 
     prompt = scope.input("prompt", (x.shape[0], joint.tokens or tokens, joint.features or features or x.shape[-1]))
     prompt_q, prompt_k, prompt_v = heads_of(spec, prompt, scope, "add_", size)
     if spec.rope and joint.rope:
         prompt_q, prompt_k = (rotate(heads, spec.rope, scope, "prompt_", 0) for heads in (prompt_q, prompt_k))
     k, v = torch.cat([prompt_k, k], 2), torch.cat([prompt_v, v], 2)
-    y = _output(spec, q, k, v, scope, "o_proj", x.shape[-1])
+    y = _output(spec, q, k, v, scope, "o_proj", spec.out_features or x.shape[-1])
     if not joint.output:
         return y
     return {"x": y, "prompt": _output(spec, prompt_q, k, v, scope, "add_o_proj", prompt.shape[-1])}
@@ -91,9 +95,15 @@ def _fused_key(spec: MlpSpec | AttentionSpec, scope: Scope, fused: str, names: l
 def heads_of(spec: AttentionSpec, x: torch.Tensor, scope: Scope, prefix: str, size: int) -> tuple[torch.Tensor, ...]:
     shared = (spec.kv_heads or spec.heads) * size
     widths = {"q_proj": spec.heads * size, "k_proj": shared, "v_proj": shared}
-    q, k, v = (
-        y.unflatten(-1, (-1, size)).transpose(1, 2) for y in _project(spec, x, scope, prefix, "qkv_proj", widths)
-    )
+    if not spec.projections:
+        parts = [x, *(_argument(scope, name, (*x.shape[:2], shared)) for name in "kv")]
+    elif spec.cross:
+        context = _argument(scope, "context", (len(x), spec.cross.tokens or 0, spec.cross.features or x.shape[-1]))
+        parts = [scope.linear("q_proj", x, widths.pop("q_proj"), _is_biased(spec, "q_proj"), QUERY_GAIN)]
+        parts += [scope.linear(name, context, shared, _is_biased(spec, name)) for name in widths]
+    else:
+        parts = _project(spec, x, scope, prefix, "qkv_proj", widths)
+    q, k, v = (y.unflatten(-1, (-1, size)).transpose(1, 2) for y in parts)
     if spec.qk_norm:
         norm = QkNorm() if spec.qk_norm is True else spec.qk_norm
 
@@ -109,8 +119,31 @@ def _output(
     spec: AttentionSpec, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scope: Scope, name: str, features: int
 ) -> torch.Tensor:
     k, v = (heads.repeat_interleave(q.shape[1] // heads.shape[1], 1) for heads in (k, v))
-    y = F.scaled_dot_product_attention(q, k, v, is_causal=spec.causal, scale=spec.scale)
-    return scope.linear(name, y.transpose(1, 2).flatten(2), features, _is_biased(spec, name))
+    offsets = _offsets(spec, q, k.shape[2], scope) if spec.mask or spec.score_bias else None
+    y = F.scaled_dot_product_attention(q, k, v, offsets, is_causal=spec.causal and offsets is None, scale=spec.scale)
+    y = y.transpose(1, 2).flatten(2)
+    is_projected = name == "add_o_proj" or (spec.output and spec.projections)
+    return scope.linear(name, y, features, _is_biased(spec, name)) if is_projected else y
+
+
+def _argument(scope: Scope, name: str, usual: tuple[int, ...]) -> torch.Tensor:
+    """In the shape that a graph gives it. Tokens without a batch gain one."""
+    given = scope.passed[name] if name in scope.passed else scope.input(name, usual)
+    return given.reshape(usual[0], -1, given.shape[-1]) if len(usual) == 3 else given
+
+
+def _offsets(spec: AttentionSpec, q: torch.Tensor, keys: int, scope: Scope) -> torch.Tensor:
+    batch, heads, queries, _ = q.shape
+    offsets = torch.zeros(1, 1, queries, keys)
+    if spec.score_bias:
+        bias = _argument(scope, "score_bias", (1, heads, queries, keys))
+        offsets = offsets + (bias if bias.ndim == 4 else bias.reshape(len(bias) if bias.ndim > 1 else 1, 1, -1, keys))
+    if spec.mask:
+        if "mask" not in scope.passed:
+            drawn = torch.rand(batch, keys, generator=scope.generator) < 0.6
+            scope.inputs.setdefault("mask", drawn.float().index_fill(1, torch.tensor(0), 1))
+        offsets = offsets.where(_argument(scope, "mask", (batch, keys)).reshape(-1, 1, 1, keys) != 0, -math.inf)
+    return offsets.where(torch.ones(queries, keys).tril() > 0, -math.inf) if spec.causal else offsets
 
 
 def rotate(heads: torch.Tensor, rope: Rope, scope: Scope, prefix: str, first: int) -> torch.Tensor:

@@ -146,6 +146,12 @@ def attention_settings(module: nn.Module) -> Settings:
     return shown if getattr(module, "use_rope", True) else shown | {"rope_theta": None}
 
 
+def relative_bias_settings(attention: nn.Module) -> Settings:
+    if (distance := _number(attention, "relative_attention_max_distance")) is None:
+        return {}
+    return {"max_distance": distance, "bidirectional": not getattr(attention, "is_decoder", False)}
+
+
 def weightless_head_norms(attention: nn.Module) -> list[str]:
     """No state dict shows these."""
     norms = ((name, child) for name, child in attention.named_children() if _HEAD_NORM.fullmatch(name))

@@ -23,6 +23,7 @@ from .torch_settings import (
     attention_settings,
     has_no_effect,
     output_factors,
+    relative_bias_settings,
     settings_of,
     stores_gate_second,
     weightless_head_norms,
@@ -124,6 +125,8 @@ class _Comparison:
         if leaf != path.rpartition(".")[2] or place not in self._modules:
             return
         theirs, ours = settings_of(self._modules[place]), {**ours, "transposed": source.form.transposed}
+        if "max_distance" in ours:  # the attention that holds the table has its settings
+            theirs |= relative_bias_settings(self._modules[place.rpartition(".")[0]])
         if {theirs.get("kind"), ours["kind"]} == {"linear", "conv2d"}:
             theirs, ours = {**_POINTWISE, **theirs, "kind": "conv2d"}, {**_POINTWISE, **ours, "kind": "conv2d"}
         if (pad := self._pads.get(place)) and theirs.get("padding") and any(pad["padding"]):
@@ -141,6 +144,8 @@ class _Comparison:
             if key.endswith(".weight"):
                 part = {"kind": "linear"} if len(shape) == 2 else {"kind": "rms_norm", **ours["qk_norm"]}
                 yield from self._tensor_faults(prefix + key, part)
+        if not layer.CHECKPOINT.tensors:
+            return
         # BERT keeps the heads with the first three projections, and the fourth apart.
         first = prefix + next(iter(layer.CHECKPOINT.tensors))
         whole, inner = self._place(prefix + key for key in layer.CHECKPOINT.tensors), self._place(iter([first]))
