@@ -143,6 +143,7 @@ class Model(language.LanguageModel, runtime.Stateful, runtime.Layer, Module):
     SETTINGS = runtime.Settings(
         kind="language_model",
         vocabulary=128256,
+        features=4096,
         context=8192,
         users=32,
         page_size=64,

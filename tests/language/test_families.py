@@ -2,10 +2,13 @@
 
 import pytest
 import torch
+from transformers import Gemma3Config, Gemma3ForConditionalGeneration
 
 from language_models import BUCKET, last_logits, model_class, prompts, torch_model
+from shardwright.manifest import parse_manifest
+from shardwright.passes.planner import plan_manifest
 from shardwright.testing import mock_mesh
-from support import relative_error
+from support import import_plan, relative_error
 
 STEPS = 4
 CASES = [
@@ -48,3 +51,29 @@ def test_logits_in_bfloat16(family, shape):
                 [torch.cat([text, new[None]]) for text, new in zip(given, tokens, strict=True)],
             )
         assert max(map(relative_error, found, last_logits(model, given))) < 0.03
+
+
+@pytest.mark.parametrize(("family", "length"), [("mistral", 20), ("qwen3", 40), ("phi3", 40), ("phi3", 70)])
+def test_a_single_layer(family, length, cli):
+    model = torch_model(family, num_hidden_layers=1, **({"sliding_window": None} if family == "phi3" else {}))
+    model.config.save_pretrained(".")
+    imported = cli("import", "config.json", "--system", "t3k:1x1", "--length", length)
+    layer_class = import_plan(plan_manifest(parse_manifest(imported.stdout))).DecoderLayer
+    x, theirs = torch.randn(1, length, model.config.hidden_size), model.model.layers[0]
+    model.model.norm = torch.nn.Identity()
+    with mock_mesh("t3k", (1, 1), rounding=False) as device:
+        layer = layer_class.from_torch(theirs, device)
+        found = layer.gather_output(layer(layer.shard_input(x)))
+    assert relative_error(found, model.model(inputs_embeds=x).last_hidden_state) < 1e-4
+
+
+def test_the_text_of_a_multimodal_gemma(tmp_path):
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    text = torch_model("gemma3_text", num_hidden_layers=1, layer_types=["sliding_attention"])
+    config = Gemma3Config(text_config=text.config, vision_config=vision | {"image_size": 32}, mm_tokens_per_image=4)
+    model, given = Gemma3ForConditionalGeneration(config).eval(), prompts(30)
+    model.save_pretrained(tmp_path)
+    llm_class = model_class(model)
+    with mock_mesh("t3k", (1, 1), rounding=False) as device:
+        for llm in (llm_class.from_torch(model, device), llm_class.from_checkpoint(tmp_path, device)):
+            assert relative_error(llm.prefill(given), last_logits(model, given)) < 1e-4

@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 import ttnn
+from safetensors.torch import save_file
 
 from language_models import CONTEXT, VOCABULARY, last_logits, model_class, prompts, torch_model
 from shardwright.testing import allocated_bytes, mock_mesh, warm
@@ -198,6 +199,12 @@ def test_a_tied_checkpoint_loads_from_its_folder(model, device, tmp_path):
     texts = prompts(5)
     found = model_class(tied).from_checkpoint(tmp_path, device).prefill(texts)
     assert relative_error(found, last_logits(tied, texts)) < EXACT
+    both = {name: weight.clone() for name, weight in tied.state_dict().items()}
+    save_file(both, tmp_path / "both.safetensors")
+    assert torch.equal(model_class(tied).from_checkpoint(tmp_path / "both.safetensors", device).prefill(texts), found)
+    save_file(model.state_dict(), tmp_path / "untied.safetensors")
+    with pytest.raises(Exception, match="not the embedding's"):
+        model_class(tied).from_checkpoint(tmp_path / "untied.safetensors", device)
 
 
 def test_the_largest_logits_of_several_pieces(device):

@@ -142,10 +142,8 @@ def verify(paths: tuple[Path, ...], simulator: str | None, **options: Any) -> in
 @click.option(
     "--batch",
     type=click.IntRange(min=1),
-    default=1,
-    show_default=True,
     metavar="N",
-    help="Pictures or sequences per call.",
+    help="Pictures or sequences per call. Default: 1; for a whole language model, 32 users who share a cache.",
 )
 @click.option("--parallel", metavar="ROLES", help="Pins the roles, such as batch=0,tensor=1. Default: auto.")
 @click.option("--fabric", metavar="line|ring", help="As the pipeline opens the device. Default: line.")

@@ -35,7 +35,7 @@ def run_import(
     systems: Sequence[str],
     resolutions: Sequence[str],
     lengths: Sequence[str],
-    batch: int,
+    batch: int | None,
     name: str | None,
     output: Path | None,
     force: bool,
@@ -50,7 +50,8 @@ def run_import(
     sizes = Sizes(
         tuple(read_options("--resolution", SizePair, resolutions)),
         tuple(read_options("--length", Size, lengths)),
-        batch,
+        batch or 1,
+        has_batch=batch is not None,
     )
     options, meshes = module_options(copies, dtype, weight_dtype), mesh_lines(systems, parallel, fabric, dram_reserve)
     package = None if name is None else read_option("--name", PackageName, name)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from shardwright.explain.caches import CacheReport, describe_cache
 from shardwright.explain.graphs import GraphReport, describe_graphs
 from shardwright.explain.heads import HeadsReport, describe_heads
 from shardwright.explain.holdings import Holding, TensorReport, describe_tensor, holdings
@@ -79,6 +80,7 @@ class ModuleReport:
     # Only where it has a parallel plan of its own, and not its mesh's.
     decisions: tuple[Decision, ...] = ()
     alternatives: tuple[LayoutReport, ...] = ()  # best first
+    cache: CacheReport | None = None  # of a language model
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,7 @@ def _mesh(plan: MeshPlan) -> MeshReport:
         l1_limit_bytes=mesh.l1_budget,
         decisions=plan.decisions,
         alternatives=_alternatives(plan.alternatives),
-        modules=tuple(_module(module, mesh) for module in plan.modules),
+        modules=tuple(_module(module, plan) for module in plan.modules),
     )
 
 
@@ -141,17 +143,18 @@ def _alternatives(alternatives: Iterable[Alternative]) -> tuple[LayoutReport, ..
     return tuple(LayoutReport(roles_text(its.roles), its.seconds, its.reason) for its in alternatives)
 
 
-def _module(module: ModulePlan, mesh: Mesh) -> ModuleReport:
+def _module(module: ModulePlan, plan: MeshPlan) -> ModuleReport:
     return ModuleReport(
         name=module.name,
         kind=module.spec.kind,
         summary=module.cases[0].summary,
-        cases=tuple(_case(module, case, mesh) for case in module.cases),
+        cases=tuple(_case(module, case, plan.mesh) for case in module.cases),
         copies=module.spec.copies,
         resident_bytes=module.layer.dram_bytes + module.other_copies_bytes,
         parallel=roles_text(module.roles),
         decisions=module.decisions,
         alternatives=_alternatives(module.alternatives),
+        cache=describe_cache(module, plan),
     )
 
 

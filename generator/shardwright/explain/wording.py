@@ -43,7 +43,7 @@ def copies_lines(mesh: MeshReport) -> list[str]:
         f"{module.name}: {module.copies} copies keep {size_text(module.resident_bytes)}; its figures below are for one"
         for module in mesh.modules
         if module.copies > 1
-    ]
+    ] + [f"{module.name}: {module.cache}" for module in mesh.modules if module.cache]
 
 
 def scope_text(mesh: MeshReport) -> str:

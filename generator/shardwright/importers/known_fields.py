@@ -56,6 +56,8 @@ _RULE_OUT = {
     "pruned_heads": "removes heads from some layers. Write a manifest with a module for each number of heads.",
     "configuration_files": "tells transformers to read another file. Import that file.",
 }
+# The released configs still name the code that they first came with.
+_NOW_IN_TRANSFORMERS = {"phi3": ("configuration_phi3.Phi3Config", "modeling_phi3.Phi3ForCausalLM")}
 
 
 def refuse_other_models(config: Config) -> None:
@@ -63,8 +65,9 @@ def refuse_other_models(config: Config) -> None:
     for key, reason in _RULE_OUT.items():
         if config.get(key, Any, None):
             raise config.refusal(f"`{config.prefix}{key}` {reason}")
-    classes = config.get("auto_map", dict[str, Any] | None, None) or ()
-    if any(name.startswith(("AutoModel", "AutoConfig")) for name in classes):
+    classes = config.get("auto_map", dict[str, Any] | None, None) or {}
+    absorbed = _NOW_IN_TRANSFORMERS.get(str(config.entries.get("model_type")), ())
+    if any(name.startswith(("AutoModel", "AutoConfig")) and code not in absorbed for name, code in classes.items()):
         raise config.refusal(
             f"`{config.prefix}auto_map` names the model's own code, which may compute anything. If the library's class "
             "serves, without `trust_remote_code`, import a copy of the config without that field."

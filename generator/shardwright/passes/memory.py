@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from heapq import nlargest
 
 from shardwright.errors import DoesNotFit
+from shardwright.ops.language.cache import CacheSize
 from shardwright.passes.plan import ModulePlan
 from shardwright.steps.context import Mesh
 from shardwright.steps.liveness import own_frees
@@ -43,6 +44,8 @@ def check_call(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> None:
     weights = module.layer.dram_bytes
     if (needed := weights + _call_bytes(case, weights, mesh)) > mesh.dram_budget:
         parts = f"Weights take {size_text(weights)}"
+        if cache := cache_bytes(module):
+            parts = f"Weights take {size_text(weights - cache)}, and the KV cache {size_text(cache)} (`cache_tokens`)"
         if gaps := needed - module.peak_dram_bytes(case):
             parts += f", and {size_text(gaps)} is allowed for gaps"
         message = f"each chip needs {_shortfall('DRAM', needed, mesh.dram_budget)}. {parts}."
@@ -50,6 +53,12 @@ def check_call(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> None:
     if (needed := case.peaks.l1_bytes) > mesh.l1_budget:
         message = f"each core needs {_shortfall('L1', needed, mesh.l1_budget)}. {FREE_L1_ADVICE}"
         raise DoesNotFit(message).within((), case.peaks.l1_at)
+
+
+def cache_bytes(module: ModulePlan) -> int:
+    """Of the DRAM that a language model keeps."""
+    facts = (fact for layer in module.cases[0].children.values() for _, part in layer.walk() for fact in part.facts)
+    return sum(fact.dram_bytes for fact in facts if isinstance(fact, CacheSize))
 
 
 def resident_bytes(modules: Sequence[ModulePlan], away: Collection[str] = ()) -> int:

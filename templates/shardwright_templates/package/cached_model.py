@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 import ttnn
 
-from ._runtime import Case, Layer, LoadingError, Unplanned, upload, width_sharded
+from ._runtime import Case, Layer, Unplanned, upload, width_sharded
 from .candidates import CANDIDATES, NO_LOGIT, PIECE
-from .causal_lm import text_model
+from .causal_lm import TIED, require_tied, require_tied_files, text_model
 from .paging import Pages
 
 SKIP = -1  # as a user's offset, or as a page to fill
@@ -52,6 +53,16 @@ class CachedModel(_Mixin):
             model.stop_tokens = () if config.eos_token_id is None else config.eos_token_id
             model.pad_token = config.pad_token_id
         return model
+
+    @classmethod
+    def from_checkpoint(
+        cls, path: str | Path, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None, **options: Any
+    ) -> Any:
+        """`path` is the model's folder, or a file in it. `options` are `prefix` and `allow_extra`."""
+        if cls.SETTINGS["tied"]:
+            shape = cls.SETTINGS["vocabulary"], cls.SETTINGS["features"]
+            require_tied_files(Path(path), shape, options.get("prefix"))
+        return super().from_checkpoint(path, mesh_device, ccl_manager, **options)
 
     def as_torch(self, *others: Any, **options: Any) -> NoReturn:
         raise TypeError("a language model takes torch's tensors as it is. Call its `generate`, `prefill` or `decode`.")
@@ -127,14 +138,8 @@ class CachedModel(_Mixin):
             raise Unplanned(f"ttnn needs a cache of {width} pages at least, as many as a page table has entries.")
 
     def _read(self, state_dict: Mapping[str, torch.Tensor], strict: bool) -> Any:
-        """A tied model's state dict has the one weight under both names."""
-        head, table = (state_dict.get(f"{name}.weight") for name in ("lm_head", "model.embed_tokens"))
-        if self.SETTINGS["tied"] and head is not None and table is not None:
-            if not (head.is_meta or table.is_meta or torch.equal(head, table)):
-                raise LoadingError(
-                    "the manifest says `tied`, and this head's weight is not the embedding's. Drop that."
-                )
-            state_dict = {name: tensor for name, tensor in state_dict.items() if name != "lm_head.weight"}
+        if self.SETTINGS["tied"]:
+            require_tied(*map(state_dict.get, TIED))
         return super()._read(state_dict, strict)
 
     def _prefill(self, prompt: Sequence[int], pages: Sequence[int], read: Read) -> tuple[torch.Tensor, ...]:

@@ -1,12 +1,17 @@
-"""Finds the part of transformers' causal language model that a generated one computes."""
+"""Checks transformers' causal language models and their checkpoints against a generated one."""
 
 import copy
 import math
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
-from ._runtime import LoadingError
+from ._runtime import Checkpoint, LoadingError
+from ._runtime.checkpoint_files import read_checkpoint
+
+TIED = ("lm_head.weight", "model.embed_tokens.weight")
 
 
 def text_model(module: Any, embedding_scale: float) -> Any:
@@ -25,6 +30,21 @@ def text_model(module: Any, embedding_scale: float) -> Any:
     return _with_child(
         module, "model", _with_child(inner, "embed_tokens", nn.Embedding.from_pretrained(embedding.weight))
     )
+
+
+def require_tied(head: Any, embedding: Any) -> None:
+    """Some checkpoints of tied models have the one weight under both names."""
+    has_both = all(isinstance(weight, torch.Tensor) and not weight.is_meta for weight in (head, embedding))
+    if has_both and not torch.equal(head, embedding):
+        raise LoadingError("the manifest says `tied`, and this head's weight is not the embedding's. Drop `tied`.")
+
+
+def require_tied_files(path: Path, shape: tuple[int, int], prefix: str | None) -> None:
+    try:
+        found = read_checkpoint(Checkpoint(dict.fromkeys(TIED, shape)).table({}), path, prefix, True, "")
+    except LoadingError:  # it lacks one of the two, or has a fault that loading will report
+        return
+    require_tied(*(found[name].read() for name in TIED))
 
 
 def _with_child(module: nn.Module, name: str, child: nn.Module) -> nn.Module:

@@ -61,6 +61,7 @@ def model(spec: LanguageModelSpec, tokens: TensorType) -> Blueprint:
     head = parts.HeadSpec(kind="language_head", vocabulary=spec.vocabulary, tied=spec.tied)
     results = w.layer("lm_head", head, [x], *RESULTS)
     names = {name: f"model.{name}" for name in ("embed_tokens", "layers", "norm")}
+    tied = Checkpoint(names={**names, "lm_head": names["embed_tokens"]}, ignored=("lm_head",))
     users = f"{spec.users} users" if spec.users > 1 else "one user"
     summary = f"A language model of {spec.depth} layers, with a KV cache for {users} of up to {spec.context} tokens."
     return Blueprint(
@@ -70,7 +71,7 @@ def model(spec: LanguageModelSpec, tokens: TensorType) -> Blueprint:
         w.wiring(dict(zip(RESULTS, results, strict=True))),
         w.layers,
         spec.keys,
-        Checkpoint(names=names | ({"lm_head": names["embed_tokens"]} if spec.tied else {})),
+        tied if spec.tied else Checkpoint(names=names),
         mode=_mode(tokens.shape[-1]),
         mixins=("language.LanguageModel",),
         settings=_settings(spec),
@@ -156,7 +157,7 @@ def _layer(spec: LanguageModelSpec, rope: Rope, slides: bool) -> parts.DecoderLa
 
 def _settings(spec: LanguageModelSpec) -> dict[str, Expression]:
     """What the package's `language.py` reads."""
-    names = ("kind", "vocabulary", "context", "users", "page_size", "tied", "embedding_scale")
+    names = ("kind", "vocabulary", "features", "context", "users", "page_size", "tied", "embedding_scale")
     settings = {name: getattr(spec, name) for name in (*names, "stop_tokens", "pad_token")}
     return settings | {
         "cache_pages": spec.cache_pages,

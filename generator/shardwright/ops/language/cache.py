@@ -18,7 +18,6 @@ from shardwright.target.placement import Shape
 class CacheSize:
     """Among a layer's facts."""
 
-    tokens: int
     dram_bytes: int  # on each chip
 
 
@@ -39,7 +38,7 @@ def open_cache(b: Builder, spec: CachedAttentionSpec, plan: HeadPlan) -> Cache:
         )
     shape = (spec.cache_pages, plan.kv_heads_per_chip, spec.page_size, plan.padded_head_dim)
     stored = replace(b.context.whole(shape), dtype=spec.cache_dtype)
-    b.note(CacheSize(spec.cache_pages * spec.page_size, 2 * stored.dram_bytes(b.mesh.chip.arch)))
+    b.note(CacheSize(2 * stored.dram_bytes(b.mesh.chip.arch)))
 
     def indices(name: str, rank: int) -> Value:
         shape: Shape = b.types[name].device_shape
