@@ -2,6 +2,7 @@
 # Each is run with the mock's wrappers on the simulator. Equal sizes share compiled kernels.
 meshes:
   one: {system: n150, shape: [1, 1]}
+  one_blackhole: {system: p150, shape: [1, 1]}  # the simulated Wormhole stops at kernels that unpack integers
   tensor: {system: n300, shape: [1, 2], parallel: {tensor: 1}}
   height: {system: n300, shape: [1, 2], parallel: {height: 1}}
   time: {system: n300, shape: [1, 2], parallel: {time: 1}}
@@ -64,6 +65,27 @@ modules:
     masked_cross_attention: {<<: *attention, input: [2, 45, 64], cross: {tokens: 45, features: 32}, mask: true}
     biased_attention: {<<: *attention, input: [2, 45, 64], score_bias: true, mask: true, causal: true}
     attention_without_projections: {<<: *attention, input: [2, 45, 48], projections: false}
+    mathematics:
+      kind: graph
+      input: [1, 30, 40]
+      forward: |
+        size = abs(x) + 0.5
+        a = exp(x) + log(size) + sqrt(size) + rsqrt(size) + pow(size, 1.5) + pow(x, 3) + square(x) + erf(x)
+        b = elu(x) + hardsigmoid(x) + hardswish(x) + mish(x) + relu6(x) + softplus(x) + sin(x) + cos(x)
+        return a, b, clamp(x, -1, 0.5) + clamp(x, max=0.25) + clamp(x, 0.5)
+    rearranged:
+      kind: graph
+      input: [2, 7, 40]
+      parameters: {token: [1, 1, 40]}
+      constants: {sizes: {shape: [2], values: [0.5, 2]}}
+      forward: |
+        x = concat([expand(token, batch, x), x], 1)
+        return select(x, 1, 3), merge_features(split_features(x, 2, pairs) * sizes), transpose(x)
+    rms_modulation: &rms_modulation
+      kind: graph
+      inputs: {x: [1, 32, 256], scale: [1, 256], shift: [1, 256]}
+      layers: {norm: {kind: rms_norm, affine: false, eps: 1e-6}}
+      forward: return norm(x) * scale + shift, norm(x)
     edges: {<<: *halo, mode: replicate}
     zeros: *halo
     activations: &activations
@@ -161,10 +183,21 @@ modules:
       cache_dtype: bfloat8_b, weight_dtype: bfloat4_b}
     language_model_in_dram: {<<: *language, features: 40, hidden_features: 40, head_dim: 32, vocabulary: 100}
     four_bit_weights: {<<: *linear, weight_dtype: bfloat4_b}
+  one_blackhole:
+    pooled_tokens:  # so few ids that most rows have ties
+      kind: graph
+      inputs: {ids: [3, 77]}
+      dtypes: {ids: ids}
+      layers: {words: {kind: embedding, num_embeddings: 5, embedding_dim: 32}, places: {kind: position_table, size: 77}}
+      forward: |
+        x = places(words(ids))
+        return take(x, argmax(ids)), take(x, find(ids, 2)), cast(ids, default)
   tensor:
     language_model_split: {<<: *language, vocabulary: 100}
     modulation_fused: {<<: *modulation, input_placement: sharded, pins: {norm: {form: fused}, linear: {split: out}}}
     modulation_gathered: {<<: *modulation, input_placement: sharded, pins: {norm: {form: gathered}, linear: {split: in}}}
+    rms_modulation_fused: {<<: *rms_modulation, input_placement: sharded, pins: {norm: {form: fused}}}
+    rms_modulation_gathered: {<<: *rms_modulation, input_placement: sharded, pins: {norm: {form: gathered}}}
     row_parallel: {<<: *linear, split: in, output_placement: replicated}
     row_parallel_with_buffers: {<<: *linear, split: in, output_placement: replicated, sync: buffer}
     cut: {<<: *linear, split: in, input_placement: replicated, sync: host}

@@ -22,6 +22,7 @@ from real_kernels.random_modules import (
     small_video,
 )
 from shardwright.manifest import find_manifests, load_manifest
+from shardwright.manifest.functions import MATHEMATICS, MORE_ACTIVATIONS
 from shardwright.manifest.kinds import AnyLayer
 from shardwright.passes.planner import plan_manifest
 from support import plan_of
@@ -33,8 +34,7 @@ SPELLED = {
     "ttnn.{function}": [
         "ttnn.maximum",
         "ttnn.minimum",
-        "ttnn.sin",
-        "ttnn.cos",
+        *(f"ttnn.{name}" for name in (*MATHEMATICS, *MORE_ACTIVATIONS, "clamp", "pow", "eq")),
         "ttnn.silu",
         "ttnn.relu",
         "ttnn.sigmoid",
@@ -102,7 +102,7 @@ def test_every_op_that_the_source_names_has_a_case():
 
 
 def test_a_new_op_is_noticed():
-    assert without_a_case(['b.emit("x", call("ttnn.cumsum", x))', "ttnn.erf(x)"]) == {"ttnn.cumsum", "ttnn.erf"}
+    assert without_a_case(['b.emit("x", call("ttnn.cumsum", x))', "ttnn.tan(x)"]) == {"ttnn.cumsum", "ttnn.tan"}
     with pytest.raises(AssertionError, match="list the ops"):
         without_a_case(['call(f"ttnn.{kind}_pool2d")'])
 

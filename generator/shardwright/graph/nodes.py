@@ -24,14 +24,26 @@ class Primitive:
 
 
 @dataclass(frozen=True)
+class HeldTensor:
+    """A graph's own constant, which has `values`, or parameter."""
+
+    name: str
+    type: TensorType
+    values: tuple[float, ...] = ()
+    stored: tuple[int, ...] = ()
+    permute: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
 class FunctionCall:
-    """It has no weights, and so becomes statements of its graph's own `forward`."""
+    """It is no layer, and so becomes statements of its graph's own `forward`."""
 
     name: str
     options: tuple[tuple[str, Option], ...]
     operands: tuple[TensorType, ...]
     results: tuple[TensorType, ...] = ()
     dtype: OwnDType | None = None  # of the results. The types above have none
+    held: HeldTensor | None = None  # what a call without operands gives
 
     def __getitem__(self, option: str) -> Option:
         return dict(self.options).get(option)

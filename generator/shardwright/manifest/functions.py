@@ -7,8 +7,8 @@ from shardwright.manifest.layer import Activation
 Dim = int | str  # a position, which counts from the end if it is negative, or a name
 Option = int | float | str | tuple[Dim, ...] | None
 
-# extent: a size, or a tensor that has it
-Sort = Literal["tensor", "tensors", "number", "size", "amount", "index", "dim", "dims", "name", "extent"]
+# extent: a size, or a tensor that has it. bound: an index, or a tensor whose size in the call's `dim` it is
+Sort = Literal["tensor", "tensors", "number", "size", "amount", "index", "dim", "dims", "name", "extent", "bound"]
 
 
 class Parameter(NamedTuple):
@@ -23,13 +23,19 @@ def _optional(sort: Sort, default: Option = None) -> Parameter:
 
 _X = {"x": Parameter("tensor")}
 
+MORE_ACTIVATIONS = ("elu", "hardsigmoid", "hardswish", "mish", "relu6", "softplus")  # which no layer applies itself
+MATHEMATICS = ("abs", "cos", "erf", "exp", "log", "rsqrt", "sin", "sqrt", "square")
 OPERATORS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
 FUNCTIONS: dict[str, dict[str, Parameter]] = {
     **dict.fromkeys(get_args(Activation), _X),
     "leaky_relu": {**_X, "negative_slope": _optional("number", 0.01)},
+    **dict.fromkeys((*MORE_ACTIVATIONS, *MATHEMATICS), _X),
+    "pow": {**_X, "exponent": Parameter("number")},
+    "clamp": {**_X, "min": _optional("number"), "max": _optional("number")},
+    "cast": {**_X, "dtype": Parameter("name")},
     "chunk": {**_X, "chunks": Parameter("size"), "dim": _optional("dim", -1)},
     "concat": {"tensors": Parameter("tensors"), "dim": Parameter("dim")},
-    "slice": {**_X, "dim": Parameter("dim"), "start": _optional("index"), "stop": _optional("index")},
+    "slice": {**_X, "dim": Parameter("dim"), "start": _optional("bound"), "stop": _optional("bound")},
     "pad": {
         **_X,
         "dim": Parameter("dim"),
@@ -38,6 +44,16 @@ FUNCTIONS: dict[str, dict[str, Parameter]] = {
         "mode": _optional("name", "zeros"),
     },
     "mean": {**_X, "dim": Parameter("dims")},
+    "sum": {**_X, "dim": Parameter("dims")},
+    "select": {**_X, "dim": Parameter("dim"), "index": Parameter("index")},
+    "expand": {**_X, "dim": Parameter("dim"), "size": Parameter("bound")},
+    "argmax": _X,
+    "find": {**_X, "value": Parameter("amount")},
+    "take": {**_X, "index": Parameter("tensor")},
+    "split_features": {**_X, "size": Parameter("size"), "name": Parameter("name")},
+    "merge_features": _X,
+    "transpose": _X,
+    "unpatchify": {**_X, "factor": Parameter("size")},
     "rename": {**_X, "dim": Parameter("dim"), "name": Parameter("name")},
     "to_tokens": _X,
     "to_image": {**_X, "height": Parameter("extent"), "width": _optional("size")},

@@ -66,14 +66,21 @@ class Unused(Exception):
 
 @lru_cache(maxsize=1024)
 def wire(
-    text: str, inputs: tuple[str, ...], state: tuple[str, ...], layers: tuple[tuple[str, Signature], ...]
+    text: str,
+    inputs: tuple[str, ...],
+    state: tuple[str, ...],
+    layers: tuple[tuple[str, Signature], ...],
+    held: tuple[tuple[str, str], ...] = (),
 ) -> Wiring:
-    return _Wirer(inputs, state, dict(layers)).wiring(parse_forward(text))
+    """`held` says of each tensor of the graph's own whether it is a `parameter` or a `constant`."""
+    return _Wirer(inputs, state, dict(layers), dict(held)).wiring(parse_forward(text))
 
 
 class _Wirer:
-    def __init__(self, inputs: Sequence[str], state: Sequence[str], layers: Mapping[str, Signature]) -> None:
-        self._layers, self._state = layers, state
+    def __init__(
+        self, inputs: Sequence[str], state: Sequence[str], layers: Mapping[str, Signature], held: Mapping[str, str]
+    ) -> None:
+        self._layers, self._state, self._unread = layers, state, dict(held)
         self._inputs = {name: Tensor(index, name) for index, name in enumerate((*inputs, *state))}
         self._variables: dict[str, Tensor | int | float] = dict(self._inputs)
         self._operations: list[Operation] = []
@@ -140,6 +147,8 @@ class _Wirer:
         for name in (name for name, tensor in self._inputs.items() if tensor not in needed):
             section, noun = ("state", "state") if name in self._state else ("inputs", "input")
             raise Unused(f"`forward` never uses the {noun} `{name}`. Use it, or remove it.", section, name)
+        for name, noun in self._unread.items():
+            raise Unused(f"`forward` never uses the {noun} `{name}`. Use it, or remove it.", f"{noun}s", name)
         called = {operation.name for operation in self._operations if operation.is_layer}
         for name in (name for name in self._layers if name not in called):
             raise Unused(f"`forward` never calls the layer `{name}`. Call it, or remove it.", "layers", name)
@@ -155,9 +164,15 @@ class _Wirer:
                 return _in_range(value, term.at)
             case Word(text, is_quoted=False) if text in self._variables:
                 return self._variables[text]
+            case Word(text, is_quoted=False) if text in self._unread:
+                (tensor,) = self._add(self._unread.pop(text), False, {}, {"name": text}, 1, term.at)
+                self._variables[text], self._names[tensor] = tensor, text.replace(".", "_")
+                return tensor
             case Word(text, is_quoted=False):
                 advice = f" Call the layer, as `{text}(x)`." if text in self._layers else ""
-                raise ForwardError(f"unknown name {show(text)}.{advice or _advice(text, self._variables)}", term.at)
+                raise ForwardError(
+                    f"unknown name {show(text)}.{advice or _advice(text, [*self._variables, *self._unread])}", term.at
+                )
             case Subscript():
                 return self._sliced(term)
             case Apply(name) if name in OPERATORS:
@@ -220,7 +235,8 @@ class _Wirer:
                 if not isinstance(argument, Items) or len(argument.items) > MAX_CHUNKS:
                     raise ForwardError(f"expected a list of up to {MAX_CHUNKS} tensors, as in `[a, b]`.", argument.at)
                 operands |= {str(index): self._tensor(item) for index, item in enumerate(argument.items)}
-            elif sort == "tensor" or (sort == "extent" and self._is_tensor(argument)):
+            elif sort == "tensor" or (sort in ("extent", "bound") and self._is_tensor(argument)):
+                options.pop(name, None)
                 operands[name] = self._tensor(argument)
             else:
                 options[name] = self._option(sort, argument)
@@ -230,7 +246,9 @@ class _Wirer:
         return self._add(term.name, False, operands, options, results, term.at)
 
     def _is_tensor(self, term: Term) -> bool:
-        return isinstance(term, Word) and isinstance(self._variables.get(term.text), Tensor)
+        return isinstance(term, Word) and (
+            term.text in self._unread or isinstance(self._variables.get(term.text), Tensor)
+        )
 
     def _option(self, sort: Sort, term: Term) -> Option:
         if sort == "dims":

@@ -5,11 +5,12 @@ from dataclasses import replace
 from math import sqrt
 
 from shardwright.errors import PlanError
+from shardwright.graph.nodes import Types
 from shardwright.manifest.kinds.norms import Mode, RmsNormSpec
 from shardwright.manifest.layer import Compute
 from shardwright.ops.kind import ALL_DIMS, Kind
-from shardwright.ops.row_norm import RowNorm, decode, normalise, tiled, vector
-from shardwright.steps import collectives
+from shardwright.ops.row_norm import RowNorm, decode, modulated, normalise, tiled, vector
+from shardwright.steps import collectives, on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import FEATURES, SEQUENCE, Context
 from shardwright.steps.records import Facade, Parameter, Value
@@ -21,9 +22,16 @@ TT_TRANSFORMERS = Compute(fidelity="hifi2", fp32_accumulation=True, packer_accum
 TT_TRANSFORMERS_AXIS = 1  # that it splits features over
 
 
+class ModulatedRmsNormSpec(RmsNormSpec):
+    """`norm(x) * scale + shift`, with one of each for all rows, or for each item of the batch."""
+
+
 class RmsNorm(Kind[RmsNormSpec]):
     purpose = "RMS norm over the features."
     compared = ("eps", "unit_offset")
+
+    def further_inputs(self, spec: RmsNormSpec, given: Types) -> Types:
+        return {name: its for name, its in given.items() if name != "x"}
 
     def modes(self, spec: RmsNormSpec, shapes: Sequence[Shape]) -> list[list[RmsNormSpec]]:
         if "decode" in spec.mode and not any("decode" in _modes(spec, shape) for shape in shapes):
@@ -37,6 +45,8 @@ class RmsNorm(Kind[RmsNormSpec]):
         return replace(wanted, l1=decode.shards_for(spec, wanted, context)) if is_decoding else wanted
 
     def lower(self, b: Builder, spec: RmsNormSpec, x: Value) -> Value:
+        if not spec.affine:
+            return _without_weight(b, spec, tiled(b, x))
         features = x.spec.shape[FEATURES]
         mode, scale = _modes(spec, x.spec.shape)[0], "1 + its weight" if spec.unit_offset else "its weight"
         b.describe("RmsNorm", f"RMS norm of {features} features, which scales by {scale}.", mode=mode)
@@ -48,6 +58,19 @@ class RmsNorm(Kind[RmsNormSpec]):
             weight = _gamma(b, "weight", spec, x.spec)
         norm = RowNorm("rms_norm", spec.eps * _real_share(x.spec), weight)
         return decode.normalise(b, spec, norm, x) if mode == "decode" else normalise(b, norm, x, spec.form)
+
+
+def _without_weight(b: Builder, spec: RmsNormSpec, x: Value) -> Value:
+    features, share = x.spec.shape[FEATURES], _real_share(x.spec)
+    norm = RowNorm("rms_norm", spec.eps * share, None)
+    if isinstance(spec, ModulatedRmsNormSpec):
+        b.describe("ModulatedRmsNorm", f"RMS norm of {features} features, times `scale` and plus `shift`.")
+        if x.spec.dtype == "bfloat8_b" and on_chip.shares_exponent_with_padding(x.spec):
+            x = on_chip.typecast(b, x, "bfloat16")  # the shift's padding may be anything. The cast back clears it
+        return on_chip.typecast(b, modulated(b, norm, x, spec.form, sqrt(share)), b.context.dtype)
+    b.describe("RmsNorm", f"RMS norm of {features} features, without a weight.")
+    y, why = normalise(b, norm, x, spec.form), "The mean was taken over the padding too, and this makes up for it."
+    return y if share == 1 else on_chip.elementwise(b, "multiply", y, sqrt(share), name="y", spec=y.spec, comment=why)
 
 
 def _modes(spec: RmsNormSpec, shape: Shape) -> tuple[Mode, ...]:

@@ -151,6 +151,9 @@ class Chooser:
                 )
             ]
 
+        if not function.operands:
+            yield partial(attempt, call, ())
+            return
         tried = set()
         for context in self._role_options(call.context, call.held[0], function.operands[0]):
             for held in _placings(call.held, function.operands, context):

@@ -8,9 +8,10 @@ from shardwright.graph.attributes import RESERVED_IN_GRAPHS, RESERVED_NAMES, att
 from shardwright.graph.blueprint import Blueprint
 from shardwright.graph.library import BLUEPRINTS
 from shardwright.graph.library.stack import framewise, over_pixels
-from shardwright.graph.nodes import FunctionCall, Graph, Layer, Node, Primitive, Types
+from shardwright.graph.nodes import FunctionCall, Graph, HeldTensor, Layer, Node, Primitive, Types
 from shardwright.graph.pins import Pending, PinError, Use, blamed_pin, check_used, pinned, pins_of
 from shardwright.graph.types import TensorType
+from shardwright.manifest.functions import FUNCTIONS as PARAMETERS
 from shardwright.manifest.kinds import GraphSpec
 from shardwright.manifest.layer import LayerSpec
 from shardwright.manifest.names import RESERVED_VARIABLES
@@ -85,6 +86,7 @@ class Expander:
         except PlanError as error:
             raise blamed(spec, blueprint, error) from None
         check_used(own, uses, _inner_names(graph))
+        _check_constant_ids(graph)
         return fused(graph, context, lambda layer, types: self.primitive(layer, types, context))
 
 
@@ -164,11 +166,34 @@ class _Typing:
                 node = replace(node, op=Primitive(spec, {}, {}), name=operation.name, attribute=attribute)
                 self._call_layer(node, spec, operands)
             else:
-                self._call_function(node, call, tuple(operands.values()))
+                if not operands:
+                    call = replace(call, held=self._held(str(call["name"])))
+                self._call_function(node, *self._with_bounds(call, operands))
         except PlanError as error:
             raise at_call(error, node, self._blueprint) from None
         for tensor in (tensor for tensor in operation.results if tensor.name):
             self._variables[tensor.id] = tensor.name + ("_" if tensor.name in RESERVED_VARIABLES else "")
+
+    def _held(self, name: str) -> HeldTensor:
+        assert isinstance(self._spec, GraphSpec)
+        if constant := self._spec.constants.get(name):
+            its_type = checked_type(constant.shape, "constants", name)
+            return HeldTensor(name, replace(its_type, dtype=constant.dtype), constant.values)
+        parameter = self._spec.parameters[name]
+        its_type = checked_type(parameter.shape, "parameters", name)
+        return HeldTensor(name, its_type, stored=parameter.stored or its_type.shape, permute=parameter.permute or ())
+
+    def _with_bounds(self, call: FunctionCall, operands: Mapping[str, int]) -> tuple[FunctionCall, tuple[int, ...]]:
+        """A tensor that stands for a size becomes that number: of its dim of the same name, or else the same place."""
+        bounds = [
+            name for name, its in PARAMETERS.get(call.name, {}).items() if its.sort == "bound" and name in operands
+        ]
+        for name in bounds:
+            x, like, dim = self._types[operands["x"]], self._types[operands[name]], call["dim"]
+            assert isinstance(dim, int | str)
+            size = like.sizes.get(x.names[x.index(dim)]) or like.shape[like.index(x.index(dim))]
+            call = replace(call, options=(*call.options, (name, size)))
+        return call, tuple(tensor for name, tensor in operands.items() if name not in bounds)
 
     def _call_function(self, node: Node, call: FunctionCall, operands: tuple[int, ...]) -> None:
         call = replace(call, operands=tuple(self._types[tensor].plain for tensor in operands))
@@ -176,7 +201,8 @@ class _Typing:
         function = FUNCTIONS[call.name]
         read = slice(function.operands_read)
         dtype = function.result_dtype(call, [self._types[tensor].dtype for tensor in operands[read]])
-        call = replace(call, operands=call.operands[read], results=function.infer(call), dtype=dtype)
+        call = replace(call, results=function.infer(call), dtype=dtype)
+        call = replace(call, operands=function.taken(call))
         call = replace(call, options=call.options[: function.options_read])
         if self._context.chunk:
             require_frames_apart(call)
@@ -260,6 +286,14 @@ def _check_stated_inputs(spec: LayerSpec, given: Types) -> None:
                 f"`inputs` does not list {shape_text(given[name].shape)}, which is what this layer gets as `{name}`."
             )
             raise PlanError(f"{message} List only the names.", "inputs", name)
+
+
+def _check_constant_ids(graph: Graph) -> None:
+    for node in graph.nodes:
+        held = node.op.held if isinstance(node.op, FunctionCall) and node.op.dtype == "ids" else None
+        if held and (limit := graph.limit(node.results[0])) and max(held.values) >= limit:
+            message = f"what reads `{held.name}` takes ids from 0 to {limit - 1}, and it has {max(held.values):.0f}."
+            raise PlanError(message, "constants", held.name, "values")
 
 
 def _inner_names(graph: Graph, prefix: str = "") -> Iterator[str]:

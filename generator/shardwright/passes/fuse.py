@@ -9,13 +9,15 @@ from shardwright.graph.attributes import RESERVED_IN_GRAPHS, attributes_for
 from shardwright.graph.nodes import FunctionCall, Graph, Node, Primitive, Types
 from shardwright.manifest.functions import FUNCTIONS
 from shardwright.manifest.kinds.movement import ActivationSpec
-from shardwright.manifest.kinds.norms import LayerNormSpec
+from shardwright.manifest.kinds.norms import LayerNormSpec, RmsNormSpec
 from shardwright.manifest.kinds.transformer import LinearSpec
 from shardwright.manifest.layer import Activation, LayerSpec
 from shardwright.ops.conv2d.variants import FOLDED
 from shardwright.ops.layer_norm import ModulatedNormSpec
 from shardwright.ops.linear import ChunkedLinearSpec
 from shardwright.ops.registry import PRIMITIVES
+from shardwright.ops.rms_norm import ModulatedRmsNormSpec
+from shardwright.ops.row_norm import can_modulate
 from shardwright.passes.conv_fusions import with_batch_norm, with_padding
 from shardwright.steps.context import Context
 from shardwright.target.decisions import Decision, decide
@@ -105,13 +107,21 @@ def _modulated_norm(site: Site, node: Node) -> Match | None:
             if not ((norm := site.private(normed)) and isinstance(norm.op, Primitive)):
                 continue
             spec, x = norm.op.spec, site.types[normed]
-            if type(spec) is not LayerNormSpec or spec.affine or spec.dtype or _pins_result(spec):
+            if not (modulated := _modulated_spec(spec)) or spec.dtype or _pins_result(spec):
                 continue
             vectors = {"scale": site.types[scale], "shift": site.types[shift]}
-            if site.types[node.results[0]] == x and all(ModulatedNormSpec.takes(x, its) for its in vectors.values()):
-                merged = site.make(ModulatedNormSpec(**vars(spec)), {"x": x, **vectors})
+            if site.types[node.results[0]] == x and all(can_modulate(x, its) for its in vectors.values()):
+                merged = site.make(modulated, {"x": x, **vectors})
                 operands = (norm.operands[0], scale, shift)
                 return Match(replace(norm, op=merged, operands=operands, results=node.results), (norm, product))
+    return None
+
+
+def _modulated_spec(spec: LayerSpec) -> LayerSpec | None:
+    if type(spec) is LayerNormSpec and not spec.affine:
+        return ModulatedNormSpec(**vars(spec))
+    if type(spec) is RmsNormSpec and not spec.affine:
+        return ModulatedRmsNormSpec(**vars(spec))
     return None
 
 
@@ -144,7 +154,7 @@ def fused(graph: Graph, context: Context, make: MakePrimitive) -> Graph:
     nodes: dict[tuple[int, ...], Node] = {}  # by their results
     decisions: dict[Decision, None] = {}
     for node in graph.nodes:
-        matches = ((name, fusion.match(site, node)) for name, fusion in FUSIONS.items())
+        matches = ((name, fusion.match(site, node)) for name, fusion in FUSIONS.items() if node.operands)
         name, match = next(((name, match) for name, match in matches if match), ("", None))
         if match:
             where = match.node.name or graph.variables.get(node.results[0], "")

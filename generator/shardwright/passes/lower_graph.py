@@ -6,6 +6,7 @@ from typing import get_args
 
 from shardwright.errors import PlanError
 from shardwright.graph.nodes import FunctionCall, Graph, Node
+from shardwright.manifest.functions import MORE_ACTIVATIONS
 from shardwright.manifest.kinds import GraphSpec, SequentialSpec
 from shardwright.manifest.kinds.transformer import MlpSpec
 from shardwright.manifest.layer import Activation, LayerSpec
@@ -69,7 +70,8 @@ class _GraphLowering:
 
         outputs = self._results(states)
         b.note(GraphView(tuple(self._views), graph.types, graph.variables))
-        b.declare(**{**vars(blueprint.checkpoint), "names": {**blueprint.checkpoint.names, **graph.renames}})
+        names = {**b.checkpoint.names, **blueprint.checkpoint.names, **graph.renames}
+        b.declare(**{**vars(blueprint.checkpoint), "tensors": b.checkpoint.tensors, "names": names})
         only_renames = graph.spec.kind if isinstance(graph.spec, GraphSpec | SequentialSpec) else None
         declare_keys(b, blueprint.keys, only_renames=only_renames)
         # Results take the place of the inputs of their names, so a caller is done with those.
@@ -153,7 +155,8 @@ def _settings(graph: Graph) -> Mapping[str, Expression]:
     named = {name: layer for name, layer in blueprint.layers.items() if not name.isdigit() and _is_weightless(layer)}
     weightless = dict_of({name: dict_of(PRIMITIVES[its.kind].settings(its, {})) for name, its in named.items()})
     if isinstance(spec, GraphSpec):
-        called = (its for its in blueprint.wiring.operations if not its.is_layer and its.name in get_args(Activation))
+        activations = (*get_args(Activation), *MORE_ACTIVATIONS)
+        called = (its for its in blueprint.wiring.operations if not its.is_layer and its.name in activations)
         functions = tuple(sorted(set(map(_activation_name, called))))
         return {"kind": "graph", "weightless": weightless, "activations": functions}
     return {"kind": "sequential", "weightless": weightless} if named and isinstance(spec, SequentialSpec) else {}

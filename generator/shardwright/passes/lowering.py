@@ -96,8 +96,8 @@ class Lowering:
         context: Context,
         lower: Callable[[Builder, Sequence[Value]], Sequence[Value]],
     ) -> Trial:
-        b = Builder(context, operands[0], self.child)
-        results = lower(b, [b.inputs[0], *(b.value("operand", spec) for spec in operands[1:])])
+        b = Builder(context, operands[0] if operands else context.whole((1, 1, 1, 1)), self.child)
+        results = lower(b, [*b.inputs[: len(operands)], *(b.value("operand", spec) for spec in operands[1:])])
         l1_bytes = max((step.l1_bytes for step in b.steps), default=0)
         return Trial(tuple(y.spec for y in results), sum(step.seconds for step in b.steps), l1_bytes)
 

@@ -12,8 +12,11 @@ _STOP = re.compile(r"^\[\d+\] ERROR: (\w+): (.*)", re.M)
 
 # ttsim's own names for what the software must not do. Its other categories are gaps in the simulator.
 _FORBIDDEN = ("UndefinedBehavior", "NonContractualBehavior", "UnpredictableValueUsed")
-# Every kernel that unpacks float32 on Wormhole ends with this unused read, which works around a hardware fault.
-_HARMLESS = "tensix_unpacr: unpack_to_dst=0 in_data_format=0 out_data_format=0"
+# Every kernel that unpacks 32 bits on Wormhole ends with this unused read, which works around a hardware fault.
+_HARMLESS = (
+    "tensix_unpacr: unpack_to_dst=0 in_data_format=0 out_data_format=0",  # float32
+    "tensix_unpacr: unpack_to_dst=0 in_data_format=8",  # integers
+)
 
 
 def compile_error(message: str) -> str | None:
@@ -40,7 +43,7 @@ class Stop:
 
     @property
     def is_simulators(self) -> bool:
-        return self.category not in _FORBIDDEN or self.detail == _HARMLESS or not self.in_a_layer
+        return self.category not in _FORBIDDEN or self.detail in _HARMLESS or not self.in_a_layer
 
     def __str__(self) -> str:
         if self.is_simulators:

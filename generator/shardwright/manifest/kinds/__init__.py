@@ -23,6 +23,7 @@ from shardwright.manifest.kinds.transformer import AttentionSpec, LinearSpec, Ml
 from shardwright.manifest.kinds.vae import VaeDecoderSpec
 from shardwright.manifest.kinds.video import Conv3dSpec, UpsampleTimeSpec
 from shardwright.manifest.layer import LayerSpec, NamedShape, NamedShapes, OwnDType, Signature
+from shardwright.manifest.tensors import ConstantSpec, ParameterOrShape
 from shardwright.manifest.wiring import Wiring, wire
 
 
@@ -59,6 +60,8 @@ class GraphSpec(LayerSpec):
     )
     dtypes: dict[InputName, OwnDType] = Field({}, description="Of a module's inputs that are not in its `dtype`.")
     state: dict[InputName, NamedShape] = Field({}, description="Tensors that keep their values between calls.")
+    parameters: dict[DottedName, ParameterOrShape] = Field({}, description="Tensors of the checkpoint, for `forward`.")
+    constants: dict[DottedName, ConstantSpec] = Field({}, description="Tensors whose values are listed here.")
     layers: "dict[DottedName, AnyLayer]" = Field({}, description="Their names are the checkpoint's prefixes.")
     forward: str = Field(description="Assignments and a `return`, such as `return x + mlp(norm(x))`.")
     repeat: Count | None = Field(None, description="Copies in a row. Results feed the next inputs of their names.")
@@ -71,7 +74,8 @@ class GraphSpec(LayerSpec):
     def wiring(self) -> Wiring:
         """Raises for a faulty `forward`, which the loader reports."""
         signatures = tuple((name, layer.signature) for name, layer in self.layers.items())
-        return wire(self.forward, tuple(self.inputs), tuple(self.state), signatures)
+        held = {**dict.fromkeys(self.parameters, "parameter"), **dict.fromkeys(self.constants, "constant")}
+        return wire(self.forward, tuple(self.inputs), tuple(self.state), signatures, tuple(held.items()))
 
     @property
     def signature(self) -> Signature:
@@ -87,6 +91,11 @@ class GraphSpec(LayerSpec):
         _refuse_copies(self.layers)
         for name in (name for name in self.dtypes if name not in self.inputs):
             raise ValueError(f"`dtypes` names `{name}`, and the inputs are {', '.join(self.inputs)}.")
+        taken = {name.replace(".", "_") for name in (*self.inputs, *self.state, *self.layers)}
+        for name in (*self.parameters, *self.constants):
+            if name.replace(".", "_") in taken or not name[0].isalpha():
+                raise ValueError(f"`{name}` must begin with a letter, and be no other tensor's or layer's name.")
+            taken.add(name.replace(".", "_"))
         names = [*self.inputs, *self.state]
         for name in (name for name in names if names.count(name) > 1):
             raise ValueError(f"`{name}` is named twice among the inputs and the state. Rename one.")

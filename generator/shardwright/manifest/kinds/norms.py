@@ -29,6 +29,7 @@ class RowNormSpec(LayerSpec):
 
 class RmsNormSpec(RowNormSpec):
     kind: Literal["rms_norm"]
+    affine: Flag = Field(True, description="false: it has no weight.")
     unit_offset: Flag = Field(False, description="Scales by 1 + weight, as Gemma does.")
     mode: Annotated[tuple[Mode, ...], Field(min_length=1, max_length=2), BeforeValidator(_as_modes)] = Field(
         ("prefill",), description="`decode` takes its input width-sharded in L1. List both to serve both."
@@ -39,6 +40,8 @@ class RmsNormSpec(RowNormSpec):
 
     @model_validator(mode="after")
     def _fields_suit_the_mode(self) -> "RmsNormSpec":
+        if not self.affine and (self.unit_offset or "decode" in self.mode):
+            raise ValueError("`unit_offset` and decode mode need a weight. Leave them out, or `affine: false`")
         for name in ("cores", "subblock_w"):
             if getattr(self, name) and "decode" not in self.mode:
                 raise ValueError(f"`{name}` is for decode mode. Leave it out, or add `mode: decode`")

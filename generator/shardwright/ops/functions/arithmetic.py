@@ -154,12 +154,17 @@ def _divide(b: Builder, call: FunctionCall, views: Sequence[Value], spec: Tensor
             "ttnn.multiply", views[0], call["left"], input_tensor_a_activations=list_of(on_chip.unary("recip"))
         )
     y = b.emit("divide", expression, spec.soiled(), "quotient", l1_bytes=_l1_bytes(spec, 3))
-    why = "Padding may have been divided by zero."
+    return on_chip.typecast(b, finite_padding(b, y, "Padding may have been divided by zero."), b.context.dtype)
+
+
+def finite_padding(b: Builder, y: Value, why: str) -> Value:
+    """Sets all padding of a tensor that was just made to zero, without computing with it."""
+    spec = y.spec
     for dim in sorted(spec.filled_dims):
         cleared = replace(y.spec, dirty=y.spec.dirty - {dim})
         expression = ttnn_call("ttnn.where", on_chip.real_mask(b, spec, dim), y, 0.0)
-        y = b.emit("where", expression, cleared, "quotient", l1_bytes=_l1_bytes(spec, 3), comment=why)
+        y = b.emit("where", expression, cleared, y.name, l1_bytes=_l1_bytes(spec, 3), comment=why)
     if any(size % TILE for size in spec.local[-2:]):
         expression = ttnn_call("ttnn.fill_implicit_tile_padding", y, 0.0)
-        y = b.emit("fill", expression, y.spec, "quotient", shares=y, dram_traffic=0, comment=why)
-    return on_chip.typecast(b, y, b.context.dtype)
+        y = b.emit("fill", expression, y.spec, y.name, shares=y, dram_traffic=0, comment=why)
+    return y

@@ -34,6 +34,10 @@ class Function(ABC):
     def lower(self, b: Builder, call: FunctionCall, operands: Sequence[Value]) -> Sequence[Value]:
         """The operands are placed as one of the strategies says."""
 
+    def taken(self, call: FunctionCall) -> tuple[TensorType, ...]:
+        """The types of the operands that it reads, with any limit to their values."""
+        return call.operands[: self.operands_read]
+
     def result_dtype(self, call: FunctionCall, given: Sequence[OwnDType | None]) -> OwnDType | None:
         """From the operands' own dtypes. With float32, `strategies` and `lower` get a context of that dtype."""
         if "ids" in given:

@@ -1,4 +1,4 @@
-"""`mean`. Each chip sums its own shard, and only the sums travel."""
+"""`mean` and `sum`. Each chip sums its own shard, and only the sums travel."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -51,7 +51,7 @@ class Mean(Function):
             sums = replace(x.spec.resized(dim, 1), placement=with_axes(x.spec.placement, x.spec.axes(dim), Partial()))
             x = on_chip.relabel(x, sums) if x.spec.local[dim] == 1 else sum_along(b, x, dim, sums)
         x = route(b, x, whole.soiled())
-        if count > 1:
+        if count > 1 and call.name == "mean":
             x = on_chip.elementwise(b, "multiply", x, 1 / count, name="mean", spec=x.spec)
         summed = TensorType(given.names, given.from_device(whole.shape))
         spec = carried_over(x.spec, summed, call.results[0])

@@ -56,7 +56,7 @@ class Upsample(_Resampling):
 
 
 class DepthToSpace(_Resampling):
-    """Each run of factor * factor channels becomes a square of pixels."""
+    """Each run of factor * factor channels becomes a square of pixels. For `unpatchify`, each run is one pixel."""
 
     def infer(self, call: FunctionCall) -> tuple[TensorType, ...]:
         x, factor = self._image(call)
@@ -71,7 +71,8 @@ class DepthToSpace(_Resampling):
         (x,), factor = operands, call.integer("factor")
         spec = replace(x.spec, shape=call.results[0].device_shape, padded=_scaled(x.spec.padded, factor, 1))
         rows, columns, channels = prod(x.spec.local[:-2]), x.spec.local[-2], spec.local[-1]
-        x = permuted(b, x, (rows, columns, channels, factor**2), (0, 1, 3, 2))
+        if call.name == "depth_to_space":
+            x = permuted(b, x, (rows, columns, channels, factor**2), (0, 1, 3, 2))
         x = permuted(b, x, (rows, columns, factor, factor * channels), (0, 2, 1, 3))
         return [on_chip.reshape(b, x, spec, "pixels")]
 

@@ -16,6 +16,7 @@ from shardwright.verify.reference import (
     per_channel,
     pointwise,
     pooling,
+    token_functions,
     transformer,
     vae,
     video,
@@ -120,6 +121,8 @@ def _forward(spec: GraphSpec, inputs: Tensors, scope: Scope) -> Tensors:
             calls[operation.name] += 1
             inner = replace(scope.child(operation.name), path=f"{scope.path}{operation.name}({calls[operation.name]}).")
             results = list(_layer(layer, operands, inner).values())
+        elif not operands:
+            results = [token_functions.held(spec, str(operation.options["name"]), scope)]
         else:
             results = functions.call(operation.name, operands, operation.options)
         values |= zip(operation.results, results, strict=True)

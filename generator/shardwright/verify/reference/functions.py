@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from shardwright.verify.reference import token_functions
 from shardwright.verify.reference.named import Named, named, usual_name
 from shardwright.verify.reference.pointwise import activate
 from shardwright.verify.reference.video import depth_to_volume
@@ -44,7 +45,8 @@ def _chunk(x: Named, chunks: int, dim: int | str) -> list[Named]:
     return [Named(part, x.names) for part in x.tensor.chunk(chunks, x.position(dim))]
 
 
-def _slice(x: Named, dim: int | str, start: int | None, stop: int | None) -> Named:
+def _slice(x: Named, dim: int | str, start: Named | int | None, stop: Named | int | None) -> Named:
+    start, stop = (token_functions.size_of(end, x, dim) for end in (start, stop))
     return Named(x.tensor[(*[slice(None)] * x.position(dim), slice(start, stop))], x.names)
 
 
@@ -85,6 +87,7 @@ def _channels_first(function: Callable[[torch.Tensor, int], torch.Tensor]) -> Ca
 
 
 _FUNCTIONS: dict[str, Callable[..., Named | list[Named]]] = {
+    **token_functions.FUNCTIONS,
     "chunk": _chunk,
     "depth_to_space": _channels_first(F.pixel_shuffle),
     "depth_to_volume": depth_to_volume,

@@ -9,6 +9,8 @@ from shardwright.verify.reference.scope import Reference, Scope
 
 
 def rms_norm(spec: RmsNormSpec, x: torch.Tensor, scope: Scope) -> torch.Tensor:
+    if not spec.affine:
+        return F.rms_norm(x, x.shape[-1:], eps=spec.eps)
     offset = float(spec.unit_offset)
     return F.rms_norm(x, x.shape[-1:], scope.gamma("weight", x.shape[-1], 1 - offset) + offset, spec.eps)
 

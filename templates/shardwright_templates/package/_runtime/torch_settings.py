@@ -23,6 +23,7 @@ _ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "tanh": torch.tanh,
     "leaky_relu": F.leaky_relu,
     "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
+    **{name: getattr(F, name) for name in ("elu", "hardsigmoid", "hardswish", "mish", "relu6", "softplus")},
 }
 # diffusers' activations that hold their projection. The gated ones store the gate second.
 _PROJECTING = {"GEGLU": "gelu", "SwiGLU": "silu", "ApproximateGELU": "quick_gelu"}

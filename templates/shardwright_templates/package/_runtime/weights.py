@@ -59,6 +59,10 @@ class Weights(_HostModule):
             raise TypeError(f"`from_torch` takes a torch module, not {type(module).__name__}. See `from_state_dict`.")
         layer, state_dict = cls._without_weights(mesh_device, ccl_manager), module.state_dict()
         if isinstance(module, torch.nn.Module):
+            buffers = module.named_buffers(remove_duplicate=False)  # a state dict lacks those that are not persistent
+            state_dict.update(
+                {name: its for name, its in buffers if name in layer._table.listed and name not in state_dict}
+            )
             compare(layer, module, state_dict)
             layer._source = source_of(module, layer._table)
         layer.load_torch_state_dict(state_dict)
