@@ -181,40 +181,12 @@ class Model(language.LanguageModel, runtime.Stateful, runtime.Layer, Module):
         *,
         free_input: bool = False,
     ) -> tuple[ttnn.Tensor, ...]:
-        forwards = (
-            self._forward_decode_1x32,
-            self._forward_prefill_1x128,
-            self._forward_prefill_1x128,
-            self._forward_prefill_1x128,
-        )
+        forwards = (self._forward_decode_1x32, self._forward_prefill, self._forward_prefill, self._forward_prefill)
         return forwards[self.case_index(tokens, positions, offsets, pages, new_pages, picks)](
             tokens, positions, offsets, pages, new_pages, picks, free_input
         )
 
-    def _forward_decode_1x32(
-        self,
-        tokens: ttnn.Tensor,
-        positions: ttnn.Tensor,
-        offsets: ttnn.Tensor,
-        pages: ttnn.Tensor,
-        new_pages: ttnn.Tensor,
-        picks: ttnn.Tensor,
-        free_input: bool,
-    ) -> tuple[ttnn.Tensor, ...]:
-        x = self.embed_tokens(tokens, free_input=free_input)
-        gathered = all_gather(x, self.semaphores)
-        ttnn.deallocate(x)
-        x = ttnn.to_memory_config(gathered, self.l1_config)
-        ttnn.deallocate(gathered)
-        cos, sin = self.rotary(positions)
-        for block in self.layers:
-            x = block(x, cos, sin, offsets, pages, new_pages, free_input=True)
-        ttnn.deallocate(cos)
-        ttnn.deallocate(sin)
-        x = self.norm(x, free_input=True)
-        return self.lm_head(x, free_input=True)
-
-    def _forward_prefill_1x128(
+    def _forward_prefill(
         self,
         tokens: ttnn.Tensor,
         positions: ttnn.Tensor,
@@ -241,6 +213,29 @@ class Model(language.LanguageModel, runtime.Stateful, runtime.Layer, Module):
         in_l1 = ttnn.to_memory_config(gathered, self.l1_config)
         ttnn.deallocate(gathered)
         x = self.norm(in_l1, free_input=True)
+        return self.lm_head(x, free_input=True)
+
+    def _forward_decode_1x32(
+        self,
+        tokens: ttnn.Tensor,
+        positions: ttnn.Tensor,
+        offsets: ttnn.Tensor,
+        pages: ttnn.Tensor,
+        new_pages: ttnn.Tensor,
+        picks: ttnn.Tensor,
+        free_input: bool,
+    ) -> tuple[ttnn.Tensor, ...]:
+        x = self.embed_tokens(tokens, free_input=free_input)
+        gathered = all_gather(x, self.semaphores)
+        ttnn.deallocate(x)
+        x = ttnn.to_memory_config(gathered, self.l1_config)
+        ttnn.deallocate(gathered)
+        cos, sin = self.rotary(positions)
+        for block in self.layers:
+            x = block(x, cos, sin, offsets, pages, new_pages, free_input=True)
+        ttnn.deallocate(cos)
+        ttnn.deallocate(sin)
+        x = self.norm(x, free_input=True)
         return self.lm_head(x, free_input=True)
 
 
@@ -413,15 +408,9 @@ class CachedAttention(runtime.Part, Module):
         )
         self.step_config = SDPA_PROGRAM_0_256
         self.o_row_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_2_2
-        self.qkv_matmul_config_prefill_1 = MINIMAL_MATMUL_1_1
-        self.chunk_config_prefill_1 = SDPA_PROGRAM_32_128
-        self.o_matmul_config_prefill_1 = MINIMAL_MATMUL_1_1
-        self.qkv_matmul_config_prefill_2 = MINIMAL_MATMUL_2_2
-        self.chunk_config_prefill_2 = SDPA_PROGRAM_128_512
-        self.o_matmul_config_prefill_2 = MINIMAL_MATMUL_2_2
-        self.qkv_matmul_config_prefill_3 = MINIMAL_MATMUL_8_2
-        self.chunk_config_prefill_3 = SDPA_PROGRAM_256_256
-        self.o_matmul_config_prefill_3 = MINIMAL_MATMUL_8_2
+        self.qkv_matmul_configs = {128: MINIMAL_MATMUL_1_1, 512: MINIMAL_MATMUL_2_2, 2048: MINIMAL_MATMUL_8_2}
+        self.chunk_configs = {128: SDPA_PROGRAM_32_128, 512: SDPA_PROGRAM_128_512, 2048: SDPA_PROGRAM_256_256}
+        self.o_matmul_configs = {128: MINIMAL_MATMUL_1_1, 512: MINIMAL_MATMUL_2_2, 2048: MINIMAL_MATMUL_8_2}
         self._shards = ((1, 1, 32, 4096), (1, 1, 128, 4096), (1, 1, 512, 4096), (1, 1, 2048, 4096))
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
@@ -443,8 +432,63 @@ class CachedAttention(runtime.Part, Module):
         *,
         free_input: bool = False,
     ) -> ttnn.Tensor:
-        forwards = (self._forward_decode, self._forward_prefill_1, self._forward_prefill_2, self._forward_prefill_3)
+        forwards = (self._forward_decode, self._forward_prefill, self._forward_prefill, self._forward_prefill)
         return forwards[self._shards.index(tuple(x.shape))](x, cos, sin, offsets, pages, new_pages, free_input)
+
+    def _forward_prefill(
+        self,
+        x: ttnn.Tensor,
+        cos: ttnn.Tensor,
+        sin: ttnn.Tensor,
+        offsets: ttnn.Tensor,
+        pages: ttnn.Tensor,
+        new_pages: ttnn.Tensor,
+        free_input: bool,
+    ) -> ttnn.Tensor:
+        bucket = x.shape[2]
+        qkv = ttnn.experimental.minimal_matmul(
+            x, self.qkv_weight.data, config=self.qkv_matmul_configs[bucket], compute_kernel_config=self.compute_config
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        q, k, v = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=16, num_kv_heads=4, transpose_k_heads=False)
+        ttnn.deallocate(qkv)
+        rotated_q = ttnn.experimental.rotary_embedding_hf(q, cos, sin)
+        ttnn.deallocate(q)
+        rotated_k = ttnn.experimental.rotary_embedding_hf(k, cos, sin)
+        ttnn.deallocate(k)
+        offsets = ttnn.reshape(offsets, (1,))
+        pages = ttnn.reshape(pages, (1, 128))
+        new_pages = ttnn.reshape(new_pages, (1, 128))
+        keys = self.keys_state()
+        values = self.values_state()
+        ttnn.experimental.paged_fill_cache(keys, rotated_k, new_pages)
+        ttnn.deallocate(rotated_k)
+        ttnn.experimental.paged_fill_cache(values, v, new_pages)
+        ttnn.deallocate(v)
+        heads = ttnn.transformer.chunked_scaled_dot_product_attention(
+            rotated_q,
+            keys,
+            values,
+            pages,
+            chunk_start_idx_tensor=offsets,
+            scale=0.0883883461356163,
+            program_config=self.chunk_configs[bucket],
+            compute_kernel_config=self.compute_config,
+        )
+        ttnn.deallocate(rotated_q)
+        attended = ttnn.experimental.nlp_concat_heads(heads)
+        ttnn.deallocate(heads)
+        addend = ttnn.experimental.minimal_matmul(
+            attended,
+            self.o_weight.data,
+            config=self.o_matmul_configs[bucket],
+            compute_kernel_config=self.compute_config,
+        )
+        ttnn.deallocate(attended)
+        summed = reduce_scatter(addend, self.semaphores)
+        ttnn.deallocate(addend)
+        return summed
 
     def _forward_decode(
         self,
@@ -503,168 +547,6 @@ class CachedAttention(runtime.Part, Module):
             self.o_weight.data,
             program_config=self.o_row_config,
             memory_config=ttnn.DRAM_MEMORY_CONFIG,
-            compute_kernel_config=self.compute_config,
-        )
-        ttnn.deallocate(attended)
-        summed = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        return summed
-
-    def _forward_prefill_1(
-        self,
-        x: ttnn.Tensor,
-        cos: ttnn.Tensor,
-        sin: ttnn.Tensor,
-        offsets: ttnn.Tensor,
-        pages: ttnn.Tensor,
-        new_pages: ttnn.Tensor,
-        free_input: bool,
-    ) -> ttnn.Tensor:
-        qkv = ttnn.experimental.minimal_matmul(
-            x, self.qkv_weight.data, config=self.qkv_matmul_config_prefill_1, compute_kernel_config=self.compute_config
-        )
-        if free_input:
-            ttnn.deallocate(x)
-        q, k, v = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=16, num_kv_heads=4, transpose_k_heads=False)
-        ttnn.deallocate(qkv)
-        rotated_q = ttnn.experimental.rotary_embedding_hf(q, cos, sin)
-        ttnn.deallocate(q)
-        rotated_k = ttnn.experimental.rotary_embedding_hf(k, cos, sin)
-        ttnn.deallocate(k)
-        offsets = ttnn.reshape(offsets, (1,))
-        pages = ttnn.reshape(pages, (1, 128))
-        new_pages = ttnn.reshape(new_pages, (1, 128))
-        keys = self.keys_state()
-        values = self.values_state()
-        ttnn.experimental.paged_fill_cache(keys, rotated_k, new_pages)
-        ttnn.deallocate(rotated_k)
-        ttnn.experimental.paged_fill_cache(values, v, new_pages)
-        ttnn.deallocate(v)
-        heads = ttnn.transformer.chunked_scaled_dot_product_attention(
-            rotated_q,
-            keys,
-            values,
-            pages,
-            chunk_start_idx_tensor=offsets,
-            scale=0.0883883461356163,
-            program_config=self.chunk_config_prefill_1,
-            compute_kernel_config=self.compute_config,
-        )
-        ttnn.deallocate(rotated_q)
-        attended = ttnn.experimental.nlp_concat_heads(heads)
-        ttnn.deallocate(heads)
-        addend = ttnn.experimental.minimal_matmul(
-            attended,
-            self.o_weight.data,
-            config=self.o_matmul_config_prefill_1,
-            compute_kernel_config=self.compute_config,
-        )
-        ttnn.deallocate(attended)
-        summed = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        return summed
-
-    def _forward_prefill_2(
-        self,
-        x: ttnn.Tensor,
-        cos: ttnn.Tensor,
-        sin: ttnn.Tensor,
-        offsets: ttnn.Tensor,
-        pages: ttnn.Tensor,
-        new_pages: ttnn.Tensor,
-        free_input: bool,
-    ) -> ttnn.Tensor:
-        qkv = ttnn.experimental.minimal_matmul(
-            x, self.qkv_weight.data, config=self.qkv_matmul_config_prefill_2, compute_kernel_config=self.compute_config
-        )
-        if free_input:
-            ttnn.deallocate(x)
-        q, k, v = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=16, num_kv_heads=4, transpose_k_heads=False)
-        ttnn.deallocate(qkv)
-        rotated_q = ttnn.experimental.rotary_embedding_hf(q, cos, sin)
-        ttnn.deallocate(q)
-        rotated_k = ttnn.experimental.rotary_embedding_hf(k, cos, sin)
-        ttnn.deallocate(k)
-        offsets = ttnn.reshape(offsets, (1,))
-        pages = ttnn.reshape(pages, (1, 128))
-        new_pages = ttnn.reshape(new_pages, (1, 128))
-        keys = self.keys_state()
-        values = self.values_state()
-        ttnn.experimental.paged_fill_cache(keys, rotated_k, new_pages)
-        ttnn.deallocate(rotated_k)
-        ttnn.experimental.paged_fill_cache(values, v, new_pages)
-        ttnn.deallocate(v)
-        heads = ttnn.transformer.chunked_scaled_dot_product_attention(
-            rotated_q,
-            keys,
-            values,
-            pages,
-            chunk_start_idx_tensor=offsets,
-            scale=0.0883883461356163,
-            program_config=self.chunk_config_prefill_2,
-            compute_kernel_config=self.compute_config,
-        )
-        ttnn.deallocate(rotated_q)
-        attended = ttnn.experimental.nlp_concat_heads(heads)
-        ttnn.deallocate(heads)
-        addend = ttnn.experimental.minimal_matmul(
-            attended,
-            self.o_weight.data,
-            config=self.o_matmul_config_prefill_2,
-            compute_kernel_config=self.compute_config,
-        )
-        ttnn.deallocate(attended)
-        summed = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        return summed
-
-    def _forward_prefill_3(
-        self,
-        x: ttnn.Tensor,
-        cos: ttnn.Tensor,
-        sin: ttnn.Tensor,
-        offsets: ttnn.Tensor,
-        pages: ttnn.Tensor,
-        new_pages: ttnn.Tensor,
-        free_input: bool,
-    ) -> ttnn.Tensor:
-        qkv = ttnn.experimental.minimal_matmul(
-            x, self.qkv_weight.data, config=self.qkv_matmul_config_prefill_3, compute_kernel_config=self.compute_config
-        )
-        if free_input:
-            ttnn.deallocate(x)
-        q, k, v = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=16, num_kv_heads=4, transpose_k_heads=False)
-        ttnn.deallocate(qkv)
-        rotated_q = ttnn.experimental.rotary_embedding_hf(q, cos, sin)
-        ttnn.deallocate(q)
-        rotated_k = ttnn.experimental.rotary_embedding_hf(k, cos, sin)
-        ttnn.deallocate(k)
-        offsets = ttnn.reshape(offsets, (1,))
-        pages = ttnn.reshape(pages, (1, 128))
-        new_pages = ttnn.reshape(new_pages, (1, 128))
-        keys = self.keys_state()
-        values = self.values_state()
-        ttnn.experimental.paged_fill_cache(keys, rotated_k, new_pages)
-        ttnn.deallocate(rotated_k)
-        ttnn.experimental.paged_fill_cache(values, v, new_pages)
-        ttnn.deallocate(v)
-        heads = ttnn.transformer.chunked_scaled_dot_product_attention(
-            rotated_q,
-            keys,
-            values,
-            pages,
-            chunk_start_idx_tensor=offsets,
-            scale=0.0883883461356163,
-            program_config=self.chunk_config_prefill_3,
-            compute_kernel_config=self.compute_config,
-        )
-        ttnn.deallocate(rotated_q)
-        attended = ttnn.experimental.nlp_concat_heads(heads)
-        ttnn.deallocate(heads)
-        addend = ttnn.experimental.minimal_matmul(
-            attended,
-            self.o_weight.data,
-            config=self.o_matmul_config_prefill_3,
             compute_kernel_config=self.compute_config,
         )
         ttnn.deallocate(attended)
@@ -777,17 +659,28 @@ class Linear(runtime.Part, Module):
         self.row_config = config.row_config
         self.l1_config = runtime.width_sharded(grid=(8, 7), shard=(32, 128))
         self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
-        self.matmul_config_prefill_1 = MINIMAL_MATMUL_1_1
-        self.matmul_config_prefill_2 = MINIMAL_MATMUL_2_2
-        self.matmul_config_prefill_3 = MINIMAL_MATMUL_8_2
+        self.matmul_configs = {128: MINIMAL_MATMUL_1_1, 512: MINIMAL_MATMUL_2_2, 2048: MINIMAL_MATMUL_8_2}
         self._shards = ((1, 1, 32, 4096), (1, 1, 128, 4096), (1, 1, 512, 4096), (1, 1, 2048, 4096))
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T}
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        forwards = (self._forward_decode, self._forward_prefill_1, self._forward_prefill_2, self._forward_prefill_3)
+        forwards = (self._forward_decode, self._forward_prefill, self._forward_prefill, self._forward_prefill)
         return forwards[self._shards.index(tuple(x.shape))](x, free_input)
+
+    def _forward_prefill(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        bucket = x.shape[2]
+        y = ttnn.experimental.minimal_matmul(
+            x,
+            self.weight.data,
+            config=self.matmul_configs[bucket],
+            compute_kernel_config=self.compute_config,
+            **self.config.options,
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        return y
 
     def _forward_decode(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         y = ttnn.linear(
@@ -796,42 +689,6 @@ class Linear(runtime.Part, Module):
             program_config=self.row_config,
             memory_config=self.l1_config,
             compute_kernel_config=self.compute_config,
-        )
-        if free_input:
-            ttnn.deallocate(x)
-        return y
-
-    def _forward_prefill_1(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        y = ttnn.experimental.minimal_matmul(
-            x,
-            self.weight.data,
-            config=self.matmul_config_prefill_1,
-            compute_kernel_config=self.compute_config,
-            **self.config.options,
-        )
-        if free_input:
-            ttnn.deallocate(x)
-        return y
-
-    def _forward_prefill_2(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        y = ttnn.experimental.minimal_matmul(
-            x,
-            self.weight.data,
-            config=self.matmul_config_prefill_2,
-            compute_kernel_config=self.compute_config,
-            **self.config.options,
-        )
-        if free_input:
-            ttnn.deallocate(x)
-        return y
-
-    def _forward_prefill_3(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        y = ttnn.experimental.minimal_matmul(
-            x,
-            self.weight.data,
-            config=self.matmul_config_prefill_3,
-            compute_kernel_config=self.compute_config,
-            **self.config.options,
         )
         if free_input:
             ttnn.deallocate(x)
@@ -851,17 +708,26 @@ class LinearWithReduceScatter(runtime.Part, Module):
         self.weight = Parameter(total_shape=(14336, 4096), device=mesh_device, mesh_axes=[1, None])
         self.row_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_2_2
         self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
-        self.matmul_config_prefill_1 = MINIMAL_MATMUL_1_1
-        self.matmul_config_prefill_2 = MINIMAL_MATMUL_2_2
-        self.matmul_config_prefill_3 = MINIMAL_MATMUL_8_2
+        self.matmul_configs = {128: MINIMAL_MATMUL_1_1, 512: MINIMAL_MATMUL_2_2, 2048: MINIMAL_MATMUL_8_2}
         self._shards = ((1, 1, 32, 7168), (1, 1, 128, 7168), (1, 1, 512, 7168), (1, 1, 2048, 7168))
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T}
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        forwards = (self._forward_decode, self._forward_prefill_1, self._forward_prefill_2, self._forward_prefill_3)
+        forwards = (self._forward_decode, self._forward_prefill, self._forward_prefill, self._forward_prefill)
         return forwards[self._shards.index(tuple(x.shape))](x, free_input)
+
+    def _forward_prefill(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        bucket = x.shape[2]
+        addend = ttnn.experimental.minimal_matmul(
+            x, self.weight.data, config=self.matmul_configs[bucket], compute_kernel_config=self.compute_config
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        summed = reduce_scatter(addend, self.semaphores)
+        ttnn.deallocate(addend)
+        return summed
 
     def _forward_decode(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         addend = ttnn.linear(
@@ -870,36 +736,6 @@ class LinearWithReduceScatter(runtime.Part, Module):
             program_config=self.row_config,
             memory_config=ttnn.DRAM_MEMORY_CONFIG,
             compute_kernel_config=self.compute_config,
-        )
-        if free_input:
-            ttnn.deallocate(x)
-        summed = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        return summed
-
-    def _forward_prefill_1(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        addend = ttnn.experimental.minimal_matmul(
-            x, self.weight.data, config=self.matmul_config_prefill_1, compute_kernel_config=self.compute_config
-        )
-        if free_input:
-            ttnn.deallocate(x)
-        summed = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        return summed
-
-    def _forward_prefill_2(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        addend = ttnn.experimental.minimal_matmul(
-            x, self.weight.data, config=self.matmul_config_prefill_2, compute_kernel_config=self.compute_config
-        )
-        if free_input:
-            ttnn.deallocate(x)
-        summed = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        return summed
-
-    def _forward_prefill_3(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        addend = ttnn.experimental.minimal_matmul(
-            x, self.weight.data, config=self.matmul_config_prefill_3, compute_kernel_config=self.compute_config
         )
         if free_input:
             ttnn.deallocate(x)

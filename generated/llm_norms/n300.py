@@ -303,8 +303,20 @@ class Gemma27BNorm(norms.Updatable, runtime.Layer, Module):
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        forwards = (self._forward_decode_32, self._forward_prefill_32, self._forward_prefill_32)
+        forwards = (self._forward_decode_32, self._forward_prefill, self._forward_prefill)
         return forwards[self.case_index(x)](x, free_input)
+
+    def _forward_prefill(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        sums = ttnn.rms_norm_pre_all_gather(x, dtype=ttnn.float32, compute_kernel_config=self.compute_config)
+        gathered = all_gather(sums, self.semaphores)
+        ttnn.deallocate(sums)
+        y = ttnn.rms_norm_post_all_gather(
+            x, gathered, epsilon=1e-06, weight=self.weight.data, compute_kernel_config=self.compute_config
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        ttnn.deallocate(gathered)
+        return y
 
     def _forward_decode_32(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         sums = ttnn.rms_norm_pre_all_gather(
@@ -327,18 +339,6 @@ class Gemma27BNorm(norms.Updatable, runtime.Layer, Module):
         if free_input:
             ttnn.deallocate(x)
         ttnn.deallocate(all_sums)
-        return y
-
-    def _forward_prefill_32(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        sums = ttnn.rms_norm_pre_all_gather(x, dtype=ttnn.float32, compute_kernel_config=self.compute_config)
-        gathered = all_gather(sums, self.semaphores)
-        ttnn.deallocate(sums)
-        y = ttnn.rms_norm_post_all_gather(
-            x, gathered, epsilon=1e-06, weight=self.weight.data, compute_kernel_config=self.compute_config
-        )
-        if free_input:
-            ttnn.deallocate(x)
-        ttnn.deallocate(gathered)
         return y
 
 

@@ -57,8 +57,14 @@ class Llama8BNorm(norms.Updatable, runtime.Layer, Module):
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        forwards = (self._forward_decode_32, self._forward_prefill_32, self._forward_prefill_32)
+        forwards = (self._forward_decode_32, self._forward_prefill, self._forward_prefill)
         return forwards[self.case_index(x)](x, free_input)
+
+    def _forward_prefill(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        y = ttnn.rms_norm(x, epsilon=1e-05, weight=self.weight.data, compute_kernel_config=self.compute_config)
+        if free_input:
+            ttnn.deallocate(x)
+        return y
 
     def _forward_decode_32(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         y = ttnn.rms_norm(
@@ -68,12 +74,6 @@ class Llama8BNorm(norms.Updatable, runtime.Layer, Module):
             compute_kernel_config=self.compute_config,
             program_config=self.program_config,
         )
-        if free_input:
-            ttnn.deallocate(x)
-        return y
-
-    def _forward_prefill_32(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        y = ttnn.rms_norm(x, epsilon=1e-05, weight=self.weight.data, compute_kernel_config=self.compute_config)
         if free_input:
             ttnn.deallocate(x)
         return y
@@ -121,8 +121,14 @@ class Llama70BNorm(norms.Updatable, runtime.Layer, Module):
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        forwards = (self._forward_decode_32, self._forward_prefill_32, self._forward_prefill_32)
+        forwards = (self._forward_decode_32, self._forward_prefill, self._forward_prefill)
         return forwards[self.case_index(x)](x, free_input)
+
+    def _forward_prefill(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        y = ttnn.rms_norm(x, epsilon=1e-05, weight=self.weight.data, compute_kernel_config=self.compute_config)
+        if free_input:
+            ttnn.deallocate(x)
+        return y
 
     def _forward_decode_32(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         y = ttnn.rms_norm(
@@ -132,12 +138,6 @@ class Llama70BNorm(norms.Updatable, runtime.Layer, Module):
             compute_kernel_config=self.compute_config,
             program_config=self.program_config,
         )
-        if free_input:
-            ttnn.deallocate(x)
-        return y
-
-    def _forward_prefill_32(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        y = ttnn.rms_norm(x, epsilon=1e-05, weight=self.weight.data, compute_kernel_config=self.compute_config)
         if free_input:
             ttnn.deallocate(x)
         return y
@@ -185,8 +185,14 @@ class Gemma27BNorm(norms.Updatable, runtime.Layer, Module):
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        forwards = (self._forward_decode_32, self._forward_prefill_32, self._forward_prefill_32)
+        forwards = (self._forward_decode_32, self._forward_prefill, self._forward_prefill)
         return forwards[self.case_index(x)](x, free_input)
+
+    def _forward_prefill(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        y = ttnn.rms_norm(x, epsilon=1e-06, weight=self.weight.data, compute_kernel_config=self.compute_config)
+        if free_input:
+            ttnn.deallocate(x)
+        return y
 
     def _forward_decode_32(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         y = ttnn.rms_norm(
@@ -196,12 +202,6 @@ class Gemma27BNorm(norms.Updatable, runtime.Layer, Module):
             compute_kernel_config=self.compute_config,
             program_config=self.program_config,
         )
-        if free_input:
-            ttnn.deallocate(x)
-        return y
-
-    def _forward_prefill_32(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        y = ttnn.rms_norm(x, epsilon=1e-06, weight=self.weight.data, compute_kernel_config=self.compute_config)
         if free_input:
             ttnn.deallocate(x)
         return y

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from shardwright.emit.buckets import knowing_bucket
 from shardwright.emit.cases import case_record, inner_dispatch, inner_labels, size_labels
 from shardwright.emit.forward import FREE_INPUT, statements
 from shardwright.emit.members import Members
@@ -81,7 +82,7 @@ def _code(layer: Specialisation, children: Mapping[str, Draft], mesh_shape: Shap
     its_hash = layout_hash(layer, members, mesh_shape, {name: its.code.layout_hash for name, its in children.items()})
     arguments, attributes = tuple(Name(value.name) for value in first.inputs), tuple(members.assignments())
 
-    runs = [statements(case, members.meaning) for case in layer.cases]
+    runs = [knowing_bucket(statements(case, members.meaning), arguments[0]) for case in layer.cases]
     if len(set(runs)) == 1:
         bodies: tuple[Body, ...] = (Body(FORWARD, runs[0]),)
     elif layer.cases[-1].continues_video:
@@ -126,6 +127,9 @@ def _dispatching(
     runs: Sequence[tuple[Statement, ...]], labels: Sequence[str], arguments: tuple[Name, ...], index: Expression
 ) -> tuple[Body, ...]:
     names: dict[tuple[Statement, ...], str] = {}
+    prefills = {run for run, label in zip(runs, labels, strict=True) if label.startswith("prefill_")}
+    if len(prefills) == 1 and labels[0].startswith("decode") and runs[0] not in prefills and len(runs) > 2:
+        names[prefills.pop()] = "_forward_prefill"
     methods = tuple(
         Name("self." + names.setdefault(run, f"_forward_{label}")) for run, label in zip(runs, labels, strict=True)
     )

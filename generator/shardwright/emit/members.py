@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from shardwright.emit.buckets import BUCKET, configs_by_bucket
 from shardwright.emit.literal import resolved
 from shardwright.emit.views import DEVICE, MANAGER, SEMAPHORES, Assignment, Conversion
 from shardwright.passes.plan import Specialisation
 from shardwright.steps.records import CheckpointTensor, Child, Constant, Member, Parameter, Resident
 from shardwright.target.expressions import (
+    DictOf,
     Expression,
     Index,
     Name,
@@ -32,7 +34,10 @@ class Members:
         self._layer = layer
         variants = Counter(member.name for member in layer.members)
         children = {name.partition(".")[0] for name in layer.children}
-        self._names: dict[Member, str] = {}
+        self._by_bucket = configs_by_bucket(layer.cases)
+        self._names: dict[Member, str] = {
+            member: f"{name}s" for name, configs in self._by_bucket.items() for member in configs.values()
+        }
         for case, label, size in zip(layer.cases, labels, sizes, strict=True):
             for member in (member for member in case.members if member not in self._names):
                 suffix = size if isinstance(member, Parameter) else label
@@ -48,14 +53,19 @@ class Members:
             name, _, item = symbol.name.partition(".")
             return Index(Name(f"self.{name}"), int(item)) if item else Name(f"self.{name}")
         assert isinstance(symbol, Member)
-        return Name(f"self.{self._names[symbol]}")
+        attribute = Name(f"self.{self._names[symbol]}")
+        return Index(attribute, BUCKET) if symbol.name in self._by_bucket else attribute
 
     def assignments(self) -> Iterator[Assignment]:
         if banks := self._semaphore_banks():
             yield Assignment(SEMAPHORES, call("runtime.Semaphores", DEVICE, MANAGER, *banks))
         for member in sorted(self._layer.members, key=lambda member: not isinstance(member, Parameter)):
-            expression = resolved(_construction(member), self.meaning)
-            yield Assignment(Name(f"self.{self._names[member]}"), expression, member.comment)
+            if member.name not in self._by_bucket:
+                expression = resolved(_construction(member), self.meaning)
+                yield Assignment(Name(f"self.{self._names[member]}"), expression, member.comment)
+        for name, configs in self._by_bucket.items():
+            table = DictOf(tuple((tokens, config.value) for tokens, config in configs.items()))
+            yield Assignment(Name(f"self.{name}s"), resolved(table, self.meaning))
 
     def conversions(self) -> Iterator[Conversion]:
         for parameter in (member for member in self._layer.members if isinstance(member, Parameter)):
