@@ -69,7 +69,9 @@ def its(device):
 
 @pytest.mark.parametrize("timestep", [3, 0.5, torch.tensor(3), torch.tensor([2.0]), torch.tensor([1, 4])], ids=str)
 def test_it_takes_the_sources_arguments(its, timestep):
-    result = its.model(its.sample, timestep, added=its.added, sizes=(8, 8), note="any", mask=None, options={})
+    result = its.model(
+        its.sample, timestep, added=its.added, sizes=(8, 8), note="any", mask=None, options={}, output_attentions=False
+    )
     assert relative_error(result.sample, its.source(its.sample, timestep, its.added)) < 0.01
     assert result.sample is result["sample"] is result[0] and list(result) == ["sample"]
 
@@ -95,6 +97,7 @@ def test_the_structure_of_the_results_follows_the_call(its):
         ({"mask": torch.ones(2, 8)}, r"without `mask`, and got a tensor of \[2, 8\]"),
         ({"options": {"scale": 0.7}}, r"without `options.scale`"),
         ({"added": {"text": torch.ones(2, 32), "image": torch.ones(2, 8)}}, r"without `added.image`"),
+        ({"output_attentions": True}, r"without `output_attentions`"),
         ({"added": None}, r"planned with `added.text`, and got none"),
         (
             {"sample": torch.ones(2, 8, 8, 4)},

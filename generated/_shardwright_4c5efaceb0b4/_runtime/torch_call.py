@@ -11,6 +11,7 @@ from .errors import Unplanned
 from .tensors import Shape
 
 _ABSENT: Any = object()
+_FURTHER_RESULTS = ("output_attentions", "output_hidden_states", "use_cache")  # False asks for nothing
 _IMPORT_AGAIN = "Import the model again with that argument, and generate again."
 
 
@@ -53,6 +54,8 @@ class TorchCall:
             if path in paths.values() or path in self.unused:
                 continue
             value, planned = leaves.get(path, _ABSENT), self.fixed.get(path, self.defaults.get(path))
+            if path in _FURTHER_RESULTS and value is False and not planned:
+                continue
             if not _is_same(None if value is _ABSENT and planned is None else value, planned):
                 was = f"with `{path}={_brief(planned)}`" if path in known else f"without `{path}`"
                 got = "none" if value is _ABSENT else _brief(value)
