@@ -92,7 +92,7 @@ EXACT = {
 }
 
 
-@pytest.mark.parametrize("name", ["a bare layer", "ops in place", "an input with its channels last"])
+@pytest.mark.parametrize("name", EXACT)
 def test_it_computes_what_torch_does(name):
     torch.manual_seed(0)
     assert worst_error(EXACT[name]()) < 1e-5
@@ -166,6 +166,22 @@ def test_a_registered_class_is_one_layer():
     assert "norm: {kind: rms_norm" in manifest_text(example) and worst_error(example) < 1e-5
     with pytest.raises(ShardwrightError, match=r"`norm` \(Scaled\): it has a limit"):
         manifest_text(net(lambda m, x: m.norm(x), IMAGE, norm=Scaled(limit=1)))
+
+
+class OffsetRMSNorm(nn.Module):
+    """By its name and its members, it would pass for an RMS norm."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.eps = nn.Parameter(torch.rand(32)), 0.1
+
+    def forward(self, x):
+        return self.weight * x / (x.pow(2).mean(-1, keepdim=True).sqrt() + self.eps)
+
+
+def test_a_norm_is_told_by_its_values():
+    example = net(lambda m, x: m.norm(x), TOKENS, norm=OffsetRMSNorm())
+    assert "rms_norm" not in manifest_text(example) and worst_error(example) < 1e-5
 
 
 def test_equal_blocks_in_a_row_fold_and_the_model_is_left_as_it_was():

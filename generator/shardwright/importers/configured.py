@@ -118,7 +118,7 @@ def _constructors(config: Config) -> tuple[Callable[[], nn.Module], Callable[[Pa
         options = {name: entries[name] for name in ("num_classes", "pretrained_cfg") if name in entries}
         options |= entries.get("model_args", {})
         if not timm.is_model(name := str(entries["architecture"])):
-            raise config.refusal(f"timm has no model {show(name)}. Update timm, or import FILE.py:FUNCTION.")
+            raise config.refusal(_unknown("timm", name))
         return (
             lambda: timm.create_model(name, **options),
             lambda folder: timm.create_model(name, checkpoint_path=folder / "model.safetensors", **options),
@@ -129,7 +129,7 @@ def _constructors(config: Config) -> tuple[Callable[[], nn.Module], Callable[[Pa
 def _transformers_constructors(config: Config) -> tuple[Callable[[], nn.Module], Callable[[Path], nn.Module]]:
     transformers, model_type = _library("transformers"), config.get("model_type", str)
     if model_type not in transformers.CONFIG_MAPPING:
-        raise config.refusal(f"transformers has no model {show(model_type)}. Update it, or import FILE.py:FUNCTION.")
+        raise config.refusal(_unknown("transformers", model_type))
 
     def settings() -> Any:
         return transformers.CONFIG_MAPPING[model_type].from_dict(dict(config.entries))
@@ -143,8 +143,14 @@ def _transformers_constructors(config: Config) -> tuple[Callable[[], nn.Module],
 def _model_class(config: Config, library: str, name: object) -> Any:
     found = getattr(_library(library), name, None) if isinstance(name, str) else None
     if not (isinstance(found, type) and issubclass(found, nn.Module)):
-        raise config.refusal(f"{library} has no model {show(str(name))}. Update it, or import FILE.py:FUNCTION.")
+        raise config.refusal(_unknown(library, str(name)))
     return found
+
+
+def _unknown(library: str, name: str) -> str:
+    return (
+        f"{show(name)} cannot be imported: {library} has no model {show(name)}. Update it, or name a FILE.py:FUNCTION."
+    )
 
 
 def _library(name: str) -> Any:

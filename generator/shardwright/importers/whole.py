@@ -101,7 +101,7 @@ def _graph_lines(fields: Mapping[str, Any]) -> Iterator[str]:
             for line in value.splitlines():
                 # A line may go on while a bracket is open.
                 head, bracket, rest = line.partition("(")
-                is_one_call = bracket and rest.endswith(")") and _stays_open(rest[:-1])
+                is_one_call = len(head) < WIDTH / 2 and rest.endswith(")") and _stays_open(rest[:-1])
                 yield from _wrapped(line, "  ") if is_one_call else [f"  {head}{bracket}{rest}"]
         elif name in _SECTIONS and isinstance(value, dict) and (name == "layers" or len(_flow(value)) > WIDTH - 16):
             yield f"{name}:"

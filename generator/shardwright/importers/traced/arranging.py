@@ -63,7 +63,13 @@ def arranged(program: Program, x: Tracked, goal: View, names: Sequence[str | Non
     """Our tensor whose dims are the groups of `goal`. Each name that is given becomes that dim's."""
     distinct = tuple(map(views.real, goal))
     if any(group and group != views.merged(wanted) for group, wanted in zip(distinct, goal, strict=True)):
-        raise Unsupported("its input repeats values within a dim, which no function of a manifest does.")
+        # Each run that repeats first gets a dim of its own.
+        parts = [tuple(runs) for group in goal for _, runs in groupby(group, lambda run: run.dim is None)]
+        if len(parts) > MAX_RANK:
+            raise Unsupported("its input repeats values within too many dims.")
+        value = arranged(program, x, tuple(parts))
+        view = views.reshaped(views.plain(value.shape), [*map(views.size_of, goal)])
+        return arranged(program, Tracked(value, view), view, names)
     if x.is_unsettled:
         value = _settled(program, x.value, distinct, names)
     else:

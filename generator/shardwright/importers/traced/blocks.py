@@ -76,7 +76,7 @@ class Folder:
     def _named(self, cls: str, definition: dict[str, Any]) -> str:
         for name in (name for name, other in self.blocks.items() if other == definition):
             return name
-        words = re.sub(r"(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", cls).lower()
+        words = re.sub(r"(?<=[a-z])(?=[A-Z0-9])(?![A-Z]{2}[a-z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", cls).lower()
         stem = identifier(words, "block")
         name = unused_name(f"{stem}_block" if fold(stem) in map(fold, KINDS) else stem, self.blocks)
         self.blocks[name] = definition
@@ -122,9 +122,10 @@ def _signature(graphs: Sequence[Graph]) -> tuple[list[int], list[str], list[str]
     for one, other in itertools.pairwise(graphs):
         found = {place: other.inputs.index(its) for place, its in enumerate(one.results) if its in other.inputs}
         carried = max(carried, found, key=len)
-    if not carried and len(first.results) == 1:
-        alike = (place for place, its in enumerate(first.inputs) if its.names == first.results[0].names)
-        carried = dict(enumerate([*alike][:1]))
+    for place, result in enumerate(first.results) if not carried else ():
+        alike = (its for its in first.inputs if its.names == result.names)
+        free = [its for its in map(first.inputs.index, alike) if its not in carried.values()]
+        carried |= {place: free[0]} if free else {}
     order = sorted(
         range(len(first.inputs)),
         key=lambda place: (

@@ -42,12 +42,17 @@ def _known_kinds(node: Node) -> set[str]:
 def _dtype(node: Node) -> OwnDType | None:
     if _known_kinds(node) & {"timesteps", "rotary_tables"}:
         return "float32"
-    if len(node.shape) == 2 and ("mask" in node.target.lower() or node.example.dtype == torch.bool):
+    readers = {its.op for its in _readers(node, _VIEWS)}
+    if (
+        len(node.shape) == 2
+        and "embedding" not in readers
+        and ("mask" in node.target.lower() or node.example.dtype == torch.bool)
+    ):
         # Floats may be a mask, or a bias that is added as it is.
         return "mask" if not node.example.is_floating_point() or "attention_mask" in node.target else None
     if node.example.is_floating_point():
         return "float32" if len(node.shape) < 2 else None
-    is_looked_up = any(its.op in ("embedding", "argmax", "index", "known") for its in _readers(node, _VIEWS))
+    is_looked_up = readers & {"embedding", "argmax", "index", "known"}
     return "ids" if is_looked_up and len(node.shape) <= 2 else "float32"
 
 

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx, nn
@@ -42,6 +42,11 @@ class _Flat(nn.Module):
         return tuple(self._call(tensors))
 
 
+class _Model(NamedTuple):
+    stops: Sequence[Stop]
+    members: set[str]
+
+
 def export(example: Example) -> Trace:
     modules = dict(example.module.named_modules(remove_duplicate=False))
     given = {path: its for path, its in signatures.arguments(example).items() if isinstance(its, torch.Tensor)}
@@ -71,10 +76,15 @@ def export(example: Example) -> Trace:
         else:
             starts.append(Node("literal" if name in values else "stored", Site(), shape, values.get(name, name)))
     nodes = list(starts)
-    results = _read(program.graph_module, starts, nodes, stops)
+    results = _read(program.graph_module, starts, nodes, _Model(stops, _members(modules)))
     _name_tied_weights(example.module, starts)
     inputs = {node.target: node for node in starts if node.op == "input"}
     return Trace(nodes, inputs, list(results), returns[-1], modules)
+
+
+def _members(modules: Mapping[str, nn.Module]) -> set[str]:
+    numbered = (path for path in modules if path.rpartition(".")[2].isdigit())
+    return {f"{_ROOT}.{path}" for path in numbered if sum(not its._modules for its in modules[path].modules()) > 1}
 
 
 def _traced(dtype: torch.dtype) -> torch.dtype:
@@ -96,7 +106,7 @@ def _quiet() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(was_fused)
 
 
-def _read(module: fx.GraphModule, given: Sequence[Node], nodes: list[Node], stops: Sequence[Stop]) -> Any:
+def _read(module: fx.GraphModule, given: Sequence[Node], nodes: list[Node], model: _Model) -> Any:
     """Adds the graph's ops to `nodes`, and gives its results."""
     found: dict[fx.Node, Any] = {}
     remaining = iter(given)
@@ -110,12 +120,12 @@ def _read(module: fx.GraphModule, given: Sequence[Node], nodes: list[Node], stop
             found[node] = getattr(module, node.target)
         elif getattr(node.target, "__name__", "") in _REGIONS:
             position = next(place for place, its in enumerate(args) if isinstance(its, fx.GraphModule))
-            found[node] = _read(args[position], args[position + 1 :], nodes, stops)
+            found[node] = _read(args[position], args[position + 1 :], nodes, model)
         elif node.target is operator.getitem and not isinstance(args[0], Node):
             found[node] = args[0][args[1]]
         else:
             inputs = tuple(found[its] for its in node.all_input_nodes if isinstance(found[its], Node))
-            found[node] = made = _node(node, tuple(args), kwargs, inputs, stops)
+            found[node] = made = _node(node, tuple(args), kwargs, inputs, model)
             if made.op.startswith("_assert"):
                 continue
             nodes.append(made)
@@ -123,8 +133,10 @@ def _read(module: fx.GraphModule, given: Sequence[Node], nodes: list[Node], stop
                 its.users.append(made)
 
 
-def _node(node: fx.Node, args: Any, kwargs: Any, inputs: tuple[Node, ...], stops: Sequence[Stop]) -> Node:
-    made = Node(getattr(node.target, "__name__", str(node.target)), _site(node), node.meta.get("val"), node.target)
+def _node(node: fx.Node, args: Any, kwargs: Any, inputs: tuple[Node, ...], model: _Model) -> Node:
+    made = Node(
+        getattr(node.target, "__name__", str(node.target)), _site(node, model), node.meta.get("val"), node.target
+    )
     made.args, made.kwargs, made.inputs = args, kwargs, inputs
     if schema := getattr(node.target, "_schema", None):
         namespace, name = schema.name.split("::")
@@ -133,15 +145,15 @@ def _node(node: fx.Node, args: Any, kwargs: Any, inputs: tuple[Node, ...], stops
         defaults = {its.name: its.default_value for its in schema.arguments}
         made.named = defaults | dict(zip(defaults, args, strict=False)) | dict(kwargs)
         if namespace == "shardwright":
-            made.op, made.target = "known", stops[args[1]]
+            made.op, made.target = "known", model.stops[args[1]]
         elif namespace != "aten":
             made.op = schema.name
     return made
 
 
-def _site(node: fx.Node) -> Site:
+def _site(node: fx.Node, model: _Model) -> Site:
     calls = (
-        Call(key, path.removeprefix(f"{_ROOT}."), cls.rpartition(".")[2])
+        Call(key, path.removeprefix(f"{_ROOT}."), cls.rpartition(".")[2], path in model.members)
         for key, (path, cls) in node.meta.get("nn_module_stack", {}).items()
         if path.startswith(f"{_ROOT}.")
     )

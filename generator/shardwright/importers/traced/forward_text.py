@@ -9,7 +9,8 @@ from shardwright.importers.traced.program import SYMBOLS, Op, Value, number_text
 from shardwright.manifest.functions import FUNCTIONS
 from shardwright.manifest.names import IDENTIFIER, RESERVED_VARIABLES
 
-MAX_WIDTH = 72  # of an expression that becomes part of another
+MAX_LINE_WIDTH = 100
+MAX_WIDTH = 80  # of an expression that becomes part of another
 MAX_NESTED_LAYERS = 3
 
 _PRECEDENCE = {"add": 1, "subtract": 1, "multiply": 2, "divide": 2}
@@ -20,6 +21,8 @@ _DIMS = ("batch", "sequence", "height", "width", "time", "features", "text", "pa
 def variable_name(op: Op, position: int = 0) -> str:
     """As the model's code calls this result."""
     name = op.site.variables[position] if len(op.site.variables) == len(op.results) else ""
+    if op.sort == "layer" and op.fields["kind"] == "rotary_tables":
+        name = ("cos", "sin")[position]
     return shortened(op.name.rpartition(".")[2] if op.sort == "input" else name)
 
 
@@ -82,14 +85,21 @@ def _inlined(
     inlined: set[Op] = set()
     # A tensor that stands for its size must be a variable.
     extents = {op[name] for op in ops if op.sort == "function" for name in ("height", "size", "start", "stop")}
+
+    def width(op: Op) -> int:
+        """Whatever the sizes are, so that all resolutions give the same lines."""
+        text = _expression(op, inlined, lambda value: names.get(value) or variable_name(value.op), callees)
+        return len(re.sub(r"\d+", "0", text))
+
     for op in ops:
+        while width(op) > MAX_LINE_WIDTH and (parts := [its.op for its in op.operands if its.op in inlined]):
+            inlined.remove(max(parts, key=width))
         if len(op.results) == 1 and uses[op.results[0]] == 1 and op.sort != "block" and op.results[0] not in extents:
-            text = _expression(op, inlined, lambda value: names.get(value) or variable_name(value.op), callees)
             layers = sum(its.sort == "layer" for its in _parts(op, inlined))
             is_residual = (
                 op.name == "add" and layers and len(op.operands) == 2 and op.operands[0].shape == op.operands[1].shape
             )
-            if len(re.sub(r"\d+", "0", text)) <= MAX_WIDTH and layers < MAX_NESTED_LAYERS and not is_residual:
+            if width(op) <= MAX_WIDTH and layers < MAX_NESTED_LAYERS and not is_residual:
                 inlined.add(op)
     return inlined
 

@@ -18,11 +18,7 @@ class Call(NamedTuple):
     key: str
     path: str
     cls: str
-
-    @property
-    def is_member(self) -> bool:
-        """Of a list of modules. These can become blocks."""
-        return self.path.rpartition(".")[2].isdigit()
+    is_member: bool  # of a list of modules, and with several of its own. Such calls can become blocks
 
 
 Scope = tuple[Call, ...]  # outermost first, without the model itself

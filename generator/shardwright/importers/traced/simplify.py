@@ -9,6 +9,7 @@ import torch
 
 from shardwright.importers.known import Unsupported
 from shardwright.importers.traced.aten.cutting import slice_of
+from shardwright.importers.traced.nodes import parent, relative
 from shardwright.importers.traced.program import Op, Program, Value, needed
 from shardwright.importers.traced.result_types import layer_spec, without_defaults
 from shardwright.importers.traced.sources import Source, layer_path
@@ -58,6 +59,9 @@ class _Rewriter:
     def become(self, op: Op, fields: dict[str, Any], sources: dict[str, Source], arguments: dict[str, Any]) -> bool:
         """Unless the planner refuses that layer, or it would be named outside the op's block."""
         path = layer_path(sources)
+        is_in_a_list = all(relative(its.prefix, path)[:1].isdigit() for its in sources.values())
+        if is_in_a_list and parent(path) not in ("", *(call.path for call in op.members)):
+            path = parent(path)  # `ff`, and not `ff.net`
         new = Op("layer", path, op.site, arguments, fields, sources)
         with suppress(Unsupported), self.program.at(op.site):
             types = self.program.result_types(new, len(layer_spec(fields).signature.results))

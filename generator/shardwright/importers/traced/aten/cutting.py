@@ -83,10 +83,18 @@ def joined(program: Program, parts: Sequence[Value], dim: int) -> Value:
 @translates("slice", "narrow")
 def _slice(t: Translator, node: Node) -> Tracked:
     x, start = t.tracked(node.first), node["start"]
-    if node.inputs[1:] or node.named.get("step", 1) != 1:
-        raise Unsupported("a slice must have fixed ends, and a step of 1.")
-    stop = node["end"] if node.op == "slice" else (start + node["length"]) or None
-    return _cut(t.program, x, node["dim"], start, stop)
+    if node.inputs[1:]:
+        raise Unsupported("a slice must have fixed ends.")
+    stop, dim = node["end"] if node.op == "slice" else (start + node["length"]) or None, node["dim"] % len(x.view)
+    if (step := node.named.get("step", 1)) == 1:
+        return _cut(t.program, x, dim, start, stop)
+    kept = range(x.shape[dim])[start:stop:step]
+    first = kept.start - kept.start % step
+    if first + len(kept) * step > x.shape[dim]:
+        raise Unsupported("the step of a slice must divide its dim.")
+    x = _cut(t.program, x, dim, first, first + len(kept) * step)
+    view = (*x.view[:dim], *views.reshaped([x.view[dim]], (len(kept), step)), *x.view[dim + 1 :])
+    return _selected(t.program, x._replace(view=view), dim + 1, kept.start % step)
 
 
 @translates("select")

@@ -32,18 +32,24 @@ def _ids(t: Translator, node: Node) -> Tracked:
 
 @translates("embedding")
 def _embedding(t: Translator, node: Node) -> Tracked:
-    rows, width = node["weight"].shape
-    sources = required_source(weight=node["weight"])
-    if (indices := t.constant(node["indices"])) is not None and (bias := _relative_bias(t, node, indices, sources[""])):
-        return bias
-    x = _ids(t, node["indices"])
+    return _looked_up(t, node, node["weight"], node["indices"])
+
+
+def _looked_up(t: Translator, node: Node, table: Node, ids: Node) -> Tracked:
+    (rows, width), sources = table.shape, required_source(weight=table)
+    if (indices := t.constant(ids)) is not None:
+        if indices.dtype == torch.bool or indices.min() < 0:
+            raise Unsupported("its indices must be numbers, and none negative.")
+        if bias := _relative_bias(t, node, table, indices, sources[""]):
+            return bias
+    x = _ids(t, ids)
     (y,) = t.program.layer({"kind": "embedding", "num_embeddings": rows, "embedding_dim": width}, sources, x.value)
     return Tracked(y, (*x.view, views.whole(2, width)))
 
 
-def _relative_bias(t: Translator, node: Node, indices: torch.Tensor, source: Source) -> Tracked | None:
+def _relative_bias(t: Translator, node: Node, table: Node, indices: torch.Tensor, source: Source) -> Tracked | None:
     """T5's, if the ids are its buckets of the distance from query to key."""
-    buckets, heads = node["weight"].shape
+    buckets, heads = table.shape
     length, owner = indices.shape[-1] if indices.ndim > 1 else 0, t.trace.modules.get(parent(source.prefix))
     distance = getattr(owner, "relative_attention_max_distance", _USUAL_DISTANCE)
     tokens = (its for op in t.program.ops if op.sort == "layer" for its in op.results if its.shape[1:-1] == (length,))
@@ -84,7 +90,9 @@ def _argmax(t: Translator, node: Node) -> Tracked:
 
 @translates("index")
 def _index(t: Translator, node: Node) -> Tracked:
-    """`x[arange(batch), positions]`."""
+    """`table[ids]`, or `x[arange(batch), positions]`."""
+    if node.first.op == "stored" and len(node.first.shape) == 2 and len(node["indices"]) == 1:
+        return _looked_up(t, node, node.first, node["indices"][0])
     batch = node.first.shape[0]
     with suppress(ValueError):
         rows, positions = node["indices"]
@@ -93,4 +101,6 @@ def _index(t: Translator, node: Node) -> Tracked:
             index = _ids(t, positions)
             if index.value.shape == (batch, 1) and index.shape == (batch,):
                 return tracked(t.program.call("take", x=laid_out(t.program, t.tracked(node.first)), index=index.value))
-    raise Unsupported("a manifest indexes by a tensor only to take one token of each sequence.")
+    raise Unsupported(
+        "a manifest indexes by a tensor only to look up a weight's rows, or to take one token of each sequence."
+    )

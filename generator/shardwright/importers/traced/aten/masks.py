@@ -13,7 +13,7 @@ from shardwright.importers.traced.program import Value
 from shardwright.importers.traced.translator import Translator, before_copies
 
 _HIDES = -1e4  # a bias of this or less leaves a key no weight
-_TRIALS = 6
+_TRIALS = 4
 _OTHER_MASK = "its mask is neither causal nor one of whole keys, nor both."
 
 
@@ -23,6 +23,11 @@ class Term(NamedTuple):
     node: Node
     shape: tuple[int, ...]  # of the scores
     is_inverted: bool = False  # the bools say which are hidden
+
+
+class _Form(NamedTuple):
+    is_causal: bool
+    hides_ones: bool  # as torch's `key_padding_mask` does. transformers' masks hide their zeros
 
 
 @dataclass
@@ -40,8 +45,10 @@ def add_term(t: Translator, masking: Masking, term: Term, scores: tuple[int, int
         if (key := (node, term[1:], scores)) not in t.recognised:
             t.recognised[key] = _probed(t, term._replace(node=node), scores)
         if found := t.recognised[key]:
-            masking.is_causal |= found[0]
-            masking.masks += [its.value for its in starts if its and found[1] and its.value not in masking.masks]
+            masking.is_causal |= found.is_causal
+            for mask in (its.value for its in starts if its):
+                mask = t.program.call("subtract", left=1, right=mask) if found.hides_ones else mask
+                masking.masks += [] if mask in masking.masks else [mask]
             return
         if starts:
             raise Unsupported(_OTHER_MASK)
@@ -87,29 +94,27 @@ def _bias(t: Translator, x: Tracked, term: Term, scores: tuple[int, ...]) -> Val
     return arranged(t.program, x, tuple(map(views.real, views.reshaped(views.expanded(x.view, term.shape), scores))))
 
 
-def _probed(t: Translator, term: Term, scores: tuple[int, int, int, int]) -> tuple[bool, bool] | None:
-    """Whether it is causal, and whether it hides the keys that its input has as 0. None if it does anything else."""
+def _probed(t: Translator, term: Term, scores: tuple[int, int, int, int]) -> _Form | None:
+    """None if it does anything but hide the future, and the keys that its input marks."""
     batch, _, queries, keys = scores
     inputs = [its for its in t.starts[term.node] if its]
     if len(inputs) > 1 or any(its.shape not in ((batch, keys), (1, keys)) for its in inputs):
         return None
-    forms = {(is_causal, bool(inputs)) for is_causal in (False, queries == keys)}
-    generator = torch.Generator().manual_seed(0)
-    for trial in range(_TRIALS if inputs else 1):
-        shape = inputs[0].shape if inputs else (1, keys)
-        mask = torch.rand(shape, generator=generator) < (0.5 if trial else 2)
-        mask[:, 0] = True  # a query that sees no key has no defined result
-        if trial in (1, 2):  # padded on the right, and on the left
-            mask = mask.sort(descending=trial == 1).values
-        result = t.evaluate(term.node, {its: mask.to(its.example.dtype) for its in inputs})
+
+    def fits(form: _Form, kept: torch.Tensor) -> bool:
+        result = t.evaluate(term.node, {its: (kept != form.hides_ones).to(its.example.dtype) for its in inputs})
         if result.dtype == torch.bool:
             seen = result != term.is_inverted
         elif not ((seen := result == 0) | (result <= _HIDES)).all():
-            return None
-        seen = seen.expand(term.shape).reshape(scores)
-        for form in list(forms):
-            expected = mask[:, None, None, :].expand(-1, 1, queries, keys)
-            expected = expected.tril() if form[0] else expected
-            if not ((seen == expected) | ~expected.any(-1, keepdim=True)).all():
-                forms.remove(form)
-    return min(forms, default=None)
+            return False
+        expected = kept[:, None, None, :].expand(-1, 1, queries, keys)
+        expected = expected.tril() if form.is_causal else expected
+        # A query that sees no key has no defined result.
+        return bool(((seen.expand(term.shape).reshape(scores) == expected) | ~expected.any(-1, keepdim=True)).all())
+
+    trials = [torch.ones(inputs[0].shape if inputs else (1, keys), dtype=torch.bool)]
+    if inputs:
+        drawn = torch.rand(_TRIALS, *inputs[0].shape, generator=torch.Generator().manual_seed(0)) < 0.5
+        trials += [*drawn, *(drawn[0].sort(descending=is_padded_last).values for is_padded_last in (True, False))]
+    forms = {_Form(is_causal, ones) for is_causal in (False, queries == keys) for ones in (False, bool(inputs))}
+    return next((form for form in sorted(forms) if all(fits(form, kept) for kept in trials)), None)
