@@ -67,6 +67,29 @@ def test_cross_attention_is_that_of_diffusers():
     assert relative_error(run(module, source, x, context, mask.float()), expected) < 1e-4
 
 
+def test_a_residual_within_an_attention_on_images_is_refused():
+    attention = pytest.importorskip("diffusers.models.attention_processor").Attention
+    keys = {"q_proj": "to_q", "k_proj": "to_k", "v_proj": "to_v", "o_proj": "to_out.0"}
+    module, x = ATTENTION | {"input": [1, 3, 5, 60], "bias": ["o_proj"], "keys": keys}, torch.randn(1, 3, 5, 60)
+    source = attention(60, heads=3, dim_head=20)
+    assert relative_error(run(module, source, x), source(x.movedim(-1, 1)).movedim(1, -1)) < 1e-4
+    with pytest.raises(Exception, match="residual_connection"):
+        run(module, attention(60, heads=3, dim_head=20, residual_connection=True), x)
+
+
+def test_the_gated_mlps_of_t5_and_diffusers_need_only_keys():
+    t5 = pytest.importorskip("transformers.models.t5.modeling_t5")
+    mlp, x = {"kind": "mlp", "input": [1, 45, 60], "hidden_features": 100, "gated": True}, torch.randn(1, 45, 60)
+    source = t5.T5DenseGatedActDense(t5.T5Config(d_model=60, d_ff=100, feed_forward_proj="gated-gelu")).eval()
+    keys = {"gate_proj": "wi_0", "up_proj": "wi_1", "down_proj": "wo"}
+    assert (
+        relative_error(run(mlp | {"activation": "gelu_tanh", "bias": False, "keys": keys}, source, x), source(x)) < 1e-4
+    )
+    source = pytest.importorskip("diffusers.models.attention").FeedForward(60, inner_dim=100, activation_fn="geglu")
+    keys = {"gate_up_proj": "net.0.proj", "down_proj": "net.2"}
+    assert relative_error(run(mlp | {"activation": "gelu", "keys": keys}, source, x), source(x)) < 1e-4
+
+
 def test_the_relative_bias_is_that_of_t5():
     t5 = pytest.importorskip("transformers.models.t5.modeling_t5")
     config = t5.T5Config(d_model=60, d_kv=8, num_heads=3, relative_attention_max_distance=32)

@@ -6,6 +6,8 @@ import torch
 from shardwright.errors import ShardwrightError
 from shardwright.manifest.functions import MATHEMATICS, MORE_ACTIVATIONS
 from support import generated_class, module_plan, plan_of, relative_error, verified
+from token_cases import drawn
+from transformer_cases import checked, faults
 
 pytest.importorskip("ttnn")
 
@@ -59,6 +61,11 @@ return take(x, argmax(ids)), take(x, find(ids, 3)), take(x, at), pooled, cast(id
     module["constants"] = {"kinds": {"shape": [1, 1], "values": 8, "dtype": "ids"}}
     verified(module, mesh)
     assert module_plan(module, mesh).cases[0].input_types["at"].limit == 45
+
+
+@pytest.mark.parametrize("seed", [*range(9), 26])
+def test_a_random_module_is_exact_and_costs_what_was_planned(seed):
+    assert faults(*checked(*drawn(seed), tolerance=1e-3)) == []
 
 
 class Scaled(torch.nn.Module):

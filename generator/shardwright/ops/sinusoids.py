@@ -39,7 +39,7 @@ class _Sinusoids(Kind[Spec]):
 
 class Timesteps(_Sinusoids[TimestepsSpec]):
     purpose = "Sines and cosines of each timestep, computed in float32."
-    compared = ("channels", "flip_sin_to_cos", "downscale_freq_shift", "scale")
+    compared = ("channels", "flip_sin_to_cos", "downscale_freq_shift", "scale", "max_period")
 
     def infer(self, spec: TimestepsSpec, inputs: Types, context: Context) -> TensorType:
         x = inputs["x"]
@@ -97,7 +97,8 @@ def _angles(b: Builder, x: Value, speeds: Expression, width: int) -> Value:
     def term(index: int) -> Value:
         column = on_chip.to_layout(b, on_chip.cut(b, x, FEATURES, index, index + 1, "column"), "tile")
         row = _row(b, f"speeds{index + 1}", Index(matrix, index), spec)
-        return on_chip.elementwise(b, "multiply", column, row, name="angles", spec=spec)
+        l1_bytes = on_chip.stream_l1_bytes(*[spec] * 5)  # each factor has a second buffer, to be broadcast in
+        return b.emit("multiply", call("ttnn.multiply", column, row), spec, "angles", l1_bytes=l1_bytes)
 
     angles = term(0)
     for index in range(1, columns):

@@ -66,7 +66,12 @@ def settings_of(module: nn.Module) -> Settings:
         return {"kind": "embedding" if is_plain or _number(module, "embed_scale") == 1 else name}
     if name == "Timesteps":
         fields = ("flip_sin_to_cos", "downscale_freq_shift", "scale")
-        return {"kind": "timesteps", "channels": module.num_channels, **{its: getattr(module, its) for its in fields}}
+        return {
+            "kind": "timesteps",
+            "channels": module.num_channels,
+            "max_period": 10000,
+            **{its: getattr(module, its) for its in fields},
+        }
     if name == "FluxPosEmbed":
         return {"kind": "rotary_tables", "axes_dims": tuple(vars(module)["axes_dim"]), "theta": module.theta}
     if isinstance(module, nn.GroupNorm):

@@ -154,7 +154,8 @@ class _Comparison:
             for name in weightless_head_norms(self._modules[place]):
                 yield f"`{join(place, name)}` is a norm without weights, which `attention` does not have"
             # Further in, a `sequential` may add the residual.
-            if not prefix and getattr(self._modules[place], "residual_connection", False):
+            is_module = not prefix or (prefix == "layer." and not self._layers[""].SETTINGS)  # the latter: on images
+            if is_module and getattr(self._modules[place], "residual_connection", False):
                 yield _fault(place, "residual_connection", True, "has no `sequential` with `residual`")
             window, longest = theirs.pop("sliding_window", None), ours.get("longest_input", math.inf)
             if min(window or longest, longest) != (ours.get("sliding_window") or longest):
