@@ -138,7 +138,14 @@ def verify(paths: tuple[Path, ...], simulator: str | None, **options: Any) -> in
     metavar="SIZE",
     help="Of the picture: 1024, or 768x1024 (height first). Repeatable. Default: the config's.",
 )
-@click.option("--length", "lengths", multiple=True, metavar="N", help="Tokens of a text or a prompt. Repeatable.")
+@click.option(
+    "--length",
+    "--frames",
+    "lengths",
+    multiple=True,
+    metavar="N",
+    help="Tokens of a text or a prompt, or frames of a video. Repeatable.",
+)
 @click.option(
     "--batch",
     type=click.IntRange(min=1),
