@@ -1,14 +1,15 @@
-"""The README's decoder, made small enough to compare its values."""
+"""The README's examples. Its decoder is made small enough to compare its values."""
 
-import json
 import re
 import shlex
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 import yaml
 
+from shardwright.cli import main
 from support import relative_error
 
 ROOT = Path(__file__).parents[2]
@@ -18,7 +19,17 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
 
 
-def test_the_python_example(cli, mesh_device, monkeypatch):
+@pytest.fixture
+def names(cli, mesh_device, monkeypatch):
+    """The globals of an example."""
+    monkeypatch.syspath_prepend(Path.cwd())
+    yield (found := {"mesh_device": mesh_device})
+    found.clear()
+    for name in [name for name in sys.modules if name.partition(".")[0] in ("examples", "generated")]:
+        del sys.modules[name]
+
+
+def test_the_decoder(cli, names):
     from diffusers import AutoencoderKL
 
     (manifest,) = map(yaml.safe_load, blocks("yaml"))
@@ -29,26 +40,17 @@ def test_the_python_example(cli, mesh_device, monkeypatch):
 
     torch.manual_seed(0)
     vae, latent = AutoencoderKL(latent_channels=16, layers_per_block=2), torch.randn(1, 8, 8, 16)
-    names = {"mesh_device": mesh_device, "vae": vae, "latent": latent}
-    monkeypatch.syspath_prepend(Path.cwd())
-    try:
-        exec("\n".join(blocks("python")), names)
-        assert relative_error(names["pixels"], vae.decoder(latent.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)) < 0.05
-    finally:
-        names.clear()
-        for name in [name for name in sys.modules if name.partition(".")[0] == "generated"]:
-            del sys.modules[name]
+    names.update(vae=vae, latent=latent)
+    exec(blocks("python")[1], names)
+    assert relative_error(names["pixels"], vae.decoder(latent.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)) < 0.05
 
 
-def test_from_a_config_to_a_package(cli):
-    commands = next(block for block in blocks("sh") if "shardwright import" in block).splitlines()
-    import_, generate = (
-        next(shlex.split(line, comments=True)[1:] for line in commands if line.startswith(f"shardwright {name}"))
-        for name in ("import", "generate")
-    )
-    config = Path(import_[1])
-    config.parent.mkdir(parents=True, exist_ok=True)
-    blocks_of_the_model = {"block_out_channels": [64] * 4, "up_block_types": ["UpDecoderBlock2D"] * 4}
-    config.write_text(json.dumps({"_class_name": "AutoencoderKL", **blocks_of_the_model}))
+def test_from_a_model_to_a_package(cli, names):
+    """The `verify` line is only parsed: tests/torch_models/test_against.py runs that command."""
+    Path("examples").symlink_to(ROOT / "examples")
+    lines = (shlex.split(line, comments=True) for line in blocks("sh")[0].splitlines())
+    import_, verify, generate = (words[1:] for words in lines if words[0] == "shardwright")
     assert [cli(*command).exit_code for command in (import_, generate)] == [0, 0]
-    assert list(Path("generated").glob("*/__init__.py"))
+    assert main.commands["verify"].make_context("verify", verify[1:]).params["against"] == import_[1]
+    exec(blocks("python")[0], names)
+    assert relative_error(names["logits"], names["source"](names["pixels"]).logits) < 0.05
