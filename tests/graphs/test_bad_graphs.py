@@ -67,6 +67,8 @@ def problem_of(text):
         ("y = silu(chunk(y, 2))", "chunk", "has 2 results"),
         ("y, _ = chunk(y, 2.5)", "2.5", "whole number"),
         ("y, _ = chunk(y, 2, rows)", "chunk", "no dim `rows`"),
+        ("y = clamp(y, None, 1)", "None", "Leave the argument out"),
+        ("y = to_image(rename(rename(y, 0, items), 1, batch), 2, 4)", "to_image", "needs `batch` first"),
         ("y = y / (1 - 1)", "/", "divides by zero"),
         ("y = y * 1e99", "1e99", "too large"),
         ("z = silu(y)", "silu", "never used"),
@@ -106,6 +108,36 @@ def test_an_error_has_its_line_and_column(line, culprit, complaint):
 def test_other_mistakes_are_located(old, new, complaint):
     problem = problem_of(text_with(GOOD).replace(old, new))
     assert re.search(complaint, problem.message) and problem.location.line > HEAD.count("\n"), problem
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        ("attention, heads: 2", "{sequence: 8, batch: 2, features: 64}"),
+        ("conv2d, out_channels: 64, kernel_size: 3", "{batch: 1, width: 5, height: 7, features: 64}"),
+        ("max_pool2d, kernel_size: 2", "{batch: 1, height: 4, width: 4, time: 2, features: 64}"),
+    ],
+)
+def test_only_a_layer_that_finds_dims_by_position_refuses_them_in_another_order(layer, shape):
+    text = text_with(GOOD).replace("[1, 8, 64]", shape)
+    plan_manifest(parse_manifest(text))
+    problem = problem_of(text.replace("linear, out_features: 64", layer))
+    assert "in that order" in problem.message and problem.location.line == FIRST_LINE
+
+
+@pytest.mark.parametrize("dim", ["height", "[width, height]"])
+def test_a_number_named_like_a_dim_is_not_taken_for_its_position(dim):
+    text = text_with(f"height = 2\ny = to_image(proj(x) * v, height, 4)\nreturn mean(y, dim={dim})")
+    problem = problem_of(text)
+    assert "both a dim's name and a variable" in problem.message and problem.location.line == FIRST_LINE + 2
+    plan_manifest(parse_manifest(text.replace(f"dim={dim}", "dim=" + dim.replace("height", '"height"'))))
+
+
+def test_a_layer_with_state_inside_cannot_be_called_twice():
+    total = 'graph, state: {s: [1, 8, 64]}, forward: "s = s + x\\nreturn s"'
+    outer = f"graph, layers: {{total: {{kind: {total}}}}}, forward: return total(x)"
+    problem = problem_of(text_with("y = proj(x) * v\nreturn proj(y)").replace("linear, out_features: 64", outer))
+    assert "called only once" in problem.message and problem.location.line == FIRST_LINE + 1
 
 
 def blocks(**calls):

@@ -141,3 +141,14 @@ def test_models_on_one_mesh_each_take_their_own_roles_and_split_weights_only_to_
     assert [module.roles[1] for module in mesh.modules] == ["height", "sequence", "tensor"]
     (mesh,) = plan_manifest(parse_manifest(TWO_MODELS.replace("copies: 100", "copies: 2"))).meshes
     assert mesh.modules[2].roles[1] == "sequence"
+
+
+def test_a_layer_named_like_a_copy_of_a_repeated_block_does_not_replace_it():
+    layers = {
+        "double": {"kind": "graph", "repeat": 2, "forward": "x = x * 2\nreturn x"},
+        "double.0": {"kind": "activation", "function": "relu"},
+    }
+    x = torch.randn(TOKENS)
+    with mock_mesh("t3k", (1, 4)) as device:
+        layer = generated_class(graph("return double.0(double(x))", layers=layers), TENSOR)(device)
+        assert relative_error(layer.gather_output(layer(layer.shard_input(x))), (4 * x).relu()) < 0.01

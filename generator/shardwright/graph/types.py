@@ -6,7 +6,7 @@ from functools import cached_property
 from math import prod
 
 from shardwright.errors import PlanError
-from shardwright.manifest.functions import Dim
+from shardwright.manifest.functions import DIM_SYNONYMS, Dim
 from shardwright.manifest.layer import OwnDType
 from shardwright.target.placement import Shape, shape_text, with_size
 
@@ -19,14 +19,11 @@ _BY_RANK = {
     4: ("batch", "height", "width", "features"),
     5: ("batch", "time", "height", "width", "features"),
 }
-_SYNONYMS = {
-    **{"b": "batch", "n": "batch", "s": "sequence", "tokens": "sequence", "t": "time", "frames": "time"},
-    **{"h": "height", "w": "width", "d": "features", "c": "features", "channels": "features"},
-}
+_VOLUME = ("time", "height", "width")
 
 
 def dim_name(written: str) -> str:
-    return _SYNONYMS.get(written.lower(), written.lower())
+    return DIM_SYNONYMS.get(written.lower(), written.lower())
 
 
 @dataclass(frozen=True)
@@ -98,6 +95,15 @@ class TensorType:
 
     def slot(self, dim: Dim) -> int:
         return self.slots[self.index(dim)]
+
+    def require_usual_order(self, reader: str) -> None:
+        """For a reader that finds dims by their places, and so would take one for another."""
+        volume = [name for name in self.names if name in _VOLUME]
+        if "batch" in self.names[1:] or volume != sorted(volume, key=_VOLUME.index):
+            raise PlanError(
+                f"`{reader}` needs `batch` first, and `time`, `height` and `width` in that order, and gets {self}. "
+                "Declare the dims in that order, or move them with `rearrange`."
+            )
 
     def resized(self, dim: Dim, size: int) -> "TensorType":
         return TensorType(self.names, with_size(self.shape, self.index(dim), size))

@@ -106,7 +106,8 @@ def _tokens(text: str) -> Iterator[_Token]:
             raise ForwardError(f"{show(written)} cannot be here. {_GRAMMAR}{advice}", at)
         index, token = found.end(), _Token(str(found.lastgroup), found[0], at)
         if token.kind == "name" and token.text != "return" and keyword.iskeyword(token.text):
-            raise ForwardError(f"{show(token.text)} cannot be here. {_GRAMMAR}", at)
+            advice = "Leave the argument out, and name those after it." if token.text == "None" else _GRAMMAR
+            raise ForwardError(f"{show(token.text)} cannot be here. {advice}", at)
         brackets += (token.text in ("(", "[")) - (token.text in (")", "]"))
         if token.text == "\n":
             line, line_start = line + 1, index

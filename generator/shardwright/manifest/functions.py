@@ -7,6 +7,11 @@ from shardwright.manifest.layer import Activation
 Dim = int | str  # a position, which counts from the end if it is negative, or a name
 Option = int | float | str | tuple[Dim, ...] | None
 
+DIM_SYNONYMS = {
+    **{"b": "batch", "n": "batch", "s": "sequence", "tokens": "sequence", "t": "time", "frames": "time"},
+    **{"h": "height", "w": "width", "d": "features", "c": "features", "channels": "features"},
+}
+
 # extent: a size, or a tensor that has it. bound: an index, or a tensor whose size in the call's `dim` it is
 Sort = Literal["tensor", "tensors", "number", "size", "amount", "index", "dim", "dims", "name", "extent", "bound"]
 

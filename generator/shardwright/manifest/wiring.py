@@ -18,7 +18,7 @@ from shardwright.manifest.forward import (
     Word,
     parse_forward,
 )
-from shardwright.manifest.functions import FUNCTIONS, OPERATORS, Option, Sort
+from shardwright.manifest.functions import DIM_SYNONYMS, FUNCTIONS, OPERATORS, Option, Sort
 from shardwright.manifest.layer import Signature
 from shardwright.manifest.scalars import did_you_mean, show
 
@@ -231,6 +231,8 @@ class _Wirer:
             term, list(parameters), [name for name in parameters if name not in options]
         ).items():
             sort = parameters[name].sort
+            if name == "dim":
+                self._refuse_ambiguous_dims(argument)
             if sort == "tensors":
                 if not isinstance(argument, Items) or len(argument.items) > MAX_CHUNKS:
                     raise ForwardError(f"expected a list of up to {MAX_CHUNKS} tensors, as in `[a, b]`.", argument.at)
@@ -244,6 +246,17 @@ class _Wirer:
         if not isinstance(results, int) or results > MAX_CHUNKS:
             raise ForwardError(f"a tensor can be cut into {MAX_CHUNKS} chunks at most.", term.at)
         return self._add(term.name, False, operands, options, results, term.at)
+
+    def _refuse_ambiguous_dims(self, term: Term) -> None:
+        for word in term.items if isinstance(term, Items) else [term]:
+            if not isinstance(word, Word) or word.is_quoted:
+                continue
+            number = self._variables.get(word.text)
+            if isinstance(number, int) and word.text.lower() in (*DIM_SYNONYMS, *DIM_SYNONYMS.values()):
+                message = f"`{word.text}` is both a dim's name and a variable that holds {number}."
+                raise ForwardError(
+                    f'{message} Write "{word.text}" in quotes for the dim, or rename the variable.', word.at
+                )
 
     def _is_tensor(self, term: Term) -> bool:
         return isinstance(term, Word) and (

@@ -25,6 +25,12 @@ from shardwright.target.placement import shape_text
 
 MAX_VALUES = 2**40  # in one tensor: thousands of times what any mesh holds
 
+# Every other primitive finds dims by their places, as these functions do.
+_ONLY_READ_FEATURES = {"activation", "batch_norm", "layer_norm", "linear", "rms_norm", "snake"}
+_READ_BY_PLACE = {
+    *("depth_to_space", "depth_to_volume", "space_to_depth", "take", "to_image", "to_tokens", "unpatchify", "upsample")
+}
+
 
 class Expander:
     """Equal layers with equal inputs come out as one object."""
@@ -123,6 +129,7 @@ class _Typing:
         self._types = {tensor: inputs[name] for name, tensor in self._arguments.items()}
         self._variables = {tensor.id: name for name, tensor in wiring.inputs.items()}
         self._nodes: list[Node] = []
+        self._called: set[str] = set()
         self._unused = 1 + max(
             (tensor.id for its in wiring.operations for tensor in its.results), default=len(wiring.inputs)
         )
@@ -198,6 +205,8 @@ class _Typing:
     def _call_function(self, node: Node, call: FunctionCall, operands: tuple[int, ...]) -> None:
         call = replace(call, operands=tuple(self._types[tensor].plain for tensor in operands))
         call = for_frames(call, self._context.chunk)
+        for operand in call.operands if call.name in _READ_BY_PLACE else ():
+            operand.require_usual_order(call.name)
         function = FUNCTIONS[call.name]
         read = slice(function.operands_read)
         dtype = function.result_dtype(call, [self._types[tensor].dtype for tensor in operands[read]])
@@ -221,18 +230,27 @@ class _Typing:
         }
         given = {name: self._types[tensor] for name, tensor in operands.items()}
         _check_stated_inputs(spec, given)
+        _check_order(spec, given)
         results, video = node.results, operands[first]
         if is_framewise := _needs_frames(spec, given):
             operands[first], *inner = (self._new_tensor() for _ in range(1 + len(results)))
             self._regroup("to_frames", node, (video,), operands[first])
             given[first], node = self._types[operands[first]], replace(node, results=tuple(inner))
         layer = self._expander.layer(spec, given, self._context, pending, self._uses)
+        self._check_state_is_updated_once(node.name, layer)
         tensors = tuple(
             operands[name] if name in operands else self._implied(name, its) for name, its in layer.inputs.items()
         )
         self._append(replace(node, op=layer, operands=tensors), tuple(layer.results.values()))
         for frames, result in zip(node.results, results, strict=True) if is_framewise else ():
             self._regroup("from_frames", node, (frames, video), result)
+
+    def _check_state_is_updated_once(self, name: str, layer: Layer) -> None:
+        """Each call of a layer gets a copy of it, so two calls would not see each other's state."""
+        if name in self._called and isinstance(layer, Graph) and any(its.state for its in layer.distinct()):
+            advice = "Define a layer for each call, or keep the state in this graph and pass it in."
+            raise PlanError(f"a layer with state can be called only once. {advice}", "input")
+        self._called.add(name)
 
     def _regroup(self, function: str, node: Node, operands: tuple[int, ...], result: int) -> None:
         call = FunctionCall(function, (), ())
@@ -286,6 +304,14 @@ def _check_stated_inputs(spec: LayerSpec, given: Types) -> None:
                 f"`inputs` does not list {shape_text(given[name].shape)}, which is what this layer gets as `{name}`."
             )
             raise PlanError(f"{message} List only the names.", "inputs", name)
+
+
+def _check_order(spec: LayerSpec, given: Types) -> None:
+    for its in given.values() if spec.kind in PRIMITIVES and spec.kind not in _ONLY_READ_FEATURES else ():
+        try:
+            its.require_usual_order(spec.kind)
+        except PlanError as error:
+            raise error.but(path=("input",)) from None
 
 
 def _check_constant_ids(graph: Graph) -> None:

@@ -44,7 +44,7 @@ def _unrolled(spec: GraphSpec) -> tuple[dict[str, LayerSpec], tuple[Operation, .
     unused = 1 + max((tensor.id for its in spec.wiring.operations for tensor in its.results), default=0)
     for operation in spec.wiring.operations:
         layer = spec.layers[operation.name] if operation.is_layer else None
-        if not (isinstance(layer, GraphSpec) and layer.repeat and not layer.pins and not _names_copies(layer)):
+        if not (isinstance(layer, GraphSpec) and layer.repeat and _can_unroll(operation.name, layer, spec)):
             operations.append(operation)
             if layer:
                 layers[operation.name], names[operation.name] = layer, operation.name
@@ -63,5 +63,8 @@ def _unrolled(spec: GraphSpec) -> tuple[dict[str, LayerSpec], tuple[Operation, .
     return layers, tuple(operations), names
 
 
-def _names_copies(layer: GraphSpec) -> bool:
-    return any(ours.split(".")[0].isdigit() for ours in layer.keys)
+def _can_unroll(name: str, layer: GraphSpec, owner: GraphSpec) -> bool:
+    """Not if its own fields tell the copies apart, or if another layer has the name that a copy would get."""
+    names_copies = any(ours.split(".")[0].isdigit() for ours in layer.keys)
+    is_taken = any(f"{name}.{index}" in owner.layers for index in range(layer.repeat or 0))
+    return not (layer.pins or names_copies or is_taken)
