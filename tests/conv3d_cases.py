@@ -1,6 +1,7 @@
 """Seeded 3-D convolutions, each on a mesh with a layout."""
 
-ROLES = ("time", "height", "width", "time", "height", "width", "tensor", "tensor", "batch")
+SPATIAL = ("time", "height", "width")
+ROLES = (*SPATIAL, *SPATIAL, "tensor", "tensor", "batch")
 CHANNELS = (3, 8, 12, 16, 32, 32, 40, 64, 96, 128)
 
 
@@ -41,6 +42,11 @@ def random_mesh(rng, system, shapes):
     shape, parallel = rng.choice(shapes), {}
     for axis in (axis for axis in (0, 1) if shape[axis] > 1):
         parallel.setdefault(rng.choice(ROLES), []).append(axis)
+    if max(shape) in (4, 8) and rng.random() < 0.25:  # a second role for that axis
+        axis = shape.index(max(shape))
+        others = [role for role in SPATIAL if axis not in parallel.get(role, ())]
+        if len(others) == 2:
+            parallel.setdefault(rng.choice(others), []).append(axis)
     mesh = {"system": system, "shape": list(shape), "parallel": parallel}
     return mesh | ({"l1_reserve": 800_000} if rng.random() < 0.15 else {})
 

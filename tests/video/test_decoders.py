@@ -24,7 +24,7 @@ ONE, PATCHES = {"shape": [1, 1]}, {"shape": [2, 4], "parallel": {"height": 0, "w
         ("wan21", ONE, {"chunk_frames": 1}, False),
         ("wan22", PATCHES, {"chunk_frames": 2}, True),
         ("qwen_image", PATCHES, {}, False),
-        ("mochi", ONE, {"chunk_frames": 2}, False),
+        ("mochi", {"shape": [2, 4], "parallel": {"time": 0, "height": 1, "width": 1}}, {"chunk_frames": 2}, False),
     ],
 )
 def test_against_diffusers(model, mesh, fields, rounding):

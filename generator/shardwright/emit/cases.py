@@ -67,6 +67,8 @@ def _spread(spec: TensorSpec, its_type: TensorType) -> Expression:
     split = tuple(on.dim if isinstance(on, Shard) else "sum" if on == Partial() else None for on in spec.placement)
     if split != (None, None):
         fields["split"] = split
+    if len(spec.mesh) > 2:
+        fields["mesh_view"] = spec.mesh
     if spec.dtype != "bfloat16":
         fields["dtype"] = dtype_name(spec.dtype)
     if spec.layout != "tile":

@@ -5,6 +5,7 @@ from itertools import product
 
 from shardwright.graph.types import TensorType
 from shardwright.target.placement import MeshShape, Partial, TensorSpec, shape_text
+from shardwright.target.shared_axes import is_part, position_in_view, real_shape
 
 Position = tuple[int, int]  # a chip's row and column
 
@@ -53,14 +54,15 @@ def span_text(first: int, last: int) -> str:
 
 
 def positions(mesh: MeshShape) -> list[Position]:
-    return list(product(range(mesh[0]), range(mesh[1])))
+    rows, columns = real_shape(mesh)
+    return list(product(range(rows), range(columns)))
 
 
 def place_along(axes: tuple[int, ...], chip: Position, mesh: MeshShape) -> int:
     """Which shard a chip has of something that `axes` split."""
     index = 0
     for axis in axes:
-        index = index * mesh[axis] + chip[axis]
+        index = index * mesh[axis] + position_in_view(mesh, chip)[axis]
     return index
 
 
@@ -70,15 +72,20 @@ def _dim_words(its_type: TensorType) -> list[str]:
 
 
 def describe_tensor(spec: TensorSpec, its_type: TensorType, name: str = "") -> TensorReport:
-    parts = [
-        f"{word} over {axes_text(spec.axes(dim))}" for dim, word in enumerate(_dim_words(its_type)) if spec.axes(dim)
-    ]
+    parts = [f"{word} over {_parts_text(spec, dim)}" for dim, word in enumerate(_dim_words(its_type)) if spec.axes(dim)]
     parts += [f"partial sums over axis {axis}" for axis, on in enumerate(spec.placement) if isinstance(on, Partial)]
     parts = parts or ["replicated"]
     if spec.l1:
         parts.append(f"in the L1 of {shape_text(spec.l1.grid)} cores")
     chip_shape = its_type.from_device(spec.local)
     return TensorReport(its_type.shape, chip_shape, spec.dtype, spec.layout, ", ".join(parts), name)
+
+
+def _parts_text(spec: TensorSpec, dim: int) -> str:
+    if not any(is_part(spec.mesh, axis) for axis in spec.axes(dim)):
+        return axes_text(spec.axes(dim))
+    parts = {axis: f"the {'inner' if axis >= 2 else 'outer'} {spec.mesh[axis]} of " for axis in spec.axes(dim)}
+    return " and ".join(f"{part if is_part(spec.mesh, axis) else ''}axis {axis % 2}" for axis, part in parts.items())
 
 
 def axes_text(axes: tuple[int, ...]) -> str:

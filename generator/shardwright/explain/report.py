@@ -123,7 +123,7 @@ def _mesh(plan: MeshPlan) -> MeshReport:
         name=mesh.name,
         system=mesh.system.name,
         architecture=mesh.chip.arch.name,
-        shape=mesh.shape,
+        shape=mesh.real_shape,
         grid=(mesh.chip.columns, mesh.chip.rows),
         fabric=mesh.fabric,
         links=mesh.links,

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from shardwright.manifest.fields import MAX_RANK, Count, Flag, Identifier, KeyPrefix, Record, Shape, Size
 from shardwright.manifest.keys import KeyForm
-from shardwright.manifest.mesh import CollectivePins, Parallel, Sync
+from shardwright.manifest.mesh import CollectivePins, Parallel, Sync, role_conflicts
 from shardwright.manifest.torch_call import TorchCall
 from shardwright.target.hardware import Fidelity, FloatDType, Layout, WeightDType
 
@@ -91,7 +91,6 @@ class LayerSpec(Record):
 
     @model_validator(mode="after")
     def _check_roles(self) -> "LayerSpec":
-        axes = [axis for its in self.parallel.values() for axis in its] if isinstance(self.parallel, dict) else []
-        if len(set(axes)) < len(axes):
-            raise ValueError("`parallel` names an axis twice, and an axis has one role. Drop one.")
+        for _, message in role_conflicts(self.parallel) if isinstance(self.parallel, dict) else ():
+            raise ValueError(message)
         return self

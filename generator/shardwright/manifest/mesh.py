@@ -1,5 +1,6 @@
 """An entry of `meshes`, and the settings for collectives that meshes and layers share."""
 
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -9,6 +10,7 @@ from shardwright.target.hardware import Topology
 
 SystemName = Literal["n150", "n300", "t3k", "galaxy", "p150", "p300", "p150x4", "p150x8", "bh_galaxy"]
 Role = Literal["batch", "tensor", "sequence", "time", "height", "width"]
+SPATIAL_ROLES: tuple[Role, ...] = ("time", "height", "width")  # any two of these may share an axis
 Sync = Literal["barrier", "buffer", "host"]
 
 
@@ -18,6 +20,25 @@ def _as_axes(value: Any) -> Any:
 
 Axes = Annotated[tuple[Literal[0, 1], ...], Field(min_length=1), BeforeValidator(_as_axes)]
 Parallel = dict[Role, Axes] | Literal["auto"]
+
+
+def role_conflicts(parallel: Mapping[Role, tuple[int, ...]]) -> Iterator[tuple[Role, str]]:
+    owners: dict[int, list[Role]] = {0: [], 1: []}
+    for role, axis in ((role, axis) for role, axes in parallel.items() for axis in axes):
+        others = owners[axis]
+        if role in others:
+            yield role, f"`{role}` names axis {axis} twice. For both axes, write [0, 1]."
+        elif len(others) > 1 or (others and not {role, *others} <= set(SPATIAL_ROLES)):
+            rule = "an axis has one role, or two of `time`, `height` and `width`"
+            yield role, f"axis {axis} already has the role `{others[-1]}`, and {rule}. Drop one."
+        else:
+            others.append(role)
+
+
+def unshareable(axis: int, chips: int) -> str:
+    return (
+        f"two roles cannot share axis {axis}, since its {chips} chips make no grid. Drop one, or use an axis of 4 or 8."
+    )
 
 
 class CollectivePins(Record):

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from shardwright.manifest.mesh import MeshSpec
+from shardwright.manifest.mesh import MeshSpec, role_conflicts, unshareable
 from shardwright.manifest.scalars import either
 from shardwright.manifest.validation import Fault
 from shardwright.target.hardware import SYSTEMS, System
+from shardwright.target.shared_axes import can_be_shared
 
 # Columns and rows of worker cores on a chip with none harvested.
 _FULL_GRIDS = {"wormhole_b0": (8, 10), "blackhole": (14, 10)}
@@ -23,21 +24,19 @@ def mesh_faults(mesh: MeshSpec) -> Iterator[Fault]:
         larger = [other.name for other in SYSTEMS.values() if other.can_open(shape)]
         advice = f"Choose a smaller shape{f', or the system {either(larger)}' if larger else ''}."
         yield Fault(("shape",), f"{shape[0]}x{shape[1]} is not a part of {system.name}, which is {wholes}. {advice}")
-    yield from _role_faults(mesh)
+    yield from _role_faults(mesh, shape)
     yield from _link_faults(mesh, system)
     yield from _chip_faults(mesh, system)
 
 
-def _role_faults(mesh: MeshSpec) -> Iterator[Fault]:
-    owners: dict[int, str] = {}
-    for role, axes in ({} if mesh.parallel == "auto" else mesh.parallel).items():
-        for axis in axes:
-            if owners.get(axis) == role:
-                yield Fault(("parallel", role), f"`{role}` names axis {axis} twice. For both axes, write [0, 1].")
-            elif axis in owners:
-                message = f"axis {axis} already has the role `{owners[axis]}`, and an axis has one role. Drop one."
-                yield Fault(("parallel", role), message)
-            owners.setdefault(axis, role)
+def _role_faults(mesh: MeshSpec, shape: tuple[int, int]) -> Iterator[Fault]:
+    parallel = {} if mesh.parallel == "auto" else mesh.parallel
+    if conflicts := [Fault(("parallel", role), message) for role, message in role_conflicts(parallel)]:
+        yield from conflicts
+        return
+    for axis, chips in enumerate(shape):
+        if sum(axis in axes for axes in parallel.values()) > 1 and not can_be_shared(chips):
+            yield Fault(("parallel",), unshareable(axis, chips))
 
 
 def _ring_faults(mesh: MeshSpec, system: System, shape: tuple[int, int]) -> Iterator[Fault]:

@@ -19,6 +19,7 @@ from shardwright.target import estimate
 from shardwright.target.expressions import call
 from shardwright.target.hardware import Architecture, Layout, div_up
 from shardwright.target.placement import Replicate, Shape, TensorSpec, with_axes, with_size
+from shardwright.target.shared_axes import is_part
 
 _RESHARD_MERITS: dict[ReshardForm, str] = {
     "direct": "slice_reshard_async sends only the rows that change chips",
@@ -103,6 +104,8 @@ class Reshard(_RowMajorKind[ReshardSpec]):
 def reshard_obstacle(given: TensorSpec, result: TensorSpec, dim: int, offset: int, arch: Architecture) -> str | None:
     if len(given.axes(dim)) != 1 or given.axes(dim) != result.axes(dim):
         return "needs a dim that one axis splits"
+    if is_part(given.mesh, *given.axes(dim)):
+        return "needs an axis with one role"
     if prod(given.local[:dim]) > 1:
         return "takes the leading dim only"
     if given.pages[1] > MAX_HALO_PIXEL_BYTES:

@@ -59,9 +59,9 @@ def whole_features(given: TensorSpec, context: Context) -> TensorSpec:
     rows = given
     if not splitting or set(splitting) & set(context.axes(FEATURES)):
         rows = context.split(given, OUTER_DIMS)
-    first, second = (on if isinstance(on, Shard) and on.dim != FEATURES else Replicate() for on in rows.placement)
+    placement = tuple(on if isinstance(on, Shard) and on.dim != FEATURES else Replicate() for on in rows.placement)
     padded = with_size(rows.padded, FEATURES, given.padded[FEATURES])
-    return replace(context.whole(given.shape), padded=padded, placement=(first, second)).soiled()
+    return replace(context.whole(given.shape), padded=padded, placement=placement).soiled()
 
 
 def split_features(given: TensorSpec, context: Context) -> TensorSpec:

@@ -30,7 +30,7 @@ def surprising_costs(module: ModulePlan, plan: MeshPlan) -> Iterator[PlanWarning
             ("input",),
         )
 
-    unsplit = any(role != "tensor" and chips > 1 for role, chips in zip(module.roles, plan.mesh.shape, strict=True))
+    unsplit = any(role != "tensor" and chips > 1 for role, chips in zip(module.roles, plan.mesh.shape, strict=False))
     is_auto = bool(module.alternatives if module.decisions else plan.alternatives)
     if is_auto and unsplit and one_shape > much and "copies" not in module.spec.model_fields_set:
         yield PlanWarning(

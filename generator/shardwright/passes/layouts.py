@@ -1,18 +1,19 @@
 """`parallel: auto`: tries every use of the axes, and keeps the one with the least estimated time."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import combinations, product
 from math import inf
 
 from shardwright.errors import DoesNotFit, PlanError
 from shardwright.manifest.layer import LayerSpec
-from shardwright.manifest.mesh import Role
+from shardwright.manifest.mesh import SPATIAL_ROLES, Role
 from shardwright.passes.choices import is_cheaper
 from shardwright.passes.modules import input_types
 from shardwright.passes.plan import Alternative, MeshPlan, roles_text
-from shardwright.steps.context import Mesh, Roles, role_of
+from shardwright.steps.context import Mesh, Roles, role_of, roles_of
 from shardwright.target.decisions import decide
+from shardwright.target.shared_axes import can_be_shared
 from shardwright.target.sizes import size_text
 
 _PREFERENCE: tuple[Role, ...] = ("batch", "height", "width", "sequence", "time", "tensor")  # where estimates are equal
@@ -33,7 +34,16 @@ def candidate_roles(mesh: Mesh, modules: Iterable[LayerSpec]) -> list[Roles]:
         if any(its.dtype == "ids" for its in types):
             useful.add("sequence")
     choices: list[Role | None] = [*(role for role in _PREFERENCE if role in useful), None]
-    return list(product(choices if mesh.shape[0] > 1 else [None], choices if mesh.shape[1] > 1 else [None]))
+    plain = product(choices if mesh.shape[0] > 1 else [None], choices if mesh.shape[1] > 1 else [None])
+    return [*plain, *(_sharing_an_axis(mesh) if useful >= set(SPATIAL_ROLES) else ())]
+
+
+def _sharing_an_axis(mesh: Mesh) -> Iterator[Roles]:
+    """For videos: two of their three roles on one axis, and the third on the other."""
+    for axis in (axis for axis in (0, 1) if can_be_shared(mesh.shape[axis])):
+        for pair in combinations(SPATIAL_ROLES, 2):
+            roles = SPATIAL_ROLES if mesh.shape[1 - axis] > 1 else pair
+            yield roles_of({role: (axis if role in pair else 1 - axis,) for role in roles})
 
 
 def choose_layout(
@@ -96,7 +106,7 @@ def _why_slower(plan: MeshPlan, best: MeshPlan) -> str:
         causes.append(f"receives {size_text(received)} per chip against {size_text(best_received)}")
     if programs > best_programs:
         causes.append(f"runs {programs} programs against {best_programs}")
-    if any(role is None and chips > 1 for role, chips in zip(plan.roles, plan.mesh.shape, strict=True)):
+    if any(role is None and chips > 1 for role, chips in zip(plan.roles, plan.mesh.shape, strict=False)):
         causes.append("repeats its work along an axis")
     ratio = plan.seconds / best.seconds
     if ratio < 1 + 1e-6:

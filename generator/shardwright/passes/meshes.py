@@ -129,6 +129,9 @@ class _Group:
             return self._planned(roles, Freedom(is_greedy=True, price=price if self._has_graphs else 0.0))
 
         def refined(best: MeshPlan, others: Sequence[Roles]) -> MeshPlan:
+            others = [
+                roles for roles in others if len(roles) == len(best.roles) == 2
+            ]  # a shared axis is for all layers
             is_small = all(spec.layer_count <= SMALL_GRAPH for spec in self._modules.values())
             mixed = tuple(others if is_small else others[:MIXED_PLANS]) if self._mixes_roles else ()
             with suppress(PlanError):
@@ -160,9 +163,10 @@ class _Group:
     def _planned(self, roles: Roles, freedom: Freedom) -> MeshPlan:
         plans = []
         for name, spec in self._modules.items():
-            own = replace(freedom, varies_roles=isinstance(spec, GraphSpec))
+            own = replace(freedom, varies_roles=isinstance(spec, GraphSpec) and len(roles) == 2)
             try:
-                plans.append(plan_module(name, spec, self._context.with_roles(roles), self._lowering, own))
+                context = replace(self._context, mesh=self._context.mesh.view_for(roles), roles=roles)
+                plans.append(plan_module(name, spec, context, self._lowering, own))
             except PlanError as error:
                 raise error.but(module=name) from None
         return _fitted(self._context.mesh, roles, plans)

@@ -104,6 +104,8 @@ class Plan:
 
 def roles_text(roles: Roles) -> str:
     """As a manifest writes `parallel`."""
-    if roles[0] and roles[0] == roles[1]:
-        return f"{{{roles[0]}: [0, 1]}}"
-    return "{" + ", ".join(f"{role}: {axis}" for axis, role in enumerate(roles) if role) + "}"
+    axes: dict[str, list[int]] = {}
+    for index in sorted(range(len(roles)), key=lambda index: index % 2):
+        if role := roles[index]:
+            axes.setdefault(role, []).append(index % 2)
+    return "{" + ", ".join(f"{role}: {its if its[1:] else its[0]}" for role, its in axes.items()) + "}"

@@ -28,6 +28,7 @@ from shardwright.target.decisions import Decision, PlanWarning, decide
 from shardwright.target.expressions import MESH_DEVICE, Attribute, Call, Expression, Name, call, symbols
 from shardwright.target.hardware import DType, Fidelity, Layout
 from shardwright.target.placement import REPLICATED, Shape, Shard, TensorSpec, with_axes, with_size
+from shardwright.target.shared_axes import is_part
 from shardwright_templates.package._checkpoint import Checkpoint, Table
 
 Lower = Callable[[LayerSpec, TensorSpec, Context], LayerPlan]
@@ -196,6 +197,7 @@ class Builder:
             dram_traffic: bytes read and written. By default, each tensor and parameter once.
             l1_bytes: per core, for the op's own buffers.
         """
+        self._require_real_axes(kind, collective.axes if collective else ())
         result = self.value(name, spec)
         if shares or borrowed:
             result = replace(result, buffer=shares.buffer if shares else None)
@@ -295,6 +297,7 @@ class Builder:
         placement, total_shape = REPLICATED, shape
         mesh_axes: list[int | None] = [None] * len(shape)
         for dim, axes in (split or {}).items():
+            self._require_real_axes(name, axes)
             placement = with_axes(placement, axes, Shard(dim))
             if len(axes) == 2:  # a Parameter gives each dim one axis at most
                 other, rows = int(dim == 0), self.mesh.shape[0]
@@ -333,6 +336,8 @@ class Builder:
         comment: str | None = None,
     ) -> Resident:
         """`call(resident, *more)` gives what `make(*more, ...)` returned at first use. `dram_bytes` is of one copy."""
+        if "mesh_view" not in (keywords := dict(make.keywords)) and isinstance(axes := keywords.get("axes"), tuple):
+            self._require_real_axes(name, axes)
         size = dram_bytes * (2 if in_turn else 1)
         if in_turn:  # each use needs a pair of its own, or one would overwrite what another still holds
             taken = sum(isinstance(member, Resident) and member.name.startswith(name) for member in self._members)
@@ -356,6 +361,13 @@ class Builder:
             packer_l1_acc=bool(compute.packer_accumulation),
         )
         return self.constant("compute_config", config)
+
+    def _require_real_axes(self, what: str, axes: tuple[Expression, ...]) -> None:
+        """Only the router and masks can work along a part of a shared axis."""
+        if any(isinstance(axis, int) and is_part(self.mesh.shape, axis) for axis in axes):
+            raise PlanError(
+                f"its `{what}` cannot be split along an axis that two roles share. Give each axis one role."
+            )
 
     def _add(self, member: AnyMember) -> AnyMember:
         self._members[member] = None

@@ -38,14 +38,18 @@ class Links(NamedTuple):
 
     def seconds(self, axis: int, chips: int, received_bytes: float) -> float:
         return estimate.link_seconds(
-            self.chip, received_bytes=received_bytes, hops=chips - 1, links=self.per_hop, topology=self.topologies[axis]
+            self.chip,
+            received_bytes=received_bytes,
+            hops=chips - 1,
+            links=self.per_hop,
+            topology=self.topologies[axis % 2],
         )
 
     def all_to_all_seconds(self, axis: int, chips: int, share_bytes: float) -> float:
         """The middle link sets the time, since it carries every piece that goes from one half to the other."""
         half = chips // 2
         # On a ring, ttnn sends a piece for the opposite chip one way only. `seconds` halves a ring's bytes.
-        pieces = half * (half + 1) if self.topologies[axis] == "ring" else half * (chips - half)
+        pieces = half * (half + 1) if self.topologies[axis % 2] == "ring" else half * (chips - half)
         return self.seconds(axis, chips, pieces * share_bytes / chips)
 
 
@@ -55,7 +59,7 @@ def links_of(context: Context) -> Links:
     # An all-to-all always has a barrier, and takes no tuning. Each of its programs keeps semaphores, for which the plan
     # has room in L1_SMALL only.
     is_tuned = bool(pins.workers or pins.chunks or pins.buffers)
-    has_all_to_all = context.sync == "barrier" and not is_tuned and mesh.l1_small_size > 0
+    has_all_to_all = context.sync == "barrier" and not is_tuned and mesh.l1_small_size > 0 and len(mesh.shape) == 2
     return Links(mesh.chip, (topology(context, 0), topology(context, 1)), pins.links or mesh.links, has_all_to_all)
 
 

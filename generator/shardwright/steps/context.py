@@ -6,16 +6,18 @@ from functools import cached_property
 from math import prod
 from typing import Literal, TypeVar, get_args
 
+from shardwright.errors import PlanError
 from shardwright.graph.blueprint import Split
 from shardwright.graph.types import TensorType
 from shardwright.manifest.document import Host
 from shardwright.manifest.fields import Record
 from shardwright.manifest.layer import Compute, LayerSpec
-from shardwright.manifest.mesh import CollectivePins, MeshSpec, Role, Sync
+from shardwright.manifest.mesh import SPATIAL_ROLES, CollectivePins, MeshSpec, Role, Sync, unshareable
 from shardwright.target.hardware import SYSTEMS, TILE, Chip, DType, Layout, System, Topology, div_up, round_up
 from shardwright.target.placement import REPLICATED, MeshShape, Shape, Shard, TensorSpec, with_axes
+from shardwright.target.shared_axes import can_be_shared, factors, real_shape
 
-Roles = tuple[Role | None, Role | None]  # of axis 0 and axis 1
+Roles = tuple[Role | None, ...]  # of axis 0 and axis 1, and where one is shared, of their inner parts
 Chunk = Literal["first", "later"]  # of a video
 
 BATCH, HEIGHT, WIDTH, CHANNELS = range(4)
@@ -33,8 +35,10 @@ def role_of(dim: str | None) -> Role | None:
 
 
 def roles_of(parallel: Mapping[Role, tuple[int, ...]]) -> Roles:
-    by_axis = {axis: role for role, axes in parallel.items() for axis in axes}
-    return by_axis.get(0), by_axis.get(1)
+    """Of two roles on one axis, the one whose dim comes first has the outer part."""
+    on_axes = [[role for role in (*SPATIAL_ROLES, *parallel) if axis in parallel.get(role, ())] for axis in (0, 1)]
+    first, second = ([*dict.fromkeys(roles), None, None] for roles in on_axes)
+    return (first[0], second[0], first[1], second[1]) if first[1] or second[1] else (first[0], second[0])
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,22 @@ class Mesh:
         )
 
     @property
+    def real_shape(self) -> tuple[int, int]:
+        return real_shape(self.shape)
+
+    def view_for(self, roles: Roles) -> "Mesh":
+        """With an axis for each of the roles."""
+        shape: MeshShape = self.real_shape
+        if len(roles) > 2:
+            for axis in (axis for axis in (0, 1) if roles[axis + 2] and not can_be_shared(shape[axis])):
+                raise PlanError(unshareable(axis, shape[axis]), "parallel")
+            rows, columns = (
+                factors(chips) if role else (chips, 1) for chips, role in zip(shape, roles[2:], strict=True)
+            )
+            shape = (rows[0], columns[0], rows[1], columns[1])
+        return self if shape == self.shape else replace(self, shape=shape)
+
+    @property
     def chips(self) -> int:
         return prod(self.shape)
 
@@ -79,7 +99,7 @@ class Mesh:
         return replace(self.chip, columns=min(columns, self.chip.columns), rows=min(rows, self.chip.rows))
 
     def wraps(self, axis: int) -> bool:
-        return self.fabric == "ring" and self.system.wraps(self.shape, axis)
+        return self.fabric == "ring" and self.system.wraps(self.real_shape, axis)
 
 
 @dataclass(frozen=True)
@@ -114,6 +134,11 @@ class Context:
         own = self
         if isinstance(spec.parallel, dict):
             own = replace(self, roles=roles_of(spec.parallel), roles_are_auto=False, roles_are_pinned=True)
+            if self.mesh.view_for(own.roles).shape != self.mesh.shape:
+                message = "an axis is shared by two roles in all of a module's layers, or in none."
+                raise PlanError(
+                    f"{message} Leave `parallel` out here, or share the axis as the module does.", "parallel"
+                )
         return replace(
             own,
             dtype=spec.dtype or self.dtype,
@@ -153,11 +178,10 @@ class Context:
 
     def roles_keeping(self, spec: TensorSpec, its_type: TensorType) -> Roles:
         """Those under which a layer leaves this tensor's rows as they are split, or whole."""
-        first, second = (
+        return tuple(
             role_of(its_type.device_names[on.dim]) if isinstance(on, Shard) else role if role == "tensor" else None
             for on, role in zip(spec.placement, self.roles, strict=True)
         )
-        return first, second
 
     def type_of(self, spec: TensorSpec) -> TensorType:
         """Of a tensor with the dims of the layer's input."""

@@ -259,6 +259,8 @@ def real_mask(b: Builder, spec: TensorSpec, dim: int) -> Expression:
     options: dict[str, Expression] = {} if spec.layout == "tile" else {"layout": layout_name(spec.layout)}
     if len(local) != DEVICE_RANK:
         options["rank"] = len(local)
+    if len(spec.mesh) > 2:
+        options["mesh_view"] = spec.mesh
     make = call(
         "runtime.real_mask",
         MESH_DEVICE,

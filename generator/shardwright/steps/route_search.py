@@ -56,8 +56,7 @@ _Edge = tuple[Op, State, int, int]  # a move's op, result, axis and dim
 
 
 def state_of(spec: TensorSpec) -> State:
-    first, second = spec.placement
-    return State((_code(first), _code(second)), spec.padded, spec.layout, spec.dtype)
+    return State(tuple(map(_code, spec.placement)), spec.padded, spec.layout, spec.dtype)
 
 
 def _code(on_axis: AxisPlacement) -> int:
@@ -65,8 +64,8 @@ def _code(on_axis: AxisPlacement) -> int:
 
 
 def _spec_of(state: State, shape: Shape, mesh: MeshShape) -> TensorSpec:
-    first, second = (Shard(on) if on >= 0 else Partial() if on == _PARTIAL else Replicate() for on in state.on)
-    return TensorSpec(shape, state.padded, state.dtype, state.layout, (first, second), mesh)
+    placement = tuple(Shard(on) if on >= 0 else Partial() if on == _PARTIAL else Replicate() for on in state.on)
+    return TensorSpec(shape, state.padded, state.dtype, state.layout, placement, mesh)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -104,7 +103,7 @@ class _Search:
 
     def __init__(self, links: Links, mesh: MeshShape, start: State, goal: State) -> None:
         self.links, self.mesh, self.goal = links, mesh, goal
-        self.axes = [axis for axis in (0, 1) if mesh[axis] > 1]
+        self.axes = [axis for axis, chips in enumerate(mesh) if chips > 1]
         self.tiled_from = len(goal.padded) - 2
         # No state is smaller than the shorter length of each dim, in the smaller dtype, split over all that may split.
         value_bytes = min(TILE_BYTES[start.dtype], TILE_BYTES[goal.dtype]) / TILE**2
@@ -135,7 +134,7 @@ class _Search:
             if ours == theirs:
                 # A split is undone to repad its dim, or to make or undo a coarser cut of it.
                 is_in_the_way = ours >= 0 and (
-                    padded[ours] != sizes[ours] or (axis == 1 and (on[0] == ours) != (wanted[0] == ours))
+                    padded[ours] != sizes[ours] or (ours in on[:axis]) != (ours in wanted[:axis])
                 )
                 if not is_in_the_way:
                     continue
@@ -201,11 +200,11 @@ class _Search:
 
     def _on_axis(self, state: State, local: Shape, axis: int) -> Iterator[_Edge]:
         def placed(code: int) -> State:
-            return State((on[0], code) if axis else (code, on[1]), padded, layout, dtype)
+            return State(with_size(on, axis, code), padded, layout, dtype)
 
         def may_move(dim: int, share: int) -> bool:
             """Only the finest cut of a dim is made or undone, and never through a tile."""
-            return (axis == 1 or on[1] != dim) and (not is_tiled or self._keeps_tiles(dim, share))
+            return dim not in on[axis + 1 :] and (not is_tiled or self._keeps_tiles(dim, share))
 
         def cuts(dims: range | list[int]) -> list[int]:
             return [dim for dim in dims if local[dim] % chips == 0 and may_move(dim, local[dim] // chips)]

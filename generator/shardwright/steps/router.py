@@ -5,12 +5,13 @@ Converting axis by axis in a fixed order gives wrong data where both axes split 
 
 from dataclasses import replace
 
-from shardwright.steps import collectives, on_chip
+from shardwright.steps import collectives, on_chip, partial_axes
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context
 from shardwright.steps.records import Value
 from shardwright.steps.route_search import Move, Route, cheapest_route, state_of
 from shardwright.target.placement import TensorSpec
+from shardwright.target.shared_axes import is_part
 
 _STAY = Route((), 0.0)
 
@@ -46,6 +47,10 @@ def _take(b: Builder, x: Value, move: Move) -> Value:
             return on_chip.to_layout(b, x, move.result.layout)
         case "typecast":
             return on_chip.typecast(b, x, move.result.dtype)
+        case "all_gather" if is_part(b.mesh.shape, move.axis):
+            return partial_axes.all_gather(b, x, move.axis)
+        case "partition" if is_part(b.mesh.shape, move.axis):
+            return partial_axes.partition(b, x, move.axis, move.dim)
         case "all_gather":
             return collectives.all_gather(b, x, move.axis)
         case "reduce_scatter":

@@ -14,6 +14,7 @@ from shardwright.steps.router import route
 from shardwright.target import estimate
 from shardwright.target.expressions import Expression, call, list_of
 from shardwright.target.placement import Replicate, Shard, TensorSpec, with_axes, with_size
+from shardwright.target.shared_axes import is_part
 
 MAX_HALO_PIXEL_BYTES = 4352  # one fabric packet, which is all that `neighbor_pad_async` sends for a pixel
 
@@ -44,8 +45,7 @@ def take_windows(b: Builder, x: Value, windows: Sequence[Window], mode: PaddingM
         x = on_chip.to_layout(b, x, "row_major")
     x = on_chip.relabel(x, x.spec.per_chip())
 
-    is_narrow = x.spec.pages[1] <= MAX_HALO_PIXEL_BYTES
-    direct = [window for window in exchanged if is_narrow and len(window.axes) == 1]
+    direct = [window for window in exchanged if not _halo_obstacle(x.spec, window)]
     if direct:
         x = _neighbour_pad(b, x, direct, exchange_mode)
     for window in windows:
@@ -181,10 +181,18 @@ def _neighbour_pad(b: Builder, x: Value, windows: Sequence[Window], mode: Paddin
     return on_chip.reshape(b, y, result)
 
 
+def _halo_obstacle(spec: TensorSpec, window: Window) -> str | None:
+    if len(window.axes) > 1:
+        return "both axes split this dim"
+    if is_part(spec.mesh, window.axes[0]):
+        return "two roles share this axis"
+    return "a pixel is larger than a fabric packet" if spec.pages[1] > MAX_HALO_PIXEL_BYTES else None
+
+
 def _pick_from_borders(b: Builder, x: Value, window: Window, mode: PaddingMode) -> Value:
     """Gathers only the two ends of every shard, and gives each chip those of its neighbours."""
     dim, left, right = window.dim, window.left, max(window.right, 0)
-    cause = "both axes split this dim" if len(window.axes) > 1 else "a pixel is larger than a fabric packet"
+    cause = _halo_obstacle(x.spec, window)
     b.decide("halo", "gather borders", f"neighbor_pad_async cannot serve: {cause}")
     keeps_edges = int(mode == "replicate")
     head, tail = max(right, keeps_edges), max(left, keeps_edges)

@@ -7,7 +7,7 @@ from math import prod
 from shardwright.target.hardware import TILE, TILE_BYTES, VALUE_BYTES, Architecture, DType, Layout, div_up, round_up
 
 Shape = tuple[int, ...]
-MeshShape = tuple[int, int]
+MeshShape = tuple[int, ...]  # rows and columns, or a view with four axes: see `shared_axes.py`
 
 
 def buffer_bytes(arch: Architecture, pages: int, page_bytes: int) -> int:
@@ -46,7 +46,7 @@ class Partial:
 
 
 AxisPlacement = Replicate | Shard | Partial
-Placement = tuple[AxisPlacement, AxisPlacement]  # where both axes split one dim, axis 0 makes the coarser cut
+Placement = tuple[AxisPlacement, ...]  # where several axes split one dim, the first makes the coarsest cut
 REPLICATED: Placement = (Replicate(), Replicate())
 
 
@@ -55,7 +55,9 @@ def with_size(shape: Shape, dim: int, size: int) -> Shape:
 
 
 def with_axes(placement: Placement, axes: tuple[int, ...], value: AxisPlacement) -> Placement:
-    return (value if 0 in axes else placement[0], value if 1 in axes else placement[1])
+    if axes and len(placement) == 2 <= max(axes):
+        placement += REPLICATED
+    return tuple([value if axis in axes else on for axis, on in enumerate(placement)])
 
 
 def shape_text(shape: Shape) -> str:
@@ -80,6 +82,10 @@ class TensorSpec:
     mesh: MeshShape
     dirty: frozenset[int] = frozenset()  # dims whose padding may be any finite value; other padding is zero
     l1: L1Shards | None = None  # None: interleaved in DRAM
+
+    def __post_init__(self) -> None:
+        if len(self.placement) < len(self.mesh):  # so that `REPLICATED` serves for any view of a mesh
+            object.__setattr__(self, "placement", self.placement + REPLICATED)
 
     def __hash__(self) -> int:
         return self._hash

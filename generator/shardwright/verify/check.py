@@ -260,7 +260,10 @@ class ModuleCheck:
         self._record(result, what, first, compare(first, expected, usual_size))
         shape = self._subject.mesh.shape
         replicas = itertools.product(
-            *(range(n if dim is None else 1) for n, dim in zip(shape, spread.split, strict=True))
+            *(
+                range(n if dim is None else 1)
+                for n, dim in zip(getattr(spread, "mesh_view", None) or shape, spread.split, strict=True)
+            )
         )
         for replica in itertools.islice(replicas, 1, None):
             if not torch.equal(copy := spread.download(output, shape, replica), first):

@@ -35,7 +35,7 @@ def _opening(mesh: Mesh, level: Level, values: bool, wrappers: bool) -> Abstract
     if level.name == "device":
         # ttnn's own choice of dispatch cores leaves the largest grid, and this cuts it down to the planned one.
         os.environ.update(grid_override(grid))
-        return part_of_system(mesh.shape, mesh.fabric, mesh.l1_small_size)
+        return part_of_system(mesh.real_shape, mesh.fabric, mesh.l1_small_size)
     options: dict[str, Any] = {"fabric": mesh.fabric, "l1_small_size": mesh.l1_small_size, "links": mesh.links or None}
     if level.name == "simulator":
         return simulated_mesh(mesh.system.name, mesh.shape, grid=grid, simulator=level.simulator, **options)

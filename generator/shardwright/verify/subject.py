@@ -80,7 +80,7 @@ class Job:
 
 
 def subject_of(mesh: MeshPlan, module: ModulePlan, values: Values, level: Level = MOCK) -> Subject:
-    sizes = list(zip(module.roles, mesh.mesh.shape, strict=True))
+    sizes = list(zip(module.roles, mesh.mesh.view_for(module.roles).shape, strict=True))
     chips: dict[str, int] = {role: prod(n for its, n in sizes if its == role) for role in module.roles if role}
     shapes = {tensor.key: tensor.shape for tensor in module.checkpoint}
     trials = []
@@ -117,4 +117,4 @@ def _our_names(module: ModulePlan) -> dict[str, str]:
 
 def build_of(mesh: Mesh) -> Build:
     """Raises NotSimulated if ttsim has none."""
-    return choose_build(mesh.system, mesh.chip, mesh.shape, mesh.fabric, mesh.links)
+    return choose_build(mesh.system, mesh.chip, mesh.real_shape, mesh.fabric, mesh.links)

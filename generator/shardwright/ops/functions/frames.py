@@ -37,6 +37,8 @@ def for_frames(call: FunctionCall, chunk: Chunk | None) -> FunctionCall:
 def require_frames_apart(call: FunctionCall) -> None:
     """Of a call in a chunk, once its results are known."""
     takes_video = any("time" in its.names for its in call.operands)
+    if takes_video and call.name == "rearrange":
+        raise PlanError("`rearrange` may mix a video's frames, so it cannot run in chunks. Leave `chunk_frames` out.")
     if takes_video and call.name != "to_frames" and not all(map(_is_video, call.results)):
         raise PlanError(f"`{call.name}` here gives no video, so it cannot run in chunks. Leave `chunk_frames` out.")
 

@@ -79,6 +79,6 @@ def carried_over(spec: TensorSpec, source: TensorType, target: TensorType) -> Te
             return Shard(moves[on.dim]) if on.dim in moves else Replicate()
         return on
 
-    placement = (moved(spec.placement[0]), moved(spec.placement[1]))
+    placement = tuple(map(moved, spec.placement))
     dirty = frozenset(moves[dim] for dim in spec.dirty if dim in moves)
     return replace(spec, shape=target.device_shape, padded=tuple(padded), placement=placement, dirty=dirty)

@@ -87,7 +87,7 @@ def _regrouped(x: TensorSpec, old: _Run, new: _Run) -> TensorSpec:
     for dim in (dim for dim in range(len(old.shape)) if dim not in old.dims):
         padded[moved(dim)] = x.padded[dim]
     padded[new.major] = x.padded[old.major] * old.stride // new.stride
-    placement = (placed(x.placement[0]), placed(x.placement[1]))
+    placement = tuple(map(placed, x.placement))
     return replace(x, shape=new.shape, padded=tuple(padded), placement=placement, dirty=frozenset(map(moved, x.dirty)))
 
 

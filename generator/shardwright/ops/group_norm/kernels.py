@@ -11,6 +11,7 @@ from shardwright.steps.records import Value
 from shardwright.target.expressions import MESH_DEVICE, Expression, call, list_of
 from shardwright.target.hardware import TILE, TILE_BYTES, div_up
 from shardwright.target.placement import Replicate
+from shardwright.target.shared_axes import is_part
 
 FUSED = "ttnn.experimental.dit_fused_distributed_groupnorm"
 MAX_FUSED_BATCH = 4  # each image costs a slice and a norm, so that a larger batch is better off in another form
@@ -28,6 +29,8 @@ def fused_objection(b: Builder, spec: GroupNormSpec, groups: Groups) -> str | No
         return objection
     if len(groups.pixel_axes) > 1:
         return "spans one mesh axis only"
+    if any(is_part(b.mesh.shape, axis) for axis in groups.pixel_axes):
+        return "needs an axis with one role"
     if (axis := _fused_axis(b, groups)) is None:
         return "would mix the statistics of different images or groups along either axis"
     if groups.batch > (MAX_FUSED_BATCH if groups.pixel_axes or spec.form else 1):
@@ -134,6 +137,7 @@ def _kernel_objection(groups: Groups) -> str | None:
 def _fused_axis(b: Builder, groups: Groups) -> int | None:
     """The op always spans an axis. One whose chips hold the same values leaves the statistics as they are."""
     idle = (axis for axis, on_axis in enumerate(groups.image.placement) if on_axis == Replicate())
+    idle = (axis for axis in idle if not is_part(b.mesh.shape, axis))
     return min(groups.pixel_axes or idle, key=b.mesh.shape.__getitem__, default=None)
 
 

@@ -77,7 +77,7 @@ def _watched(layer: Any, inner: Sequence[InnerLayer], run: Callable[[], None]) -
             split = tuple(
                 on.dim if isinstance(on, Shard) else "sum" if on == Partial() else None for on in spec.placement
             )
-            spread = type(layer.CASES[0].input)(spec.shape, spec.local, split)
+            spread = type(layer.CASES[0].input)(spec.shape, spec.local, split, mesh_view=spec.mesh)
             if tuple(tensor.shape) == spec.local:
                 with suppress(UnknownValues):
                     yield sample_of(spread.download(tensor, layer.MESH.shape))

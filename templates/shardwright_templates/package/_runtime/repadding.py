@@ -15,7 +15,7 @@ from .tensors import Spread
 def can_repad(tensor: ttnn.Tensor, target: Spread) -> bool:
     """Whether only the length of each chip's shard is not as planned."""
     label = labels.of(tensor)
-    if label is None or (label.shape, label.split) != (target.label.shape, target.split):
+    if label is None or target.mesh_view or (label.shape, label.split) != (target.label.shape, target.split):
         return False
     dims = _differing_dims(tensor, target)
     form = (tensor.dtype, tensor.layout, tensor.is_sharded())

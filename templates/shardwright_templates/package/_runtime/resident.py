@@ -106,11 +106,12 @@ def real_mask(
     dtype: ttnn.DataType,
     layout: ttnn.Layout = ttnn.TILE_LAYOUT,
     rank: int = 4,
+    mesh_view: Shape | None = None,
 ) -> ttnn.Tensor:
     """1 for the first `real` entries of `dim` and 0 for its padding, split over `axes`."""
     mask = (torch.arange(padded) < real).float().reshape([-1 if index == dim else 1 for index in range(rank)])
-    split = [dim if axis in axes else None for axis in (0, 1)]
-    return upload(mask, device, split=split, dtype=dtype, layout=layout)
+    split = [dim if axis in axes else None for axis in range(len(mesh_view or (0, 1)))]
+    return upload(mask, device, split=split, dtype=dtype, layout=layout, mesh_view=mesh_view)
 
 
 def zero_state(device: ttnn.MeshDevice, shape: Shape, *, dtype: ttnn.DataType, layout: ttnn.Layout) -> ttnn.Tensor:

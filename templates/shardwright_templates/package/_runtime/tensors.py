@@ -1,6 +1,6 @@
 """Moves tensors between torch, where they are whole, and the mesh, where they are padded and split."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Literal
@@ -10,6 +10,7 @@ import ttnn
 
 from . import labels, token_shapes
 from .errors import Unplanned
+from .shared_axes import chip_number, stacked_shards
 from .state import fold, pad_to
 
 Shape = tuple[int, ...]
@@ -31,8 +32,12 @@ def upload(
     layout: ttnn.Layout,
     memory_config: ttnn.MemoryConfig | None = ttnn.DRAM_MEMORY_CONFIG,
     tile_padding: float = 0,
+    mesh_view: Shape | None = None,
 ) -> ttnn.Tensor:
     """`split` gives the dim that each mesh axis splits. With no `memory_config`, the result stays on the host."""
+    if mesh_view:
+        tensor = stacked_shards(tensor, split, mesh_view)
+        split = [0 if chips > 1 else None for chips in device.shape]
     if tensor.is_meta and memory_config is not None:
         shape = [size // _chips(device.shape, split, dim) for dim, size in enumerate(tensor.shape)]
         return ttnn.allocate_tensor_on_device(ttnn.Shape(shape), dtype, layout, device, memory_config)
@@ -62,6 +67,7 @@ class Spread:
     memory_config: ttnn.MemoryConfig = ttnn.DRAM_MEMORY_CONFIG
     has_batch: bool = True  # two dims are [B, 1, 1, D] on a chip, or without a batch [1, 1, S, D]
     limit: int | None = None  # of ids and masks, which are whole numbers from 0 to below this
+    mesh_view: Shape | None = None  # where two roles share an axis, the four that `split` is of: see shared_axes.py
 
     def __str__(self) -> str:
         share = describe(self.local, self.dtype, self.layout, self.memory_config)
@@ -100,10 +106,10 @@ class Spread:
         if self.limit:
             whole = self._whole_numbers(whole, self.limit)
         split = [dim if isinstance(dim, int) else None for dim in self.split]
-        padded = [size * _chips(device.shape, split, dim) for dim, size in enumerate(self.local)]
+        padded = [size * _chips(self.mesh_view or device.shape, split, dim) for dim, size in enumerate(self.local)]
         tensor = pad_to(whole.reshape(self._device_shape), padded, filler)
         form = {"dtype": self.dtype, "layout": self.layout, "memory_config": self.memory_config}
-        return self.mark(upload(tensor, device, split=split, tile_padding=filler, **form))
+        return self.mark(upload(tensor, device, split=split, tile_padding=filler, mesh_view=self.mesh_view, **form))
 
     def allocate(self, device: ttnn.MeshDevice) -> ttnn.Tensor:
         """A tensor of this form, whose values are whatever its memory held. Ids are zero, which any table has."""
@@ -112,17 +118,22 @@ class Spread:
         shape = ttnn.Shape(self.local)
         return self.mark(ttnn.allocate_tensor_on_device(shape, self.dtype, self.layout, device, self.memory_config))
 
-    def download(self, tensor: ttnn.Tensor, mesh_shape: Sequence[int], replica: Sequence[int] = (0, 0)) -> torch.Tensor:
+    def download(self, tensor: ttnn.Tensor, mesh_shape: Sequence[int], replica: Sequence[int] = ()) -> torch.Tensor:
         """Along an axis that splits nothing, only the chip at `replica` is read."""
         shares = ttnn.get_device_tensors(self.view(tensor))
+        view = self.mesh_view or tuple(mesh_shape)
 
-        def join(axis: int, part: Callable[[int], torch.Tensor]) -> torch.Tensor:
+        def joined(position: tuple[int, ...]) -> torch.Tensor:
+            """Of the chips whose positions begin so."""
+            if (axis := len(position)) == len(self.split):
+                shard: torch.Tensor = ttnn.to_torch(shares[chip_number(view, position)])
+                return shard
             if (dim := self.split[axis]) is None:
-                return part(replica[axis])
-            parts = [part(index) for index in range(mesh_shape[axis])]
+                return joined((*position, replica[axis] if replica else 0))
+            parts = [joined((*position, index)) for index in range(view[axis])]
             return torch.stack(parts).sum(0) if dim == "sum" else torch.cat(parts, dim)
 
-        padded = join(0, lambda row: join(1, lambda column: ttnn.to_torch(shares[row * mesh_shape[1] + column])))
+        padded = joined(())
         return padded[tuple(map(slice, self._device_shape))].reshape(self.shape).as_subclass(torch.Tensor)
 
     def _whole_numbers(self, tensor: torch.Tensor, limit: int) -> torch.Tensor:
