@@ -5,12 +5,14 @@ import torch
 import torch.nn.functional as F
 import yaml
 from diffusers.models.autoencoders.autoencoder_oobleck import Snake1d
-from diffusers.pipelines.ltx2.vocoder import AntiAliasAct1d, LTX2Vocoder
+from diffusers.pipelines.ltx2.vocoder import AntiAliasAct1d, LTX2Vocoder, UpSample1d
 from torch import nn
 from torch.nn.utils import parametrizations
 
 from image_layers.torch_twins import Block, trained
 from importing.checks import example_of, manifest_text, worst_error
+from shardwright.manifest import parse_manifest
+from shardwright.passes.planner import plan_manifest
 
 
 def layers_in(text):
@@ -23,7 +25,18 @@ def test_ltxs_vocoder_matches_diffusers():
     torch.manual_seed(0)
     sizes = {"upsample_kernel_sizes": [7], "upsample_factors": [3], "resnet_kernel_sizes": [3, 7]}
     vocoder = LTX2Vocoder(in_channels=16, hidden_channels=16, resnet_dilations=[[1], [3]], **sizes)
-    assert worst_error(example_of(vocoder, [torch.randn(1, 2, 13, 8)])) < 1e-3
+    example = example_of(vocoder, [torch.randn(1, 2, 13, 8)])
+    text = manifest_text(example, mesh="{system: t3k, shape: [1, 2]}")
+    text += "    pins: {'*': {parallel: {sequence: 1}}}\n"  # the planner would not split so short a sound
+    assert worst_error(example, shape=(1, 2), text=text) < 1e-3
+    (case,) = plan_manifest(parse_manifest(text)).meshes[0].modules[0].cases
+    assert "halo" in [step.kind for _, step in case.schedule()]
+
+
+def test_a_mel_basis_and_a_filter_that_no_checkpoint_has():
+    module = Block(lambda self, x: self.up(self.basis @ x), up=UpSample1d(3, window_type="hann", persistent=False))
+    module.register_buffer("basis", torch.randn(3, 5))
+    assert worst_error(example_of(module, [torch.randn(2, 5, 9)])) < 1e-3
 
 
 def test_weight_norm_snakes_filters_and_trimmed_results_become_fields_of_layers():

@@ -10,6 +10,7 @@ from torch import nn
 from shardwright.importers.weightless import without_weights
 
 MAX_LITERAL_VALUES = 4096  # that a manifest's constant may list
+_KERNEL = "filter"  # of resamplers. A conv has to load it, and `from_torch` reads buffers that no checkpoint has
 
 
 @contextmanager
@@ -35,7 +36,7 @@ def known_values(model: nn.Module) -> dict[str, torch.Tensor]:
         name: tensor
         for name, tensor in model.named_buffers(remove_duplicate=False)
         if (not tensor.is_floating_point() and tensor.ndim)
-        or (name not in saved and tensor.numel() <= MAX_LITERAL_VALUES)
+        or (name not in saved and tensor.numel() <= MAX_LITERAL_VALUES and not name.endswith(_KERNEL))
     }
     for path, module in model.named_modules():
         if any(tensor.is_meta for tensor in wanted.values()) and (twin := _built_anew(module)):

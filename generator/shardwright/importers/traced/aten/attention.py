@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from shardwright.importers.known import Unsupported
 from shardwright.importers.traced import views
 from shardwright.importers.traced.arranging import Tracked, arranged
-from shardwright.importers.traced.aten.layers import linear
+from shardwright.importers.traced.aten.layers import linear, required_source, row_layer
 from shardwright.importers.traced.aten.masks import Masking, Term, add_term, hiding
 from shardwright.importers.traced.aten.streams import projected_attention, the_one, unscaled, unturned
 from shardwright.importers.traced.nodes import Node, join
@@ -43,6 +43,8 @@ def _product(t: Translator, node: Node) -> Tracked | Missing:
     left, right = node.args[:2]
     if t.starts[right] == {None} and len(right.shape) == 2:
         return linear(t, left, right, None, transposed=True)
+    if t.starts[left] == {None} and len(left.shape) == 2 and len(right.shape) > 1:
+        return _of_columns(t, left, t.tracked(right))
     weights = _before_reshapes(left)
     is_softmax = weights.op in ("softmax", "_softmax") and weights["dim"] in (-1, len(weights.shape) - 1)
     if not is_softmax or not (scores := _scores(t, weights.first, _MAX_STEPS)):
@@ -54,6 +56,13 @@ def _product(t: Translator, node: Node) -> Tracked | Missing:
         return _attended(t, node, (q, k, v), scores.scale, scores.terms, False)
     except (Blocked, Unsupported) as error:  # the softmax and the first product are not to blame
         return t.missing(node.site, "attention", str(error), *operands)
+
+
+def _of_columns(t: Translator, matrix: Node, x: Tracked) -> Tracked:
+    """A weight on the left, such as a mel basis, is a linear layer of the last dim but one."""
+    fields = {"kind": "linear", "out_features": matrix.shape[0], "bias": False}
+    y = row_layer(t, x._replace(view=views.moved(x.view, -2, -1)), fields, required_source(weight=matrix))
+    return y._replace(view=views.moved(y.view, -1, -2))
 
 
 def _before_reshapes(node: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from shardwright.importers.known import Unsupported
 from shardwright.importers.traced import views
-from shardwright.importers.traced.arranging import Tracked, laid_out, tracked
+from shardwright.importers.traced.arranging import Tracked, laid_out, renamed, tracked, usual_names
 from shardwright.importers.traced.aten.arithmetic import mean
 from shardwright.importers.traced.aten.cutting import PAD_MODES
 from shardwright.importers.traced.aten.layers import required_source, row_layer
@@ -21,7 +21,7 @@ _FLATTENING = ("flatten", "view", "reshape", "squeeze")
 def _input(t: Translator, node: Node, rank: int) -> Value:
     if len(node.shape) != rank:
         raise Unsupported(f"its input must have {rank} dims, with the batch.")
-    return laid_out(t.program, t.tracked(node, 1), 1)
+    return renamed(t.program, laid_out(t.program, t.tracked(node, 1), 1), usual_names(rank))  # roles go by these names
 
 
 def _layer(t: Translator, fields: Mapping[str, Any], sources: Mapping[str, Source] | str, x: Value) -> Tracked:
