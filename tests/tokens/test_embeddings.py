@@ -5,6 +5,7 @@ import torch
 
 from shardwright.errors import ShardwrightError
 from support import generated_class, plan_of, relative_error, verified
+from transformer_cases import checked
 
 pytest.importorskip("ttnn")
 
@@ -25,6 +26,13 @@ def graph(inputs, dtypes, forward, **layers):
 )
 def test_embeddings_of_several_lengths(mesh):
     verified({**WORDS, "input": [[3, 45], [3, 46], [3, 64], [1, 1]]}, mesh)
+
+
+@pytest.mark.parametrize("features", [8192, 8224, 16384])
+def test_a_wide_embedding_fits_the_l1_that_was_planned(features):
+    mesh = {"shape": [1, 1], "l1_reserve": 300_000}
+    _, (result,) = checked({**WORDS, "input": [1, 64], "embedding_dim": features}, mesh, values=False)
+    assert result.passed, result
 
 
 def test_ids_pass_through_a_sequential_and_a_block():

@@ -17,7 +17,10 @@ from shardwright.target.expressions import call, layout_name
 from shardwright.target.hardware import TILE, TILE_BYTES, Layout
 from shardwright.target.placement import REPLICATED, Shard, TensorSpec, with_axes
 
-_MOST_TILES_AT_ONCE = 256  # of a row, beyond which ttnn's fused tilizing takes the row in pieces
+# ttnn's embedding makes tiles itself, through buffers that hold whole rows and that its graph capture does not show.
+# On the mock, rows of up to this many tiles fit in 1 MiB, and one tile more does not.
+_MOST_FUSED_TILES = 256
+_IDS_BYTES = 4096
 
 
 class Embedding(Kind[EmbeddingSpec]):
@@ -58,16 +61,17 @@ class Embedding(Kind[EmbeddingSpec]):
 
         ids = route(b, x, _ids_for(result, x.spec))
         batch, _, tokens, width = result.local
-        makes_tiles = tokens % TILE == width % TILE == 0
+        fused_bytes = min(4 * width // TILE, 2 * _MOST_FUSED_TILES) * TILE_BYTES["bfloat16"] + _IDS_BYTES
+        fits = width <= _MOST_FUSED_TILES * TILE and fused_bytes <= b.mesh.l1_budget
+        makes_tiles = fits and tokens % TILE == width % TILE == 0
         found = result.per_chip((batch, tokens, width)).in_layout("tile" if makes_tiles else "row_major")
-        row_of_tiles = min(width // TILE, _MOST_TILES_AT_ONCE) * TILE_BYTES["bfloat16"]
         y = b.emit(
             "embedding",
             call("ttnn.embedding", ids, table.data, layout=layout_name(found.layout)),
             found,
             "embedded",
             dram_traffic=2 * found.bytes,
-            l1_bytes=4 * row_of_tiles if makes_tiles else on_chip.stream_l1_bytes(found),
+            l1_bytes=fused_bytes if makes_tiles else on_chip.stream_l1_bytes(found),
         )
         y = on_chip.to_layout(b, on_chip.reshape(b, y, result.in_layout(found.layout)), "tile")
         return on_chip.typecast(b, y, context.dtype)
