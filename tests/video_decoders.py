@@ -47,9 +47,8 @@ def random_config(model, rng):
 
 def imported(config, sizes=Sizes()):  # noqa: B008
     """The module, and the manifest's blocks."""
-    document = yaml.safe_load(
-        "\n".join(video_decoder(Config(Path("config.json"), dict(config)), sizes, ModuleOptions()))
-    )
+    lines = video_decoder(Config(Path("config.json"), dict(config)), sizes, ModuleOptions())
+    document = yaml.safe_load("".join(f"{line}\n" for line in lines))
     return document["modules"]["Decoder"], document["blocks"]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from math import ceil, prod
+from math import ceil
 
 from shardwright.errors import DoesNotFit, PlanError
 from shardwright.graph.nodes import Graph, Primitive
@@ -47,7 +47,7 @@ def plan_stream(whole: Graph, context: Context, lowering: Lowering, freedom: Fre
     elif freedom.price:
         frames, reason = 1, "the mesh's modules are short of DRAM"
     else:
-        frames = min(_efficient_frames(whole, context), planner.video.shape[TIME])
+        frames = min(_efficient_frames(*planner.graph(1, continues=True)), planner.video.shape[TIME])
         reason = "the fewest at which launching programs is a small part of the estimated time"
 
     failure = None
@@ -88,20 +88,18 @@ def _require_one_video(graph: Graph) -> None:
                 raise PlanError(f"`{node.name}` needs the whole video. Leave `{FIELD}` out.", FIELD)
 
 
-def _efficient_frames(whole: Graph, context: Context) -> int:
+def _efficient_frames(one_frame: Graph, context: Context) -> int:
     """It does not depend on the video's length, so neither does the DRAM that a chunk takes."""
 
     def results(graph: Graph) -> Iterator[TensorType]:
         for node in graph.nodes:
             yield from results(node.op) if isinstance(node.op, Graph) else [graph.types[node.results[0]]]
 
-    frames, made = next(iter(whole.inputs.values())).shape[TIME], list(results(whole))
-    # Layers may drop a few frames, which must not count.
-    values = sum(ceil(its.size / prod(its.shape[-3:]) / frames) * prod(its.shape[-3:]) for its in made)
-    moved = 2 * VALUE_BYTES["bfloat16"] * values / context.mesh.chips
+    made = list(results(one_frame))
+    moved = 2 * VALUE_BYTES["bfloat16"] * sum(its.size for its in made) / context.mesh.chips
     frame_seconds = estimate.work_seconds(context.mesh.chip, programs=0, dram_bytes=moved)
     launch_seconds = PROGRAMS_PER_NODE * len(made) * estimate.PROGRAM_SECONDS
-    return ceil(launch_seconds / (LAUNCH_SHARE * frame_seconds)) if made else frames
+    return ceil(launch_seconds / (LAUNCH_SHARE * frame_seconds)) if made else 1
 
 
 class _Planner:
@@ -115,7 +113,7 @@ class _Planner:
 
     def plan(self, frames: int, reason: str, is_pinned: bool, check: CheckFit) -> LayerPlan:
         length = self.video.shape[TIME]
-        check(later := self._chunk(self._graph(frames, continues=True), None))
+        check(later := self._chunk(self.graph(frames, continues=True), None))
         first = self._chunk(self._first_graph(frames), later)
         count = (length - _frames(first)[0]) // frames
         ((name, result),) = self._whole.results.items()
@@ -150,7 +148,7 @@ class _Planner:
         seconds = estimate.work_seconds(self._context.mesh.chip, programs=2, dram_bytes=moved)
         return 2, seconds, 16 * on_chip.stream_l1_bytes(chunk, result)
 
-    def _graph(self, frames: int, *, continues: bool) -> tuple[Graph, Context]:
+    def graph(self, frames: int, *, continues: bool) -> tuple[Graph, Context]:
         context = replace(self._context, chunk="later" if continues else "first")
         graph = self._lowering.expander.module(self._body, {self._name: self.video.resized(TIME, frames)}, context)
         assert isinstance(graph, Graph)
@@ -161,8 +159,8 @@ class _Planner:
         length = self.video.shape[TIME]
         for frames in range((length - 1) % later + 1, length, later):
             with suppress(PlanError):
-                return self._graph(frames, continues=False)
-        return self._graph(length, continues=False)
+                return self.graph(frames, continues=False)
+        return self.graph(length, continues=False)
 
     def _chunk(self, typed: tuple[Graph, Context], later: LayerPlan | None) -> LayerPlan:
         graph, context = typed
