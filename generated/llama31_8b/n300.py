@@ -264,10 +264,35 @@ class DecoderLayer(runtime.Part, Module):
         *,
         free_input: bool = False,
     ) -> ttnn.Tensor:
-        forwards = (self._forward_case_1, self._forward_case_2, self._forward_case_2, self._forward_case_2)
+        forwards = (self._forward_decode, self._forward_prefill, self._forward_prefill, self._forward_prefill)
         return forwards[self._shards.index(tuple(x.shape))](x, cos, sin, offsets, pages, new_pages, free_input)
 
-    def _forward_case_1(
+    def _forward_prefill(
+        self,
+        x: ttnn.Tensor,
+        cos: ttnn.Tensor,
+        sin: ttnn.Tensor,
+        offsets: ttnn.Tensor,
+        pages: ttnn.Tensor,
+        new_pages: ttnn.Tensor,
+        free_input: bool,
+    ) -> ttnn.Tensor:
+        normed = self.input_layernorm(x)
+        gathered = all_gather(normed, self.semaphores)
+        ttnn.deallocate(normed)
+        update = self.self_attn(gathered, cos, sin, offsets, pages, new_pages, free_input=True)
+        y = ttnn.add(x, update)
+        if free_input:
+            ttnn.deallocate(x)
+        ttnn.deallocate(update)
+        normed = self.post_attention_layernorm(y)
+        update = self.mlp(normed, free_input=True)
+        x = ttnn.add(y, update)
+        ttnn.deallocate(y)
+        ttnn.deallocate(update)
+        return x
+
+    def _forward_decode(
         self,
         x: ttnn.Tensor,
         cos: ttnn.Tensor,
@@ -294,31 +319,6 @@ class DecoderLayer(runtime.Part, Module):
         ttnn.deallocate(gathered)
         return x
 
-    def _forward_case_2(
-        self,
-        x: ttnn.Tensor,
-        cos: ttnn.Tensor,
-        sin: ttnn.Tensor,
-        offsets: ttnn.Tensor,
-        pages: ttnn.Tensor,
-        new_pages: ttnn.Tensor,
-        free_input: bool,
-    ) -> ttnn.Tensor:
-        normed = self.input_layernorm(x)
-        gathered = all_gather(normed, self.semaphores)
-        ttnn.deallocate(normed)
-        update = self.self_attn(gathered, cos, sin, offsets, pages, new_pages, free_input=True)
-        y = ttnn.add(x, update)
-        if free_input:
-            ttnn.deallocate(x)
-        ttnn.deallocate(update)
-        normed = self.post_attention_layernorm(y)
-        update = self.mlp(normed, free_input=True)
-        x = ttnn.add(y, update)
-        ttnn.deallocate(y)
-        ttnn.deallocate(update)
-        return x
-
 
 class GatedMlp(runtime.Part, Module):
     """Gated MLP with 14336 hidden features and silu."""
@@ -336,23 +336,23 @@ class GatedMlp(runtime.Part, Module):
         self.down_proj = LinearWithReduceScatter(mesh_device, ccl_manager)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        forwards = (self._forward_case_1, self._forward_case_2, self._forward_case_2, self._forward_case_2)
+        forwards = (self._forward_decode, self._forward_prefill, self._forward_prefill, self._forward_prefill)
         return forwards[self._shards.index(tuple(x.shape))](x, free_input)
 
-    def _forward_case_1(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        gate = self.gate_proj(x)
-        up = self.up_proj(x, free_input=free_input)
-        hidden = ttnn.multiply(gate, up)
-        ttnn.deallocate(gate)
-        ttnn.deallocate(up)
-        return self.down_proj(hidden, free_input=True)
-
-    def _forward_case_2(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+    def _forward_prefill(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         gathered = all_gather(x, self.semaphores)
         if free_input:
             ttnn.deallocate(x)
         gate = self.gate_proj(gathered)
         up = self.up_proj(gathered, free_input=True)
+        hidden = ttnn.multiply(gate, up)
+        ttnn.deallocate(gate)
+        ttnn.deallocate(up)
+        return self.down_proj(hidden, free_input=True)
+
+    def _forward_decode(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        gate = self.gate_proj(x)
+        up = self.up_proj(x, free_input=free_input)
         hidden = ttnn.multiply(gate, up)
         ttnn.deallocate(gate)
         ttnn.deallocate(up)

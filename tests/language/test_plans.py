@@ -149,3 +149,10 @@ def test_phi3_names_code_that_transformers_has_too(import_):
     names = {"AutoConfig": "configuration_phi3.Phi3Config", "AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"}
     assert module_of(import_({"model_type": "phi3", "auto_map": names}, "--whole"))["depth"] == 2
     assert import_({"auto_map": names}, "--whole").exit_code == 2
+
+
+@pytest.mark.slow_kernels
+def test_verify_against_transformers(import_, cli):
+    assert import_({"num_hidden_layers": 1}, "--whole", "--length", 40, "--batch", 2, "-o", "llm.yaml").exit_code == 0
+    result = cli("verify", "llm.yaml", "--against", "config.json")
+    assert result.exit_code == 0 and "2 passed for fit, hazards and values" in result.output, result.output

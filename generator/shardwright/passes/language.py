@@ -17,6 +17,5 @@ def language_case(graph: Graph, context: Context, lowering: Lowering) -> LayerPl
         for its in graph.inputs.values()
     )
     search = Search(lowering, Freedom(is_greedy=True))
-    solution, blueprint = search.module(graph, given, context, None, lambda name, inputs, made: made), graph.blueprint
-    plan = lower_graph(solution, search, is_module=True)
-    return replace(plan, mode=blueprint.mode, mixins=blueprint.mixins, settings=blueprint.settings)
+    solution = search.module(graph, given, context, None, lambda name, inputs, made: made)
+    return lower_graph(solution, search, is_module=True)

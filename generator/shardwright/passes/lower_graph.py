@@ -52,7 +52,9 @@ class _GraphLowering:
 
     def plan(self) -> LayerPlan:
         b, graph, solution, blueprint = self._b, self._graph, self._solution, self._graph.blueprint
-        b.describe(blueprint.class_name, blueprint.summary)
+        b.describe(blueprint.class_name, blueprint.summary, mode=blueprint.mode)
+        for base in blueprint.mixins:
+            b.mix_in(base)
         b.record(*graph.decisions)
         if not self._search.freedom.is_greedy:
             b.record(*reasons(solution, self._search.lowering, counts_weights=self._search.freedom.price > 0))
@@ -150,6 +152,8 @@ def _forms(tensors: Sequence[int], values: Sequence[Value]) -> tuple[Form, ...]:
 def _settings(graph: Graph) -> Mapping[str, Expression]:
     """For `from_torch`, which finds layers with weights by their tensors, and needs to be told of the others."""
     spec, blueprint = graph.spec, graph.blueprint
+    if blueprint.settings:
+        return blueprint.settings
     if isinstance(spec, MlpSpec):
         return {"kind": "mlp", "activation": spec.activation}
     named = {name: layer for name, layer in blueprint.layers.items() if not name.isdigit() and _is_weightless(layer)}

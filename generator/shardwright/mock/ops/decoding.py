@@ -105,7 +105,7 @@ def attend_chunk(
     program_config: Any,
 ) -> Tensor:
     def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, tables: torch.Tensor, start: Any) -> torch.Tensor:
-        first = int(chunk_start_idx if start is None else start)
+        first = chunk_start_idx or 0 if start is None else int(start)
         for chunk in (program_config.q_chunk_size, program_config.k_chunk_size) if program_config else ():
             if first % chunk:
                 raise call.hazard(f"starts at {first}, inside a chunk of {chunk}. Silicon would give wrong values")

@@ -1,4 +1,4 @@
-"""Real language models at full size, on the mock: `python benchmarks/language_models.py [NAME...]`.
+"""Real language models at full size, on the mock: `python benchmarks/language_fit.py [NAME...]`.
 
 Each is imported from its config, generated from cold, and checked for fit in prefill and decode. It exits with 1 if one
 fails or misses a target. Run it on a quiet machine.
