@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import torch
 import yaml
 
 from importing import models
@@ -47,7 +48,16 @@ def test_flux_has_a_block_for_each_class_under_its_own_names():
     assert layers["single_transformer_blocks"] == {"kind": "flux_single_transformer_block", "repeat": 3}
 
 
-def test_the_command_takes_a_function_and_the_result_passes_against_it(cli):
+def test_a_model_on_the_meta_device_gives_the_same_manifest():
+    """Its buffers of positions and token types have no values there."""
+    model, _, kwargs = models.bert()
+    with torch.device("meta"):
+        empty = type(model)(model.config)
+    real, meta = (example_of(its, [kwargs["input_ids"]]) for its in (model, empty))
+    assert worst_error(real, text=manifest_text(meta)) < 1e-3
+
+
+def test_the_command_takes_a_function(cli):
     source = f"{models.__file__}:resnet"
     assert cli("import", source, "--system", "n150", "--weight-dtype", "float32", "-o", "net.yaml").exit_code == 0
     assert load_manifest("net.yaml").name == "net"

@@ -56,8 +56,20 @@ def in_place(m, x):
 
 def windows(m, x):
     y = x.permute(0, 2, 3, 1).reshape(2, 2, 2, 2, 3, 32).transpose(2, 3).reshape(8, 6, 32)
-    y = m.attention(y, y, y, need_weights=False)[0]
+    bias = m.bias.repeat(2, 1, 1, 1).flatten(0, 1)  # one for each window and head
+    y = m.attention(y, y, y, attn_mask=bias, need_weights=False)[0]
     return y.reshape(2, 2, 2, 2, 3, 32).transpose(2, 3).reshape(2, 4, 6, 32).permute(0, 3, 1, 2).roll(1, 3)
+
+
+def biased(m, x):
+    q = m.a(x).unflatten(-1, (2, 16)).transpose(1, 2)
+    bias = m.table[(torch.arange(9) - torch.arange(9)[:, None] + 8).flatten()].view(9, 9, 2).permute(2, 0, 1)
+    return ((q @ q.mT / 4 + bias + m.bias).softmax(-1) @ q).transpose(1, 2).flatten(2)
+
+
+class Doubled(nn.Embedding):
+    def forward(self, ids):
+        return 2 * super().forward(ids)
 
 
 TOKENS, IMAGE = (2, 9, 32), (2, 32, 4, 6)
@@ -78,7 +90,7 @@ EXACT = {
     ),
     "squeeze and excite": lambda: net(excited, IMAGE, conv=nn.Conv2d(32, 8, 1), gate=nn.Conv2d(8, 8, 1), shift=(8,)),
     "ops in place": lambda: net(in_place, TOKENS, a=nn.Linear(32, 32)),
-    "windows": lambda: net(windows, IMAGE, attention=nn.MultiheadAttention(32, 2, batch_first=True)),
+    "windows": lambda: net(windows, IMAGE, attention=nn.MultiheadAttention(32, 2, batch_first=True), bias=(4, 2, 6, 6)),
     "a table of modulations": lambda: net(
         lambda m, x, t: x * (m.table[None] + t.reshape(2, 3, -1)).chunk(3, 1)[1], TOKENS, (2, 96), table=(3, 32)
     ),
@@ -87,6 +99,20 @@ EXACT = {
     ),
     "an input with its channels last": lambda: net(
         lambda m, x: m.a(m.n(x)), (1, 4, 6, 32), a=nn.Linear(32, 8), n=nn.LayerNorm(32)
+    ),
+    "every other pixel, and each twice": lambda: net(
+        lambda m, x: m.c(x[:, :, ::2, 1::2] + x[:, :, 1::2, ::2]).repeat_interleave(2, 2), IMAGE, c=nn.Conv2d(32, 8, 1)
+    ),
+    "a mask of the keys to hide": lambda: example_of(
+        Net(
+            lambda m, x, hidden: m.layer(x, src_key_padding_mask=hidden),
+            layer=nn.TransformerEncoderLayer(32, 2, 48, batch_first=True),
+        ),
+        [torch.randn(TOKENS), torch.arange(9) >= torch.tensor([[9], [4]])],
+    ),
+    "two biases, one from a table": lambda: net(biased, TOKENS, a=nn.Linear(32, 32), table=(17, 2), bias=(2, 1, 9, 9)),
+    "an embedding that scales": lambda: example_of(
+        Net(lambda m, x: m.e(x), e=Doubled(20, 32)), [torch.randint(20, (2, 9))]
     ),
     "constants": lambda: net(lambda m, x: F.normalize((x - torch.arange(32.0)[:, None, None]) / 7, dim=1), IMAGE),
 }
@@ -106,14 +132,14 @@ def through_a_view(m, x):
 
 def windowed(m, x):
     q = m.a(x)[:, None]
-    return F.scaled_dot_product_attention(q, q, q, torch.rand(9, 9) < 0.5)
+    return F.scaled_dot_product_attention(q, q, q, (x[:, None, :, :9] > 0))
 
 
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
         (through_a_view, "writes in place"),
-        (windowed, "`rand`|mask"),
+        (windowed, "neither causal"),
         (lambda m, x: x + torch.randn(32), "`randn`"),
         (lambda m, x: F.dropout(x), "at random"),
         (lambda m, x: x.long().float(), "torch.int64"),

@@ -33,7 +33,7 @@ class Imported:
             lines += [f"{section}:"] if graphs else []
             for name, fields in graphs.items():
                 own = list(_graph_lines(fields))
-                own[1:1] = options.lines() if section == "modules" else []
+                own[1:1] = options.lines(1) if section == "modules" else []
                 lines += [f"  {name}:", *(f"    {line}" for line in own)]
         return lines
 

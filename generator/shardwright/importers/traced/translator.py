@@ -165,7 +165,7 @@ class Translator:
             return
         sharing = self._sharing.setdefault(node.example.untyped_storage()._cdata, [])
         for other in sharing if node.is_in_place else ():
-            if other is not node.first or not self.starts[other]:
+            if other is not node.first or (not self.starts[other] and other.users[1:]):
                 self._overwritten.add(other)
             if other.op == "stored":
                 cause = f"it changes `{other.target}`, and an imported module keeps nothing between calls."

@@ -58,6 +58,7 @@ class _Comparison:
         self._sources, _ = locate(root._table, state_dict)
         self._is_loadable = all(entry.optional or path in self._sources for path, entry in root._table.entries.items())
         self._ignores = root._table.ignores
+        self._follows_forward = root.TORCH is not None  # as an imported module does
         self._pads: dict[str, Settings] = {}  # by the place of the conv that follows
 
     def faults(self) -> Iterator[str]:
@@ -124,6 +125,9 @@ class _Comparison:
         if leaf != path.rpartition(".")[2] or place not in self._modules:
             return
         theirs, ours = settings_of(self._modules[place]), {**ours, "transposed": source.form.transposed}
+        module = self._modules[place]
+        if self._follows_forward and isinstance(module, nn.Embedding) and module.max_norm is None:
+            theirs["kind"] = "embedding"  # what a subclass adds to the lookup is in the graph
         if "max_distance" in ours:  # the attention that holds the table has its settings
             theirs |= relative_bias_settings(self._modules[place.rpartition(".")[0]])
         if {theirs.get("kind"), ours["kind"]} == {"linear", "conv2d"}:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from shardwright.importers.known import Unsupported
 from shardwright.importers.traced import views
-from shardwright.importers.traced.arranging import Tracked, arranged
+from shardwright.importers.traced.arranging import Tracked, arranged, renamed
 from shardwright.importers.traced.aten.layers import linear, required_source, row_layer
 from shardwright.importers.traced.aten.masks import Masking, Term, add_term, hiding
 from shardwright.importers.traced.aten.streams import projected_attention, the_one, unscaled, unturned
@@ -151,9 +151,9 @@ def _attended(
         raise Unsupported("it has several masks, or is causal with more keys than queries.")
     further = {"mask": masking.masks[0]} if masking.masks else {}
     for bias in masking.biases:
-        further["score_bias"] = (
-            t.program.call("add", left=further["score_bias"], right=bias) if "score_bias" in further else bias
-        )
+        if other := further.get("score_bias"):
+            bias = t.program.call("add", left=other, right=renamed(t.program, bias, other.names))
+        further["score_bias"] = bias
     heads = []
     for its in (q, k):
         value, factor = unscaled(its.rows.value)

@@ -91,7 +91,8 @@ def _parts(t: Translator, term: Term) -> list[Term]:
 
 
 def _bias(t: Translator, x: Tracked, term: Term, scores: tuple[int, ...]) -> Value:
-    return arranged(t.program, x, tuple(map(views.real, views.reshaped(views.expanded(x.view, term.shape), scores))))
+    view = views.reshaped(views.expanded(x.view, term.shape), scores)
+    return arranged(t.program, x, tuple(group if views.real(group) else () for group in view))
 
 
 def _probed(t: Translator, term: Term, scores: tuple[int, int, int, int]) -> _Form | None:

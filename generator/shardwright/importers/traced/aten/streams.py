@@ -138,6 +138,8 @@ def projected_attention(
         sources |= {ours + name: source for name, source in _sources(q, k, v).items()}
         if rope := the_one((q.rope, k.rope), "queries' and keys' rotary embeddings"):
             tables |= zip((f"{argument}cos", f"{argument}sin"), rope.tables, strict=False)
+    if len({repr(its) for its in sources.values()}) < len(sources):
+        raise Unsupported("its projections or norms share their weights.")
     fields |= _settings(triples)
     if is_joint and fields.get("rope") and not triples[1][0].rope:
         fields["joint"] = {"rope": False}
