@@ -5,17 +5,20 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 import ttnn
 
 from shardwright.errors import ShardwrightError
+from shardwright.importers.source import Example
 from shardwright.manifest import parse_manifest
 from shardwright.passes.planner import plan_manifest
 from shardwright.testing import mock_mesh
 from shardwright.verify.against.check import SourceCheck
+from shardwright.verify.against.recording import Recording, least_error, sample_of
 from shardwright.verify.against.request import compared_with
 from shardwright.verify.packages import import_plan
 from shardwright.verify.subject import subject_of
-from torch_models.source_model import MANIFEST
+from torch_models.source_model import MANIFEST, Block
 
 FILE = Path(__file__).with_name("source_model.py")
 SOURCE = f"{FILE}:build"
@@ -106,3 +109,13 @@ def test_a_config_gives_random_weights_and_inputs_of_the_planned_shapes(tmp_path
     """
     (result,) = checked(manifest, str(tmp_path / "config.json"))
     assert result.passed and 0 < result.error < 0.05, result.failure
+
+
+def test_a_layer_may_be_only_a_part_of_its_namesake():
+    block, x = Block(), torch.randn(1, 8, 64)
+    recording = Recording(Example(block, (x,), {}))
+    record, normed = recording.modules[""], block.norm(x).detach()
+    branch = block.down(block.up(normed).relu()).detach()
+    assert least_error(sample_of(normed), record.inputs) == recording.error_of(sample_of(branch), record) == 0
+    assert recording.error_of(sample_of(2 * branch), record) > 0.5
+    assert sample_of(torch.ones(1, 8).to(torch.uint32)).values.eq(1).all()  # as ids come from the chips

@@ -27,7 +27,7 @@ def example(monkeypatch, tmp_path):
         del sys.modules[name]
 
 
-@pytest.mark.parametrize("family", ["sd3", pytest.param("flux", marks=LONG), pytest.param("sdxl", marks=LONG)])
+@pytest.mark.parametrize("family", ["flux", pytest.param("sd3", marks=LONG), pytest.param("sdxl", marks=LONG)])
 def test_the_picture_is_torchs(family, example, cli, tmp_path):
     def command(*arguments):
         result = cli(*arguments)

@@ -24,10 +24,10 @@ class Sample:
 
 def sample_of(tensor: torch.Tensor, *, in_any_order: bool = False) -> Sample:
     """Tensors of one size are sampled at the same places."""
-    size = tensor.numel()
+    tensor, size = tensor.float(), tensor.numel()
     places = torch.randint(size, (SAMPLED_VALUES,), generator=torch.Generator().manual_seed(size))
     orders = [tensor, tensor.movedim(1, -1)] if in_any_order and tensor.ndim > 2 else [tensor]
-    return Sample(size, torch.stack([its.take(places) for its in orders]).float())
+    return Sample(size, torch.stack([its.take(places) for its in orders]))
 
 
 def least_error(ours: Sample, theirs: Iterable[Sample]) -> float | None:
@@ -44,7 +44,7 @@ class ModuleRecord:
     class_name: str
     inputs: list[Sample] = field(default_factory=list)
     results: list[Sample] = field(default_factory=list)
-    ended_at: int = 0  # how many tensors had been computed when it first returned
+    began_at: list[int] = field(default_factory=list)  # how many tensors had been computed before each call
 
 
 class Recording(TorchFunctionMode):
@@ -63,10 +63,10 @@ class Recording(TorchFunctionMode):
                 example.call()
 
     def error_of(self, result: Sample, module: ModuleRecord) -> float | None:
-        """A generated layer may have taken over what follows it, such as an activation, so later tensors count too."""
+        """A layer may end before its module does, as before a residual, or take over the activation after it."""
         if all(its.size != result.size for its in module.results):
             return None
-        later = (sample for number, sample in self._computed[result.size] if number >= module.ended_at)
+        later = (sample for number, sample in self._computed[result.size] if number >= module.began_at[0])
         return least_error(result, (*module.results, *later))
 
     def __torch_function__(
@@ -79,10 +79,13 @@ class Recording(TorchFunctionMode):
         return result
 
     def _began(self, record: ModuleRecord, module: Any, args: Any, kwargs: Any) -> None:
+        record.began_at.append(self._count)
         record.inputs += self._samples((args, kwargs))
 
     def _ended(self, record: ModuleRecord, module: Any, args: Any, result: Any) -> None:
-        record.ended_at = record.ended_at or self._count
+        # A layer may also begin inside its module, as after an attention's own norm.
+        for size in {its.size for its in record.inputs}:
+            record.inputs += (sample for number, sample in self._computed[size] if number >= record.began_at[-1])
         record.results += self._samples(result)
 
     def _samples(self, tree: Any) -> list[Sample]:
