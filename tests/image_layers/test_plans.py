@@ -33,6 +33,13 @@ def test_only_borders_are_sent(layer):
     assert 0 < case.received_bytes < case.inputs[0].spec.bytes / 8
 
 
+@pytest.mark.parametrize("pool", [{"kind": "max_pool2d", "padding": 1}, {"kind": "avg_pool2d"}], ids=["max", "mean"])
+def test_a_pool_takes_block_floats(pool):
+    layer = {**pool, "input": [1, 15, 10, 40], "kernel_size": [5, 3], "dtype": "bfloat8_b"}
+    mesh = {"system": "t3k", "shape": [1, 2], "parallel": {"height": 1}}
+    assert image_layer_sweep.check(layer, mesh)[0] == []
+
+
 def graph(forward):
     return {"kind": "graph", "inputs": {"x": IMAGE["input"]}, "forward": forward}
 
