@@ -50,13 +50,6 @@ def attend(
 
     defaults = compute_defaults(b.context)
     compute = b.compute(defaults)
-    config = call(
-        "ttnn.SDPAProgramConfig",
-        compute_with_storage_grid_size=core_grid(b.mesh.chip),
-        q_chunk_size=chunks[0],
-        k_chunk_size=chunks[1],
-        exp_approx_mode=bool(compute.approximate),
-    )
     expression = call(
         "ttnn.transformer.scaled_dot_product_attention",
         q,
@@ -66,7 +59,7 @@ def attend(
         scale=scale,
         **({"attn_mask": mask} if mask else offsets),
         output_concat_heads=True,
-        program_config=b.constant(f"{prefix}attention_config", config),
+        program_config=b.constant(f"{prefix}attention_config", program_config(b, chunks)),
         compute_kernel_config=b.compute_config(defaults),
     )
     # The last chip of a split sequence sees nearly all the keys, and the others wait for it.
@@ -88,6 +81,17 @@ def attend(
         comment="The causal mask is made on the chip, from the position of its first query." if offsets else None,
     )
     return on_chip.cut(b, y, FEATURES, 0, heads * size, y.name)
+
+
+def program_config(b: Builder, chunks: tuple[int, int]) -> Expression:
+    """On all cores, with `chunks` of queries and of keys."""
+    return call(
+        "ttnn.SDPAProgramConfig",
+        compute_with_storage_grid_size=core_grid(b.mesh.chip),
+        q_chunk_size=chunks[0],
+        k_chunk_size=chunks[1],
+        exp_approx_mode=bool(b.compute(compute_defaults(b.context)).approximate),
+    )
 
 
 def _as_operand(b: Builder, x: Value) -> Value:

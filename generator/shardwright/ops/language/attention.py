@@ -8,12 +8,13 @@ from shardwright.graph.library.language_parts import ATTENTION_INPUTS, CachedAtt
 from shardwright.graph.nodes import Types
 from shardwright.ops.attention import Attention
 from shardwright.ops.attention.chunks import FIELDS, AttentionProblem, plan_chunks
+from shardwright.ops.attention.sdpa import program_config
 from shardwright.ops.attention.stream import SPLIT_L1_BYTES, Stream
 from shardwright.ops.kind import Kind, Strategy
 from shardwright.ops.language import cores
 from shardwright.ops.language.cache import Cache, open_cache
 from shardwright.ops.language.step import attend_step
-from shardwright.ops.matmul import accumulator_bytes, compute_defaults, core_grid
+from shardwright.ops.matmul import accumulator_bytes, compute_defaults
 from shardwright.ops.projection import whole_features
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
@@ -100,13 +101,6 @@ def _attend_chunk(
         b.decide(field, chunk, reason, pinned=pin is not None)
     defaults = compute_defaults(b.context)
     compute = b.compute(defaults)
-    config = call(
-        "ttnn.SDPAProgramConfig",
-        compute_with_storage_grid_size=core_grid(b.mesh.chip),
-        q_chunk_size=chunks[0],
-        k_chunk_size=chunks[1],
-        exp_approx_mode=bool(compute.approximate),
-    )
     expression = call(
         "ttnn.transformer.chunked_scaled_dot_product_attention",
         q,
@@ -115,7 +109,7 @@ def _attend_chunk(
         cache.pages,
         chunk_start_idx_tensor=cache.offsets,
         **options,
-        program_config=b.constant("chunk_config", config),
+        program_config=b.constant("chunk_config", program_config(b, chunks)),
         compute_kernel_config=b.compute_config(defaults),
     )
     seen = min(tokens // 2, spec.window or tokens)
