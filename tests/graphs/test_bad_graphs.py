@@ -115,6 +115,7 @@ def test_other_mistakes_are_located(old, new, complaint):
     [
         ("attention, heads: 2", "{sequence: 8, batch: 2, features: 64}"),
         ("conv2d, out_channels: 64, kernel_size: 3", "{batch: 1, width: 5, height: 7, features: 64}"),
+        ("conv2d, out_channels: 64, kernel_size: 3", "{batch: 1, height: 4, width: 4, view: 3, features: 64}"),
         ("max_pool2d, kernel_size: 2", "{batch: 1, height: 4, width: 4, time: 2, features: 64}"),
     ],
 )

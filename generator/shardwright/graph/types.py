@@ -99,10 +99,11 @@ class TensorType:
     def require_usual_order(self, reader: str) -> None:
         """For a reader that finds dims by their places, and so would take one for another."""
         volume = [name for name in self.names if name in _VOLUME]
-        if "batch" in self.names[1:] or volume != sorted(volume, key=_VOLUME.index):
+        hides_image = {"height", "width"} <= set(volume) and self.names[-3:-1] != ("height", "width")
+        if "batch" in self.names[1:] or volume != sorted(volume, key=_VOLUME.index) or hides_image:
             raise PlanError(
-                f"`{reader}` needs `batch` first, and `time`, `height` and `width` in that order, and gets {self}. "
-                "Declare the dims in that order, or move them with `rearrange`."
+                f"`{reader}` needs `batch` first, and `time`, `height` and `width` in that order just before the "
+                f"features, and gets {self}. Declare the dims in that order, or move them with `rearrange`."
             )
 
     def resized(self, dim: Dim, size: int) -> "TensorType":
