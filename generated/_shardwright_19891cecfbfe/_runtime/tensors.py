@@ -3,6 +3,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from math import prod
 from typing import Literal
 
@@ -123,18 +124,16 @@ class Spread:
         """Along an axis that splits nothing, only the chip at `replica` is read."""
         shares = ttnn.get_device_tensors(self.view(tensor))
         view = self.mesh_view or tuple(mesh_shape)
-
-        def joined(position: tuple[int, ...]) -> torch.Tensor:
-            """Of the chips whose positions begin so."""
-            if (axis := len(position)) == len(self.split):
-                shard: torch.Tensor = ttnn.to_torch(shares[chip_number(view, position)])
-                return shard
-            if (dim := self.split[axis]) is None:
-                return joined((*position, replica[axis] if replica else 0))
-            parts = [joined((*position, index)) for index in range(view[axis])]
-            return torch.stack(parts).sum(0) if dim == "sum" else torch.cat(parts, dim)
-
-        padded = joined(())
+        read = [
+            [replica[axis] if replica else 0] if dim is None else range(view[axis])
+            for axis, dim in enumerate(self.split)
+        ]
+        parts: list[torch.Tensor] = [ttnn.to_torch(shares[chip_number(view, at)]) for at in product(*read)]
+        for dim, chips in zip(reversed(self.split), map(len, reversed(read)), strict=True):
+            if dim is not None:
+                groups = (parts[first : first + chips] for first in range(0, len(parts), chips))
+                parts = [torch.stack(group).sum(0) if dim == "sum" else torch.cat(group, dim) for group in groups]
+        (padded,) = parts
         return padded[tuple(map(slice, self._device_shape))].reshape(self.shape).as_subclass(torch.Tensor)
 
     def _whole_numbers(self, tensor: torch.Tensor, limit: int) -> torch.Tensor:
