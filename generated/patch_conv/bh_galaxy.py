@@ -53,7 +53,7 @@ class Smooth(runtime.Layer, Module):
             mesh_axes=[None, None, None, 0],
             on_host=True,
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI4)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
         # 2 slices by width, the fewest that fit, using 95% of the free L1.
         self.conv_arguments = {
             "in_channels": 256,
@@ -154,7 +154,7 @@ class Stem(runtime.Layer, Module):
             mesh_axes=[None, None, None, 0],
             on_host=True,
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI4)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 4% of the free L1.
         self.conv_arguments = {
             "in_channels": 3,
@@ -240,7 +240,7 @@ class Stem(runtime.Layer, Module):
 
 
 # fmt: off
-COMPUTE_HIFI4 = {
-    "math_fidelity": ttnn.MathFidelity.HiFi4, "math_approx_mode": False, "fp32_dest_acc_en": True,
+COMPUTE_HIFI2 = {
+    "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}
 # fmt: on

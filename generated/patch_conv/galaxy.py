@@ -45,7 +45,7 @@ class Smooth(runtime.Layer, Module):
         self.bias = Parameter(
             total_shape=(1, 1, 1, 256), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 46% of the free L1.
         self.conv_arguments = {
             "in_channels": 256,
@@ -135,7 +135,7 @@ class Stem(runtime.Layer, Module):
             total_shape=(64, 3, 5, 5), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True
         )
         self.bias = Parameter(total_shape=(1, 1, 1, 64), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True)
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 4% of the free L1.
         self.conv_arguments = {
             "in_channels": 3,
@@ -233,7 +233,7 @@ class Stem(runtime.Layer, Module):
 
 
 # fmt: off
-COMPUTE_HIFI3 = {
-    "math_fidelity": ttnn.MathFidelity.HiFi3, "math_approx_mode": False, "fp32_dest_acc_en": True,
+COMPUTE_HIFI2 = {
+    "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}
 # fmt: on

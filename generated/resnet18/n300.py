@@ -45,7 +45,7 @@ class Stem(runtime.Layer, Module):
             mesh_axes=[1, None, None, None],
             on_host=True,
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 40% of the free L1.
         self.conv_arguments = {
             "in_channels": 3,
@@ -128,7 +128,7 @@ class Downsample(runtime.Layer, Module):
             mesh_axes=[None, 1, None, None],
             on_host=True,
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 7% of the free L1.
         self.conv_arguments = {
             "in_channels": 32,
@@ -194,7 +194,7 @@ class Downsample(runtime.Layer, Module):
 
 
 # fmt: off
-COMPUTE_HIFI3 = {
-    "math_fidelity": ttnn.MathFidelity.HiFi3, "math_approx_mode": False, "fp32_dest_acc_en": True,
+COMPUTE_HIFI2 = {
+    "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}
 # fmt: on

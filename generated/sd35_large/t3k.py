@@ -466,7 +466,7 @@ class Conv(runtime.Part, Module):
             mesh_axes=[None, None, None, 1],
             on_host=True,
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
         # It fits in one piece, using 25% of the free L1.
         self.conv_arguments = {
             "in_channels": 16,
@@ -1192,6 +1192,9 @@ MINIMAL_MATMUL_2_8_2 = ttnn.MinimalMatmulConfig(
 COMPUTE_HIFI2 = {
     "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": True}
+COMPUTE_HIFI2_2 = {
+    "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
+    "packer_l1_acc": False}
 COMPUTE_HIFI3 = {
     "math_fidelity": ttnn.MathFidelity.HiFi3, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}

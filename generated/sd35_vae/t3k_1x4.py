@@ -335,7 +335,7 @@ class Conv(runtime.Part, Module):
         self.bias = Parameter(
             total_shape=(1, 1, 1, config.out_channels), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
         self.conv_arguments = {
             "in_channels": config.in_channels,
             "out_channels": config.out_channels,
@@ -487,7 +487,7 @@ class PointwiseConv(runtime.Part, Module):
         self.bias = Parameter(
             total_shape=(1, 1, 1, config.out_channels), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
         # A 1x1 convolution is one matmul, which streams from DRAM.
         self.conv_arguments = {
             "in_channels": config.in_channels,
@@ -555,7 +555,7 @@ class StreamedConv(runtime.Part, Module):
             layout=ttnn.ROW_MAJOR_LAYOUT,
             on_host=True,
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
         # As one frame of a conv3d, it needs no slices.
         self.conv_arguments = {
             "output_channels": config.output_channels,
@@ -626,6 +626,9 @@ MINIMAL_MATMUL_CONFIG = ttnn.MinimalMatmulConfig(
 COMPUTE_HIFI2 = {
     "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": True}
+COMPUTE_HIFI2_2 = {
+    "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
+    "packer_l1_acc": False}
 COMPUTE_HIFI3 = {
     "math_fidelity": ttnn.MathFidelity.HiFi3, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}

@@ -52,7 +52,7 @@ class ConvIn(runtime.Layer, Module):
             mesh_axes=[None, None, None, 1],
             on_host=True,
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 24% of the free L1.
         self.conv_arguments = {
             "in_channels": 16,
@@ -146,7 +146,7 @@ class Conv512(runtime.Layer, Module):
             mesh_axes=[None, None, None, 1],
             on_host=True,
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 66% of the free L1.
         self.conv_arguments_128x128 = {
             "in_channels": 512,
@@ -304,7 +304,7 @@ class Conv512To256(runtime.Layer, Module):
             mesh_axes=[None, None, None, 1],
             on_host=True,
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
         # 8 slices by width, the fewest that fit, using 85% of the free L1.
         self.conv_arguments = {
             "in_channels": 512,
@@ -387,7 +387,7 @@ class Conv256(runtime.Layer, Module):
             mesh_axes=[None, None, None, 1],
             on_host=True,
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
         # 4 slices by width, the fewest that fit, using 93% of the free L1.
         self.conv_arguments_512x512 = {
             "in_channels": 256,
@@ -510,7 +510,7 @@ class Conv256To128(runtime.Layer, Module):
             mesh_axes=[None, None, None, 1],
             on_host=True,
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
         # 15 slices by height, the fewest that fit, using 98% of the free L1.
         self.conv_arguments = {
             "in_channels": 256,
@@ -589,7 +589,7 @@ class Conv128(runtime.Layer, Module):
             mesh_axes=[None, None, None, 1],
             on_host=True,
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
         # 8 slices by width, the fewest that fit, using 84% of the free L1.
         self.conv_arguments = {
             "in_channels": 128,
@@ -658,7 +658,7 @@ class ConvOut(runtime.Layer, Module):
             total_shape=(3, 128, 3, 3), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True
         )
         self.bias = Parameter(total_shape=(1, 1, 1, 3), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True)
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
         # 8 slices by width, the fewest that fit, using 84% of the free L1.
         self.conv_arguments = {
             "in_channels": 128,
@@ -712,8 +712,8 @@ def all_gather(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
 
 
 # fmt: off
-COMPUTE_HIFI3 = {
-    "math_fidelity": ttnn.MathFidelity.HiFi3, "math_approx_mode": False, "fp32_dest_acc_en": True,
+COMPUTE_HIFI2 = {
+    "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}
 CONV2D_BLOCK_SHARDED_256 = ttnn.Conv2dConfig(
     weights_dtype=ttnn.bfloat16, shard_layout=ttnn.TensorMemoryLayout.BLOCK_SHARDED, act_block_h_override=256,

@@ -674,7 +674,7 @@ class CausalConv3dOfTiles(runtime.Part, Module):
             dtype=ttnn.bfloat16,
             layout=ttnn.ROW_MAJOR_LAYOUT,
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
         self.conv_arguments_first_chunk = {
             "output_channels": config.output_channels,
             "kernel_size": (3, 3, 3),
@@ -899,7 +899,7 @@ class Conv(runtime.Part, Module):
         self.bias = Parameter(
             total_shape=(1, 1, 1, 192), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
         # It fits in one piece, using 84% of the free L1.
         self.conv_arguments_first_chunk = {
             "in_channels": 384,
@@ -1002,7 +1002,7 @@ class ConvV2(runtime.Part, Module):
         self.bias = Parameter(
             total_shape=config.bias_shape, device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
         self.conv_arguments_first_chunk = {
             "in_channels": config.in_channels,
             "out_channels": config.out_channels,
@@ -1099,7 +1099,7 @@ class Conv3d(runtime.Part, Module):
         )
         self.weight = Parameter(total_shape=config.weight_shape, device=mesh_device)
         self.bias = Parameter(total_shape=config.bias_shape, device=mesh_device)
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
         self.conv_arguments_first_chunk = {
             "output_channels": config.output_channels,
             "kernel_size": (1, 1, 1),
@@ -1273,7 +1273,7 @@ class UpsampleTime(runtime.Part, Module):
         self.carried_state = self.resident(
             runtime.zero_state, self.mesh_device, config.zeros_shape, dtype=ttnn.bfloat16, layout=ttnn.ROW_MAJOR_LAYOUT
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
         self.conv_arguments_frame_0 = {
             "output_channels": 384,
             "kernel_size": (3, 1, 1),
@@ -1388,6 +1388,9 @@ MINIMAL_MATMUL_2 = ttnn.MinimalMatmulConfig(
 COMPUTE_HIFI2 = {
     "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": True}
+COMPUTE_HIFI2_2 = {
+    "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
+    "packer_l1_acc": False}
 COMPUTE_HIFI3 = {
     "math_fidelity": ttnn.MathFidelity.HiFi3, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}

@@ -9,7 +9,7 @@ from support import plan_of
 
 IMAGE, TOKENS = [1, 8, 32, 64], [1, 32, 64]
 LAYERS = {
-    "conv": {"kind": "conv2d", "input": IMAGE, "out_channels": 32, "kernel_size": 3},
+    "conv": {"kind": "conv2d", "input": IMAGE, "out_channels": 32, "kernel_size": 3, "precision": "accurate"},
     "group norm": {"kind": "group_norm", "input": IMAGE, "groups": 32},
     "composite": {"kind": "layer_norm", "input": TOKENS, "form": "composite"},
     "rms norm": {"kind": "rms_norm", "input": TOKENS, "eps": 1e-6},
@@ -25,7 +25,7 @@ def settings(plan):
 
 @pytest.mark.parametrize("layer", LAYERS)
 @pytest.mark.parametrize(("system", "fidelity"), [("n150", "HiFi3"), ("p150", "HiFi4")])
-def test_the_default_is_the_highest_fidelity_that_the_chip_gets_right(layer, system, fidelity):
+def test_exact_layers_have_the_highest_fidelity_that_the_chip_gets_right(layer, system, fidelity):
     plan = plan_of(LAYERS[layer], {"system": system})
     assert settings(plan) == {(fidelity, "True")}
     assert not plan.warnings

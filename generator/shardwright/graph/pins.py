@@ -15,7 +15,8 @@ from shardwright.manifest.scalars import did_you_mean, show
 PINNABLE = frozenset(
     {
         *ConvTuning.model_fields,
-        *("dtype", "weight_dtype", "compute", "sync", "collectives", "parallel", "fuse", "form", "norm_form"),
+        *("dtype", "weight_dtype", "precision", "compute", "sync", "collectives", "parallel", "fuse"),
+        *("form", "norm_form"),
         *("input_placement", "output_placement", "input_layout", "output_layout", "matmul_blocks"),
         "conv3d_blocks",
         *("padded_heads", "q_chunk", "k_chunk", "cores", "subblock_w", "output_memory"),

@@ -9,7 +9,7 @@ from pydantic import Field
 from shardwright.errors import FieldPath, Location
 from shardwright.manifest.fields import Identifier, ImportPath, MeshName, ModuleName, PackageName, Record
 from shardwright.manifest.kinds import AnyLayer
-from shardwright.manifest.layer import LayerSpec
+from shardwright.manifest.layer import LayerSpec, Precision
 from shardwright.manifest.mesh import MeshSpec
 
 Host = Literal["standalone", "tt_dit", "tt_transformers"]
@@ -22,6 +22,7 @@ class Document(Record):
     host: Host = Field("standalone", description="The pipeline whose conventions the layers follow.")
     host_import: ImportPath = Field("models.tt_dit.layers.module", description="Where tt_dit's `Module` is.")
     runtime: Runtime = Field("own", description="`shared` puts one runtime in the output folder, for all that ask.")
+    precision: Precision = Field("balanced", description="Of the modules that give none.")
     meshes: dict[MeshName, MeshSpec] = Field(description="Each entry, such as `one: {system: n150}`, becomes a file.")
     blocks: dict[Identifier, dict[str, Any]] = Field({}, description="Graphs that layers can name as their `kind`.")
     modules: dict[ModuleName, AnyLayer] = Field(description="Each entry is a layer, and becomes a class.")

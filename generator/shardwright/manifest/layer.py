@@ -13,6 +13,7 @@ from shardwright.target.hardware import Fidelity, FloatDType, Layout, WeightDTyp
 MAX_SHAPES = 256
 
 Activation = Literal["silu", "relu", "gelu", "gelu_tanh", "sigmoid", "tanh", "leaky_relu", "quick_gelu"]
+Precision = Literal["accurate", "balanced", "fast"]
 Spread = Literal["sharded", "replicated"]
 OwnDType = Literal["ids", "mask", "float32"]  # that a tensor keeps, whatever its graph's `dtype` is
 
@@ -65,6 +66,7 @@ class LayerSpec(Record):
     torch: TorchCall | None = Field(None, description="Of a module: how the torch model is called.")
     dtype: FloatDType | None = Field(None, description="Of activations. Default: the enclosing layer's, or bfloat16.")
     weight_dtype: WeightDType | None = Field(None, description="Default: the enclosing layer's, or bfloat16.")
+    precision: Precision | None = Field(None, description="Default: the enclosing layer's, or the manifest's.")
     compute: Compute = Compute()
     keys: dict[KeyPrefix, KeyPrefix | KeyForm] = Field(
         {}, description="The checkpoint's name for each of ours, and how it is stored there."

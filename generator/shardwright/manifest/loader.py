@@ -66,13 +66,16 @@ def parse_manifest(text: str, file_name: str = "manifest.yaml") -> Manifest:
             return on_mesh(nodes[str(path[1])], mesh).locate(path[2:])
         return root.locate(path)
 
+    def with_precision(spec: LayerSpec) -> LayerSpec:
+        return spec.model_copy(update={"precision": spec.precision or header.precision})
+
     return Manifest(
         name=header.name,
         file_name=Path(file_name).name,
         host=header.host,
         host_import=header.host_import,
         meshes=meshes,
-        modules={mesh: {name: on[mesh] for name, on in modules.items()} for mesh in meshes},
+        modules={mesh: {name: with_precision(on[mesh]) for name, on in modules.items()} for mesh in meshes},
         locate=locate,
         runtime=header.runtime,
     )

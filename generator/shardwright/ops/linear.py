@@ -9,7 +9,6 @@ from shardwright.graph.nodes import Types
 from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.transformer import LinearSpec
 from shardwright.ops.kind import Kind, Spec, Strategy
-from shardwright.ops.matmul import compute_defaults
 from shardwright.ops.projection import (
     Projection,
     project_chunks,
@@ -21,7 +20,7 @@ from shardwright.ops.projection import (
 )
 from shardwright.steps import collectives, on_chip
 from shardwright.steps.builder import Builder
-from shardwright.steps.compute import math_fidelity
+from shardwright.steps.compute import compute_defaults, math_fidelity
 from shardwright.steps.context import FEATURES, Context
 from shardwright.steps.records import Value
 from shardwright.steps.router import route
@@ -157,7 +156,7 @@ def _seconds_per_row(split: Split, spec: LinearSpec, given: TensorSpec, context:
     exchanged = sum(features for features, happens in exchanges if happens)
     value_bytes = TILE_BYTES[context.dtype] / TILE**2
     received = exchanged * value_bytes * (chips - 1) / chips
-    fidelity = math_fidelity(context, compute_defaults(context))
+    fidelity = math_fidelity(context, compute_defaults(context, "matmul"))
     traffic, flops = (inputs + outputs) * value_bytes, 2 * inputs * outputs
     work = estimate.work_seconds(chip, programs=0, dram_bytes=traffic, flops=flops, fidelity=fidelity)
     return work + estimate.link_seconds(chip, received_bytes=received, hops=0, links=collectives.links(context))

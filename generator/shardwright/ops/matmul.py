@@ -10,11 +10,11 @@ from math import prod
 from typing import TypedDict
 
 from shardwright.errors import DoesNotFit, PlanError
-from shardwright.manifest.layer import Activation, Compute
+from shardwright.manifest.layer import Activation
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
-from shardwright.steps.compute import EXACT, math_fidelity
-from shardwright.steps.context import Context
+from shardwright.steps.compute import compute_defaults, math_fidelity
+from shardwright.steps.precision import Work
 from shardwright.steps.records import Parameter, Value
 from shardwright.target.expressions import Expression, Name, call, dtype_name
 from shardwright.target.hardware import TILE, TILE_BYTES, Chip, DType, Fidelity, div_up
@@ -25,7 +25,6 @@ Blocks = tuple[int, int, int]  # tiles of rows, of the inner dim, and of columns
 
 BLOCK_SIZES = (8, 4, 2, 1)
 
-_HALF_PRECISION = Compute(fidelity="hifi2", fp32_accumulation=True, packer_accumulation=True, approximate=False)
 _FUSED: dict[Activation | None, Expression] = {
     "silu": Name("ttnn.UnaryOpType.SILU"),
     "relu": Name("ttnn.UnaryOpType.RELU"),
@@ -34,14 +33,9 @@ _FUSED: dict[Activation | None, Expression] = {
 }
 
 
-def compute_defaults(context: Context) -> Compute:
-    """Those of Tenstorrent's own transformer layers, unless the manifest asks for float32."""
-    return EXACT if "float32" in (context.dtype, context.weight_dtype) else _HALF_PRECISION
-
-
-def accumulator_bytes(b: Builder) -> int:
+def accumulator_bytes(b: Builder, work: Work = "matmul") -> int:
     """Of one tile of partial sums."""
-    return TILE_BYTES["float32" if b.compute(compute_defaults(b.context)).fp32_accumulation else "bfloat16"]
+    return TILE_BYTES["float32" if b.compute(compute_defaults(b.context, work)).fp32_accumulation else "bfloat16"]
 
 
 def core_grid(chip: Chip) -> Expression:
@@ -130,7 +124,7 @@ def _product(
         "fused_activation": _FUSED.get(activation),
         "dtype": dtype_name(result.dtype) if result.dtype != x.spec.dtype else None,
     }
-    defaults = compute_defaults(b.context)
+    defaults = compute_defaults(b.context, "matmul")
     options: dict[str, Expression] = {keyword: value for keyword, value in optional.items() if value is not None}
     options |= {"config": b.constant(config, settings), "compute_kernel_config": b.compute_config(defaults)}
     flops = 2 * prod(tiles) * TILE**3 * b.mesh.chip.cores / chip.cores  # idle cores count towards the time

@@ -53,7 +53,8 @@ def tiled_shares(features: int, context: Context) -> int:
 def whole_features(given: TensorSpec, context: Context) -> TensorSpec:
     """`given` with all features on each chip. Rows stay split as they are, or else are split by their roles.
 
-    Padding features stay too: their weights are zero, which is cheaper than cutting them off.
+    Padding features stay too: their weights are zero, which is cheaper than cutting them off. Features that have to be
+    gathered may travel in a smaller dtype, which they then keep.
     """
     splitting = [axis for dim in OUTER_DIMS for axis in given.axes(dim)]
     rows = given
@@ -61,7 +62,9 @@ def whole_features(given: TensorSpec, context: Context) -> TensorSpec:
         rows = context.split(given, OUTER_DIMS)
     placement = tuple(on if isinstance(on, Shard) and on.dim != FEATURES else Replicate() for on in rows.placement)
     padded = with_size(rows.padded, FEATURES, given.padded[FEATURES])
-    return replace(context.whole(given.shape), padded=padded, placement=placement).soiled()
+    whole = replace(context.whole(given.shape), padded=padded, placement=placement).soiled()
+    coarse = context.preset.gather_dtype
+    return replace(whole, dtype=coarse) if coarse and (given.axes(FEATURES) or given.dtype == coarse) else whole
 
 
 def split_features(given: TensorSpec, context: Context) -> TensorSpec:
@@ -70,7 +73,7 @@ def split_features(given: TensorSpec, context: Context) -> TensorSpec:
     is_split = given.axes(FEATURES) == axes
     size = given.padded[FEATURES] if is_split else tiled_shares(given.shape[FEATURES], context)
     padded, placement = with_size(whole.padded, FEATURES, size), with_axes(whole.placement, axes, Shard(FEATURES))
-    return replace(whole, padded=padded, placement=placement).soiled()
+    return replace(whole, padded=padded, placement=placement, dtype=context.dtype).soiled()
 
 
 def project_columns(

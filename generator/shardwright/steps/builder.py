@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 from shardwright.errors import PlanError
 from shardwright.graph.types import TensorType
 from shardwright.manifest.layer import Compute, LayerSpec
-from shardwright.steps.compute import EXACT, HIFI4_WARNING, compute_settings, pins_faulty_hifi4
+from shardwright.steps.compute import HIFI4_WARNING, compute_settings, pins_faulty_hifi4
 from shardwright.steps.context import Context
 from shardwright.steps.liveness import find_peaks, with_frees
+from shardwright.steps.precision import EXACT
 from shardwright.steps.records import (
     CheckpointTensor,
     Child,

@@ -2,15 +2,17 @@
 
 from shardwright.manifest.layer import Compute
 from shardwright.steps.context import Context
+from shardwright.steps.precision import EXACT, Work
 from shardwright.target.hardware import WORMHOLE, Fidelity
-
-# With no fidelity, these get the highest that the chip computes correctly.
-EXACT = Compute(fp32_accumulation=True, packer_accumulation=False, approximate=False)
 
 HIFI4_WARNING = (
     "on Wormhole, `fidelity: hifi4` with fp32 accumulation meets a hardware fault, which puts rare values off by a "
     "power of two. Use `hifi3`, or leave `fidelity` out."
 )
+
+
+def compute_defaults(context: Context, work: Work) -> Compute:
+    return context.preset.compute[work]
 
 
 def compute_settings(context: Context, defaults: Compute = EXACT) -> Compute:

@@ -11,8 +11,9 @@ from shardwright.graph.blueprint import Split
 from shardwright.graph.types import TensorType
 from shardwright.manifest.document import Host
 from shardwright.manifest.fields import Record
-from shardwright.manifest.layer import Compute, LayerSpec
+from shardwright.manifest.layer import Compute, LayerSpec, Precision
 from shardwright.manifest.mesh import SPATIAL_ROLES, CollectivePins, MeshSpec, Role, Sync, unshareable
+from shardwright.steps.precision import PRESETS, Preset
 from shardwright.target.hardware import SYSTEMS, TILE, Chip, DType, Layout, System, Topology, div_up, round_up
 from shardwright.target.placement import REPLICATED, MeshShape, Shape, Shard, TensorSpec, with_axes
 from shardwright.target.shared_axes import can_be_shared, factors, real_shape
@@ -115,7 +116,8 @@ class Context:
     dims: tuple[str | None, ...] = ("batch", "height", "width", "features")  # of the layer's first input, on the device
     dtype: DType = "bfloat16"
     weight_dtype: DType = "bfloat16"
-    matrix_dtype: DType = "bfloat16"  # of projections, which alone can have bfloat4_b
+    given_weight_dtype: DType | None = None  # as the manifest has it
+    precision: Precision = "balanced"
     fuse: bool = True
     next_layout: Layout | None = None  # what the consumer of the result would like, where that comes for free
     chosen_split: Split | None = None  # by the search, for a layer whose `split` is `auto`
@@ -128,6 +130,16 @@ class Context:
     @cached_property
     def _hash(self) -> int:
         return hash((self.roles, self.dims, self.dtype, self.next_layout, self.chosen_split, self.slack, self.compute))
+
+    @property
+    def preset(self) -> Preset:
+        """A layer that asks for float32 gets all that the chip can give."""
+        return PRESETS["accurate" if "float32" in (self.dtype, self.weight_dtype) else self.precision]
+
+    @property
+    def matrix_dtype(self) -> DType:
+        """Of projections' weights, which alone can have bfloat4_b."""
+        return self.given_weight_dtype or self.preset.matrix_dtype
 
     def within(self, spec: LayerSpec) -> "Context":
         """For the layer `spec`, whose own settings replace inherited ones."""
@@ -143,7 +155,8 @@ class Context:
             own,
             dtype=spec.dtype or self.dtype,
             weight_dtype="bfloat8_b" if spec.weight_dtype == "bfloat4_b" else spec.weight_dtype or self.weight_dtype,
-            matrix_dtype=spec.weight_dtype or self.matrix_dtype,
+            given_weight_dtype=spec.weight_dtype or self.given_weight_dtype,
+            precision=spec.precision or self.precision,
             compute=_overlaid(self.compute, spec.compute),
             sync=spec.sync or self.sync,
             collectives=_overlaid(self.collectives, spec.collectives),

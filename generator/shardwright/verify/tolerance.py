@@ -75,7 +75,8 @@ def _is_coarse(spec: LayerSpec, on_kernels: bool) -> bool:
         return True
     compute = spec.compute
     keeps_fewer_bits = compute.fidelity == "lofi" or compute.fp32_accumulation is False or bool(compute.approximate)
-    return "bfloat8_b" in (spec.dtype, spec.weight_dtype) or (on_kernels and keeps_fewer_bits)
+    has_block_floats = "bfloat8_b" in (spec.dtype, spec.weight_dtype) or spec.precision == "fast"
+    return has_block_floats or (on_kernels and keeps_fewer_bits)
 
 
 def _pinned(fields: Mapping[str, Any]) -> LayerSpec:

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from shardwright.ops.attention.chunks import FIELDS, AttentionProblem, ChunkPins, plan_chunks
-from shardwright.ops.matmul import accumulator_bytes, compute_defaults, core_grid
+from shardwright.ops.matmul import accumulator_bytes, core_grid
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
+from shardwright.steps.compute import compute_defaults
 from shardwright.steps.context import FEATURES, SEQUENCE
 from shardwright.steps.records import Value
 from shardwright.target.expressions import MESH_DEVICE, Expression, call
@@ -40,7 +41,15 @@ def attend(
     q, k, v = (_as_operand(b, x) for x in (q, k, v))
     keys, head_dim = k.spec.local[SEQUENCE:]
     problem = AttentionProblem(
-        batch * heads, queries, keys, head_dim, causal, bool(offsets), accumulator_bytes(b), b.mesh.chip, bool(mask)
+        batch * heads,
+        queries,
+        keys,
+        head_dim,
+        causal,
+        bool(offsets),
+        accumulator_bytes(b, "attention"),
+        b.mesh.chip,
+        bool(mask),
     )
     chunks = plan_chunks(problem, b.mesh.l1_budget, pins)
     l1_bytes = problem.l1_bytes(chunks)
@@ -48,7 +57,7 @@ def attend(
     for field, chunk, pin in zip(FIELDS, chunks, pins, strict=True):
         b.decide(field, chunk, reason if pin else f"the least estimated work {reason}", pinned=pin is not None)
 
-    defaults = compute_defaults(b.context)
+    defaults = compute_defaults(b.context, "attention")
     compute = b.compute(defaults)
     expression = call(
         "ttnn.transformer.scaled_dot_product_attention",
@@ -90,7 +99,7 @@ def program_config(b: Builder, chunks: tuple[int, int]) -> Expression:
         compute_with_storage_grid_size=core_grid(b.mesh.chip),
         q_chunk_size=chunks[0],
         k_chunk_size=chunks[1],
-        exp_approx_mode=bool(b.compute(compute_defaults(b.context)).approximate),
+        exp_approx_mode=bool(b.compute(compute_defaults(b.context, "attention")).approximate),
     )
 
 

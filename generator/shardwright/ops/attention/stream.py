@@ -7,10 +7,11 @@ from shardwright.manifest.kinds.transformer import AttentionSpec, QkNorm
 from shardwright.ops.attention import unprojected
 from shardwright.ops.attention.rotary import Rotary
 from shardwright.ops.checkpoint_forms import allow_absent_biases, allow_fused, has_bias
-from shardwright.ops.matmul import compute_defaults, multiply
+from shardwright.ops.matmul import multiply
 from shardwright.ops.projection import Product, Projection, project_columns, project_rows
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
+from shardwright.steps.compute import compute_defaults
 from shardwright.steps.context import FEATURES, SEQUENCE
 from shardwright.steps.heads import HeadPlan
 from shardwright.steps.records import CheckpointTensor, Value
@@ -142,7 +143,7 @@ class Stream:
             x,
             epsilon=plan.norm_eps(norm.eps),
             weight=weight.data,
-            compute_kernel_config=b.compute_config(compute_defaults(b.context)),
+            compute_kernel_config=b.compute_config(compute_defaults(b.context, "matmul")),
         )
         is_padded = plan.padded_head_dim > plan.head_dim
         comment = (

@@ -10,6 +10,7 @@ from shardwright.ops.conv2d.forms import FORMS, Operands, choose_form
 from shardwright.ops.conv2d.transposed import interleave_phases, repeat_for_phases
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
+from shardwright.steps.compute import compute_defaults
 from shardwright.steps.context import CHANNELS
 from shardwright.steps.records import Parameter, ProgramMemory, Value
 from shardwright.target.conv import ConvPins, ConvPlan, ConvProblem, conv_arguments, fuses, plan_conv
@@ -77,7 +78,7 @@ def _conv2d(
     if plan.input_layout == "tile":
         x = on_chip.typecast(b, x, plan.input_dtype)
 
-    settings = conv_arguments(problem, plan, b.compute_config(), activation)
+    settings = conv_arguments(problem, plan, b.compute_config(compute_defaults(b.context, "conv")), activation)
     arguments = b.constant("conv_arguments", dict_of(settings), comment=_summary(plan))
     zeros: dict[str, Expression] = {"zero_bias": True} if plan.zero_bias else {}
     weights = b.resident(
@@ -86,7 +87,7 @@ def _conv2d(
         dram_bytes=plan.weight_dram_bytes,
         comment=reasons.get("zero_bias"),
     )
-    program = (problem, plan, activation, b.compute())
+    program = (problem, plan, activation, b.compute(compute_defaults(b.context, "conv")))
     b.hold(ProgramMemory(program, plan.config_dram_bytes, plan.l1_small_bytes))
     y = _call(b, x, problem, plan, Unpack(call(weights, x)), Unpack(arguments))
 
@@ -110,7 +111,7 @@ def _call(b: Builder, x: Value, problem: ConvProblem, plan: ConvPlan, *arguments
         "y",
         programs=plan.programs,
         flops=problem.flops,
-        fidelity=b.compute().fidelity or "hifi4",
+        fidelity=b.compute(compute_defaults(b.context, "conv")).fidelity or "hifi4",
         dram_traffic=x.spec.bytes + flat.bytes + plan.slice_count * plan.weight_dram_bytes,
         l1_bytes=plan.l1_bytes,
         scratch_dram_bytes=plan.scratch_dram_bytes,
@@ -131,7 +132,7 @@ def _sentence(text: str) -> str:
 def _problem(
     b: Builder, spec: Conv2dSpec, x: Value, split: ChannelSplit, padding: tuple[int, int, int, int]
 ) -> ConvProblem:
-    chips, compute = b.context.chips(CHANNELS), b.compute()
+    chips, compute = b.context.chips(CHANNELS), b.compute(compute_defaults(b.context, "conv"))
     is_tiled = split.form == "in" or b.context.dtype == "bfloat8_b"
     output_layout: Layout = "tile" if is_tiled else b.context.next_layout or "tile"
     batch, height, width, in_channels = x.spec.local

@@ -2,6 +2,7 @@
 
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
+from shardwright.steps.compute import compute_defaults
 from shardwright.steps.records import Parameter, Value
 from shardwright.target.conv import ConvProblem
 from shardwright.target.conv.streaming import plan_stream, stream_arguments
@@ -13,7 +14,7 @@ def convolve_streamed(b: Builder, x: Value, problem: ConvProblem, weight: Parame
     plan = plan_stream(problem, b.mesh.chip, b.mesh.l1_budget)
     b.describe("StreamedConv")
     x = on_chip.to_layout(b, x, "row_major")
-    settings = dict_of(stream_arguments(problem, plan, b.compute_config()))
+    settings = dict_of(stream_arguments(problem, plan, b.compute_config(compute_defaults(b.context, "conv"))))
     arguments = b.constant("conv_arguments", settings, comment="As one frame of a conv3d, it needs no slices.")
     make = call("runtime.prepare_conv3d", weight, bias, arguments)
     weights = b.resident("prepared_weights", make, dram_bytes=plan.weight_dram_bytes)
@@ -27,7 +28,7 @@ def convolve_streamed(b: Builder, x: Value, problem: ConvProblem, weight: Parame
         result,
         "y",
         flops=problem.flops,
-        fidelity=b.compute().fidelity or "hifi4",
+        fidelity=b.compute(compute_defaults(b.context, "conv")).fidelity or "hifi4",
         dram_traffic=plan.read_bytes + result.bytes + plan.weight_dram_bytes,
         l1_bytes=plan.l1_bytes,
         scratch_dram_bytes=plan.scratch_dram_bytes,

@@ -8,6 +8,7 @@ from shardwright.manifest.kinds.video import BlockPins, Conv3dPaddingMode
 from shardwright.ops.norm_parts import unblocked
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
+from shardwright.steps.compute import compute_defaults
 from shardwright.steps.records import Parameter, Value
 from shardwright.steps.windows import pad
 from shardwright.target.conv import volumes
@@ -51,7 +52,7 @@ def convolve(b: Builder, x: Value, conv: Convolution, padding: Triple, mode: Con
         conv.dilation,
         unblocked(b.context.dtype),
         conv.bias is not None,
-        bool(b.compute().fp32_accumulation),
+        bool(b.compute(compute_defaults(b.context, "conv")).fp32_accumulation),
     )
     pins = volumes.Pins(conv.pins.pixels, conv.pins.in_channels, conv.pins.out_channels)
     part, block = volumes.weight_layout(whole, b.mesh.chip, b.mesh.l1_budget, pins)
@@ -97,7 +98,7 @@ def _call(
         result,
         "y",
         flops=batch * volumes.occupied_flops(conv, size, blocks, b.mesh.chip),
-        fidelity=b.compute().fidelity or "hifi4",
+        fidelity=b.compute(compute_defaults(b.context, "conv")).fidelity or "hifi4",
         dram_traffic=batch * (volumes.read_bytes(conv, size, blocks) + weights[0].dram_bytes) + result.bytes,
         l1_bytes=volumes.l1_bytes(conv, blocks),
     )
@@ -133,7 +134,7 @@ def _arguments(
     return arguments | {
         "dtype": dtype_name(conv.dtype),
         "config": call("ttnn.Conv3dConfig", **config),
-        "compute_kernel_config": b.compute_config(),
+        "compute_kernel_config": b.compute_config(compute_defaults(b.context, "conv")),
     }
 
 

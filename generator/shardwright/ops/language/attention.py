@@ -14,10 +14,11 @@ from shardwright.ops.kind import Kind, Strategy
 from shardwright.ops.language import cores
 from shardwright.ops.language.cache import Cache, open_cache
 from shardwright.ops.language.step import attend_step
-from shardwright.ops.matmul import accumulator_bytes, compute_defaults
+from shardwright.ops.matmul import accumulator_bytes
 from shardwright.ops.projection import whole_features
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
+from shardwright.steps.compute import compute_defaults
 from shardwright.steps.context import FEATURES, Context
 from shardwright.steps.heads import HeadPlan, plan_heads
 from shardwright.steps.records import Value
@@ -91,7 +92,7 @@ def _attend_chunk(
     for field, pin in zip(FIELDS, pins, strict=True):
         if pin and pin.bit_count() > 1:
             raise PlanError(f"`{field}` must be a power of two, so that a prompt's chunks begin on one.", field)
-    problem = AttentionProblem(heads, tokens, tokens, size, True, False, accumulator_bytes(b), b.mesh.chip)
+    problem = AttentionProblem(heads, tokens, tokens, size, True, False, accumulator_bytes(b, "attention"), b.mesh.chip)
     table_bytes = 4 * cache.pages.spec.bytes
     queries, keys = plan_chunks(problem, b.mesh.l1_budget - table_bytes, pins)
     chunks = min(queries, tokens), min(keys, tokens)
@@ -99,7 +100,7 @@ def _attend_chunk(
     for field, chunk, pin in zip(FIELDS, chunks, pins, strict=True):
         reason = f"for a chunk of {tokens} tokens; they take {size_text(l1_bytes)} of L1"
         b.decide(field, chunk, reason, pinned=pin is not None)
-    defaults = compute_defaults(b.context)
+    defaults = compute_defaults(b.context, "attention")
     compute = b.compute(defaults)
     expression = call(
         "ttnn.transformer.chunked_scaled_dot_product_attention",

@@ -11,7 +11,7 @@ from shardwright.ops import matmul
 from shardwright.ops.language import cores
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
-from shardwright.steps.compute import math_fidelity
+from shardwright.steps.compute import compute_defaults, math_fidelity
 from shardwright.steps.context import FEATURES
 from shardwright.steps.records import Value
 from shardwright.target.expressions import DRAM, Expression, call
@@ -60,7 +60,7 @@ def multiply(
         fused_activation=on_chip.unary(activation) if activation in _FUSED else None,
         mcast_in0=True,
     )
-    defaults = matmul.compute_defaults(b.context)
+    defaults = compute_defaults(b.context, "matmul")
     options: dict[str, Expression] = {"bias": operands.bias.data} if operands.bias else {}
     expression = call(
         "ttnn.linear",

@@ -16,6 +16,7 @@ from shardwright.ops.language.rotary_rows import rows_spec
 from shardwright.ops.projection import project_columns
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
+from shardwright.steps.compute import compute_defaults
 from shardwright.steps.context import FEATURES, SEQUENCE
 from shardwright.steps.heads import HeadPlan
 from shardwright.steps.records import Value
@@ -107,7 +108,7 @@ def _attend(b: Builder, spec: CachedAttentionSpec, q: Value, cache: Cache, optio
     grid, kv_heads = (cores.COLUMNS, b.mesh.chip.rows), cache.keys.spec.local[1]
     sharing = min(max(grid[0] * grid[1] // (users * kv_heads), 1), _CORES_PER_HEAD)
     chunk, l1_bytes = _key_chunk(b, spec, q.spec, cache, sharing)
-    defaults = matmul.compute_defaults(b.context)
+    defaults = compute_defaults(b.context, "attention")
     compute = b.compute(defaults)
     config = call(
         "ttnn.SDPAProgramConfig",
