@@ -13,7 +13,7 @@ quieten_ttnn()
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import torch  # noqa: E402
-from diffusers.pipelines.ltx2.vocoder import LTX2Vocoder, LTX2VocoderWithBWE  # noqa: E402
+from diffusers.models.autoencoders.vocoder_ltx2 import LTX2Vocoder, LTX2VocoderWithBWE  # noqa: E402
 
 from importing.checks import example_of, manifest_text, worst_error  # noqa: E402
 from shardwright.manifest import parse_manifest  # noqa: E402

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from diffusers.pipelines.ltx2.vocoder import DownSample1d, SnakeBeta, UpSample1d
+from diffusers.models.autoencoders.vocoder_ltx2 import DownSample1d, SnakeBeta, UpSample1d
 from torch import nn
 from torch.nn.utils import parametrizations
 

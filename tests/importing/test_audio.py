@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 import yaml
 from diffusers.models.autoencoders.autoencoder_oobleck import Snake1d
-from diffusers.pipelines.ltx2.vocoder import AntiAliasAct1d, LTX2Vocoder, UpSample1d
+from diffusers.models.autoencoders.vocoder_ltx2 import AntiAliasAct1d, LTX2Vocoder, UpSample1d
 from torch import nn
 from torch.nn.utils import parametrizations
 
@@ -31,6 +31,15 @@ def test_ltxs_vocoder_matches_diffusers():
     assert worst_error(example, shape=(1, 2), text=text) < 1e-3
     (case,) = plan_manifest(parse_manifest(text)).meshes[0].modules[0].cases
     assert "halo" in [step.kind for _, step in case.schedule()]
+
+
+def test_a_vocoder_is_imported_from_its_config(cli):
+    sizes = {"upsample_kernel_sizes": [4], "upsample_factors": [2], "resnet_kernel_sizes": [3]}
+    vocoder = LTX2Vocoder(in_channels=16, hidden_channels=16, resnet_dilations=[[3]], **sizes)
+    vocoder.save_config("vocoder")
+    result = cli("import", "vocoder", "--system", "t3k:1x1", "--length", 13)
+    assert result.exit_code == 0, result.output
+    assert worst_error(example_of(vocoder, [torch.randn(1, 2, 13, 8)]), text=result.stdout) < 1e-3
 
 
 def test_a_mel_basis_and_a_filter_that_no_checkpoint_has():
