@@ -66,6 +66,28 @@ def test_steps_go_on_for_any_length_and_reset_begins_anew():
             layer.step(layer.shard_chunk(video[:, :2]))
 
 
+def test_a_video_cannot_go_on_after_a_failure_within_a_chunk(monkeypatch):
+    spec = manifest_of(DECODER).modules["mesh"]["Layer"]
+    video, scope = torch.randn(1, 5, 5, 3, 8), Scope({}, torch.Generator().manual_seed(0))
+    expected = evaluate(spec, video, scope)["y"]
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    with mock_mesh("t3k", (1, 1), rounding=False) as device:
+        layer = generated_class(DECODER).from_state_dict(scope.state, device)
+        first, later = video[:, :3], video[:, 3:]
+        layer.step(layer.shard_chunk(first))
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(layer.chunk.last, "forward", interrupt)  # after `first` has carried its frames over
+            layer.step(layer.shard_chunk(later))
+        with pytest.raises(Exception, match=r"failed within a chunk.*`reset\(\)`"):
+            layer.step(layer.shard_chunk(later))
+        layer.reset()
+        results = [layer.gather_chunk(layer.step(layer.shard_chunk(frames))) for frames in (first, later)]
+    assert relative_error(torch.cat(results, 1), expected) < 1e-4
+
+
 def planned(frames, chunk="auto", **mesh):
     layers = {"a": {**CAUSAL, "out_channels": 256}, "b": CAUSAL}
     graph = {"kind": "graph", "inputs": {"x": [1, frames, 128, 128, 8]}, "layers": layers, "forward": "return b(a(x))"}
@@ -99,6 +121,7 @@ def test_a_chunk_that_does_not_fit_is_shortened_or_refused():
         ({"forward": "return f(x)[:, :5]"}, "this `slice` needs the whole video"),
         ({"forward": "return concat([x, f(x)], -4)"}, "this `concat` needs the whole video"),
         ({"forward": "return to_image(to_tokens(f(x)), x)"}, "`to_tokens` here gives no video"),
+        ({"parameters": {"p": [1, 7, 1, 1, 8]}, "forward": "return f(x) + p"}, "`p` has a value for each frame"),
         ({"forward": "y = f(x)\nreturn x, y"}, "one result"),
         ({"inputs": {"x": [[1, 7, 5, 3, 8], [1, 9, 5, 3, 8]]}}, "one input shape"),
     ],

@@ -35,10 +35,11 @@ class Streamed(_Mixin):
     chunk: Any
     chunk_lengths: ChunkLengths
     _has_begun = False
+    _is_interrupted = False  # a later chunk failed, so only some of the carried frames are new
 
     def reset(self) -> None:
         """The next `step` begins a new video."""
-        self._has_begun = False
+        self._has_begun = self._is_interrupted = False
 
     def warm_up(self) -> None:
         """Also for `step`. The next one begins a new video."""
@@ -88,13 +89,15 @@ class Streamed(_Mixin):
 
     def _run_chunk(self, frames: ttnn.Tensor, *, free_input: bool) -> ttnn.Tensor:
         layers = [layer for _, layer in members.generated_layers(self.chunk)]
+        if self._is_interrupted:
+            raise Unplanned(f"{self._title} failed within a chunk, and cannot go on. Call `reset()`, and begin again.")
         if self._has_begun and not all(layer._residents.has_state() for layer in layers):
             raise Unplanned(f"{self._title} has lost its carried frames with its weights. Call `reset()` first.")
         for layer in layers:
             layer.continues_video = self._has_begun
-        self._has_begun = False  # if the call fails, only some of the carried frames are new
+        self._is_interrupted = self._has_begun
         result = self.chunk(frames, free_input=free_input)
-        self._has_begun = True
+        self._has_begun, self._is_interrupted = True, False
         return result
 
     def _run_first_chunk(self, video: ttnn.Tensor, result: ttnn.Tensor) -> None:

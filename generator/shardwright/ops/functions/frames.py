@@ -36,6 +36,9 @@ def for_frames(call: FunctionCall, chunk: Chunk | None) -> FunctionCall:
 
 def require_frames_apart(call: FunctionCall) -> None:
     """Of a call in a chunk, once its results are known."""
+    if call.held and call.held.type.sizes.get("time", 1) > 1:
+        message = f"`{call.held.name}` has a value for each frame of the whole video, so it cannot run in chunks."
+        raise PlanError(f"{message} Leave `chunk_frames` out.")
     takes_video = any("time" in its.names for its in call.operands)
     if takes_video and call.name == "rearrange":
         raise PlanError("`rearrange` may mix a video's frames, so it cannot run in chunks. Leave `chunk_frames` out.")
