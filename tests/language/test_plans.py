@@ -130,6 +130,20 @@ def test_stop_tokens_come_from_the_generation_config(import_):
     assert module_of(import_({"eos_token_id": 2}, "--whole"))["stop_tokens"] == [7, 8]
 
 
+def test_import_warns_of_what_would_change_the_tokens(import_):
+    Path("generation_config.json").write_text('{"repetition_penalty": 1.0, "num_beams": 1, "temperature": 0.6}')
+    assert "warning" not in import_({}, "--whole", "--length", 2048).stderr
+    Path("generation_config.json").write_text('{"repetition_penalty": 1.05}')
+    warnings = " ".join(import_({}, "--whole", "--length", 2049).stderr.split())
+    assert "sets `repetition_penalty`" in warnings and "`max_position_embeddings` of 2048" in warnings
+
+
+@pytest.mark.parametrize("model_type", ["mistral", "ministral"])
+def test_a_mistral_may_list_its_sliding_layers(import_, model_type):
+    config = {"model_type": model_type, "sliding_window": 8, "layer_types": ["full_attention", "sliding_attention"]}
+    assert module_of(import_(config, "--whole"))["sliding"] == {"window": 8, "layers": [1]}
+
+
 @pytest.mark.parametrize(
     ("config", "cause"),
     [

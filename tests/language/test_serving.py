@@ -71,6 +71,9 @@ def test_a_refused_call_changes_nothing(llm, model):
         (lambda: llm.decode([1], positions=[3]), "go together"),
         (lambda: llm.decode([1, 1], positions=[3, CONTEXT], page_table=table), "past the context"),
         (lambda: llm.decode([1, 1], positions=[3, 3], page_table=table * 0), "another row has too"),
+        (lambda: llm.prefill(prompts(40, 40), page_table=[[0, 1], [0, 2]]), "share page 0, and their prompts differ"),
+        (lambda: llm.prefill([[1] * 64] * 2, page_table=[[0, 1], [1, 2]]), "share page 1"),
+        (lambda: llm.prefill([[1] * 8, [1] * 4], page_table=[[0], [0]]), "share page 0"),
         (lambda: llm.prefill(prompts(40, 40), page_table=table + 12), "pages from 0 to 15"),
         (lambda: llm.prefill(prompts(40, 40), page_table=table[:, :1]), r"must be \[2, 2 or more\]"),
     ]
@@ -111,6 +114,21 @@ def test_a_padded_batch_with_stop_tokens_equals_that_of_transformers(llm, model)
     expected = model.generate(ids, **options)
     assert expected[1, -1] == 0
     assert torch.equal(llm.generate(ids, **options), expected)
+
+
+def test_without_a_mask_pad_tokens_are_hidden_as_in_transformers(llm, model):
+    ids, options = torch.tensor([[5, 6, 7, 8], [0, 0, 0, 9]]), {"max_new_tokens": 3, "pad_token_id": 0}
+    expected = model.generate(ids, **options)
+    assert not torch.equal(expected, model.generate(ids, attention_mask=torch.ones_like(ids), **options))
+    assert torch.equal(llm.generate(ids, **options), expected)
+
+
+def test_prompts_share_the_pages_of_a_prefix(llm, model):
+    prefix, *ends = prompts(32, 5, 9)
+    texts, table = [torch.cat([prefix, end]) for end in ends], [[4, 1], [4, 2]]
+    llm.prefill(texts, page_table=table)
+    found = llm.decode([8, 9], positions=[37, 41], page_table=table)
+    assert relative_error(found, last_logits(model, extended(texts, [8, 9]))) < EXACT
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,12 @@ SHARED_CACHE_TOKENS = 32768  # without --batch: a few GB on one chip for the lar
 
 _EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts")
 _EXPERT_FAMILIES = re.compile(r"mixtral|gpt_oss|dbrx|deepseek_v\d|llama4(_text)?|\w*moe\w*")
+# Of a generation config, those that change even greedy tokens, each with the value that does nothing.
+_UNAPPLIED = {
+    **{"repetition_penalty": 1, "no_repeat_ngram_size": 0, "num_beams": 1, "min_length": 0, "min_new_tokens": 0},
+    **dict.fromkeys(("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias", "stop_strings")),
+    **dict.fromkeys(("forced_bos_token_id", "forced_eos_token_id")),
+}
 
 
 def whole_language_model(config: Config, sizes: Sizes, options: ModuleOptions) -> list[str] | None:
@@ -31,7 +37,8 @@ def whole_language_model(config: Config, sizes: Sizes, options: ModuleOptions) -
     text, model_type = (text_model(config), "gemma3_text") if model_type == "gemma3" else (config, model_type)
     fields = _layer_fields(text, model_type) | _end_fields(config, text, model_type)
     lines = [f"{name}: {flow([value])[1:-1]}" for name, value in fields.items()]
-    lines = ["kind: language_model", *options.lines(), *_serving_lines(text, model_type, sizes), *lines]
+    serving = _serving_lines(text, model_type, sizes, is_scaled="scaling" in fields["rope"])
+    lines = ["kind: language_model", *options.lines(), *serving, *lines]
     return ["modules:", "  Model:", *(f"    {line}" for line in lines)]
 
 
@@ -84,6 +91,11 @@ def _end_fields(whole: Config, config: Config, model_type: str) -> dict[str, Any
     if family.gemma:
         fields["embedding_scale"] = config.get("hidden_size", Size) ** 0.5
     sources = [*_generation_config(whole.path), whole, config]
+    if unapplied := [f"`{key}`" for key, idle in _UNAPPLIED.items() if sources[0].entries.get(key) not in (None, idle)]:
+        whole.warn(
+            f"{sources[0].path.name} sets {', '.join(unapplied)}, which the model's `generate` does not apply, so its "
+            "tokens may differ from transformers'. To apply such settings, choose from the logits of `decode`."
+        )
 
     def token(key: str, annotation: Any, default: int | None) -> Any:
         return next((its for its in sources if key in its.entries), config).get(key, annotation, default)
@@ -101,9 +113,14 @@ def _generation_config(beside: Path) -> list[Config]:
     return [read_config(path)] if path.is_file() else []
 
 
-def _serving_lines(config: Config, model_type: str, sizes: Sizes) -> list[str]:
+def _serving_lines(config: Config, model_type: str, sizes: Sizes, *, is_scaled: bool) -> list[str]:
     trained = config.get("max_position_embeddings", Size, FAMILIES[model_type].positions)
     context = max(sizes.lengths, default=min(DEFAULT_LENGTH, trained))
+    if context > trained and not is_scaled:
+        config.warn(
+            f"--length {context} is past its `{config.prefix}max_position_embeddings` of {trained}, where a model's "
+            "answers usually fall apart. Use that length or less, or a config with rotary scaling."
+        )
     if sizes.batch > MAX_USERS:
         raise config.refusal(f"a decode step serves {MAX_USERS} users at most. Use --batch {MAX_USERS} or less.")
     is_given = sizes.has_batch or sizes.batch > 1

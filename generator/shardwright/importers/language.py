@@ -30,17 +30,19 @@ class Family:
     layers: int = 32
     positions: int = 8192
     eps: float = 1e-6
-    window: int | None = None  # of a family whose layers all slide or none do
+    window: int | None = None  # of a family whose layers all slide by default
     vocabulary: int = 32000
     stop_token: int | None = None
     pad_token: int | None = None
 
 
+_WITHOUT_BIASES = ("mistral", "ministral", "phi3")  # in transformers' classes, whatever their configs say
 _GEMMA: dict[str, Any] = {"head_dim": 256, "stop_token": 1, "pad_token": 0}
 
 FAMILIES = {
     "llama": Family(positions=2048, stop_token=2),
     "mistral": Family(kv_heads=8, positions=131072, window=4096, stop_token=2),
+    "ministral": Family(kv_heads=8, positions=131072, window=4096, stop_token=2),
     "phi3": Family(positions=4096, eps=1e-5, vocabulary=32064, stop_token=32000, pad_token=32000),
     "qwen2": Family(kv_heads=32, positions=32768, vocabulary=151936),
     "qwen3": Family(kv_heads=32, head_dim=128, positions=32768, vocabulary=151936),
@@ -113,9 +115,11 @@ def layer_types(config: Config, model_type: str) -> tuple[int | None, Sequence[L
         period = config.get("sliding_window_pattern", Count, 6) if gemma == 3 else 2
         slides = [(number + 1) % period > 0 for number in range(count)]
         has_window = True
-    elif model_type in ("mistral", "phi3"):
+    elif model_type in ("mistral", "ministral", "phi3"):
         window = config.get("sliding_window", Size | None, family.window)
-        return window, ["sliding_attention" if window else "full_attention"] * count
+        slides, has_window = [bool(window)] * count, True
+        if model_type == "phi3":  # a Mistral may list its `layer_types`, and transformers then loads a Ministral
+            return window, ["sliding_attention" if window else "full_attention"] * count
     elif model_type in ("qwen2", "qwen3"):
         has_window = config.get("use_sliding_window", bool, False)
         first_sliding = config.get("max_window_layers", int, 28)
@@ -206,7 +210,7 @@ def _attention(config: Config, model_type: str, layer_type: LayerType) -> dict[s
         fields["scale"] = config.get("query_pre_attn_scalar", PositiveNumber, 256) ** -0.5
     if model_type == "qwen2":
         fields["bias"] = ["q_proj", "k_proj", "v_proj"]
-    elif model_type in ("mistral", "phi3"):  # transformers' classes have no biases, whatever their configs say
+    elif model_type in _WITHOUT_BIASES:
         config.ignore("resid_pdrop", "embd_pdrop", "original_max_position_embeddings")
         config.ignore(*(key for key in ("attention_bias", "mlp_bias", "lm_head_bias") if not config.entries.get(key)))
     elif config.get("attention_bias", bool, False):

@@ -60,9 +60,9 @@ class Conversations:
 
     def greedy_shortfall(self, model: Any) -> float:
         """How far the token that the chips choose is below the largest of their own logits."""
-        prompt = self._tokens(1)[None]
+        prompt = [self._tokens(1)]
         found = model.prefill(prompt)[0]
-        return float(found.max() - found[model.generate(prompt, max_new_tokens=1)[0, -1]])
+        return float(found.max() - found[model.generate(prompt, max_new_tokens=1)[0][-1]])
 
     def _tokens(self, count: int) -> torch.Tensor:
         return torch.randint(self._spec.vocabulary, (count,), generator=self._generator)

@@ -1,5 +1,6 @@
 """Reads and checks what a caller gives a language model, before anything reaches its cache."""
 
+from itertools import combinations
 from typing import Any
 
 import torch
@@ -71,3 +72,24 @@ def read_page_table(page_table: Any, needed: list[int], pages: int) -> list[list
         if min(row) < 0 or max(row) >= pages or len(set(row)) < len(row):
             raise Unplanned(f"row {number} of `page_table` must list different pages from 0 to {pages - 1}.")
     return rows
+
+
+def require_own_last_pages(tables: list[list[int]]) -> None:
+    """A decode step writes to those."""
+    for number, table in enumerate(tables):
+        if sum(table[-1] in other for other in tables) > 1:
+            raise Unplanned(f"row {number} of `page_table` writes to page {table[-1]}, which another row has too.")
+
+
+def require_common_prefixes(tables: list[list[int]], rows: list[list[int]], size: int, short: int | None) -> None:
+    """Prompts that share a page must fill it alike. LongRoPE gives those of more than `short` tokens other keys."""
+    for first, second in combinations(range(len(rows)), 2):
+        if not (shared := {*tables[first]} & {*tables[second]}):
+            continue
+        places = [place for place, page in enumerate(tables[first]) if page in shared]
+        end, both = (places[-1] + 1) * size, f"rows {first} and {second} of `page_table` share page"
+        is_aligned = all(tables[second][place : place + 1] == [tables[first][place]] for place in places)
+        if not is_aligned or rows[first][:end] != rows[second][:end]:
+            raise Unplanned(f"{both} {tables[first][places[-1]]}, and their prompts differ before its end.")
+        if short and (len(rows[first]) > short) != (len(rows[second]) > short):
+            raise Unplanned(f"{both} {min(shared)}, and LongRoPE gives only the one past {short} tokens other keys.")
