@@ -25,12 +25,15 @@ class LanguageModel(CachedModel):
         Args:
             input_ids: [batch, tokens], or a list of prompts of any lengths.
             users: one for each prompt. By default they are 0, 1 and so on.
-            page_table: [batch, pages], for a caller that manages the cache. It takes the place of `users`.
+            page_table: [batch, pages], for a caller that manages the cache. It takes the place of `users`, and the
+                model forgets its own sequences.
         """
         rows = self._checked_prompts(input_ids, attention_mask)
         if page_table is None:
             return self._prefill_users(rows, self._checked_users(users, len(rows)), self._logits)[0]
-        tables = self._callers_tables(page_table, users, [len(row) for row in rows], is_step=False)
+        tables = self._callers_tables(page_table, users, [len(row) for row in rows])
+        prompts.require_common_prefixes(tables, rows, self.SETTINGS["page_size"], self.SETTINGS["short_context"])
+        self.reset()
         return torch.cat([self._prefill(*pair, self._logits)[0] for pair in zip(rows, tables, strict=True)])
 
     def decode(self, tokens: Any, *, users: Any = None, positions: Any = None, page_table: Any = None) -> torch.Tensor:
@@ -55,7 +58,9 @@ class LanguageModel(CachedModel):
                 f"past {short} tokens, LongRoPE turns all of a sequence's keys otherwise. Call `prefill` with the "
                 "whole sequence for this step."
             )
-        tables = self._callers_tables(page_table, users, [place + 1 for place in places], is_step=True)
+        tables = self._callers_tables(page_table, users, [place + 1 for place in places])
+        prompts.require_own_last_pages(tables)
+        self.reset()
         return self._step(dict(enumerate(zip(given, places, tables, strict=True))), self._logits)[0]
 
     def generate(
@@ -77,8 +82,16 @@ class LanguageModel(CachedModel):
         It is greedy unless it is given `do_sample`, `temperature`, `top_k` or `top_p`. It replaces every sequence.
 
         Args:
+            attention_mask: by default it hides a tensor's pad tokens, unless the pad token is a stop token too.
             eos_token_id: the stop tokens, by default the model's. With `[]`, nothing stops a sequence early.
         """
+        own_stops = prompts.integers(self.stop_tokens, "stop_tokens").flatten().tolist()
+        stops = own_stops if eos_token_id is None else prompts.integers(eos_token_id, "eos_token_id").flatten().tolist()
+        pad_token = self.pad_token if pad_token_id is None else pad_token_id
+        pad = [*stops, 0][0] if pad_token is None else prompts.one_each(pad_token, "pad_token_id", 1)[0]
+        marks_padding = pad_token is not None and pad not in (*stops, *own_stops)
+        if attention_mask is None and marks_padding and not prompts.is_listed(input_ids):
+            attention_mask = prompts.integers(input_ids, "input_ids") != pad
         rows = self._checked_prompts(input_ids, attention_mask)
         users = self._checked_users(None, len(rows))
         if not isinstance(max_new_tokens, int) or max_new_tokens < 1:
@@ -93,9 +106,6 @@ class LanguageModel(CachedModel):
             sampler = Sampler(
                 1 if temperature is None else temperature, top_k, 1 if top_p is None else top_p, generator
             )
-        stops = prompts.integers(self.stop_tokens if eos_token_id is None else eos_token_id, "eos_token_id")
-        pads = [pad_token_id, self.pad_token, *stops.flatten().tolist(), 0]
-        pad = prompts.one_each(next(pad for pad in pads if pad is not None), "pad_token_id", 1)[0]
 
         self.reset()
         read, new = partial(self._choices, reach=sampler.reach), [list[int]() for _ in users]
@@ -181,13 +191,7 @@ class LanguageModel(CachedModel):
                 "raise `context` in the manifest."
             )
 
-    def _callers_tables(self, page_table: Any, users: Any, lengths: list[int], *, is_step: bool) -> list[list[int]]:
-        """Rows may share the pages of a prefix. The model forgets its own sequences, which they may overwrite."""
+    def _callers_tables(self, page_table: Any, users: Any, lengths: list[int]) -> list[list[int]]:
         if users is not None:
             raise Unplanned("with a `page_table`, its rows say where each sequence is. Leave `users` out.")
-        tables = prompts.read_page_table(page_table, list(map(self._book.needed, lengths)), self._book.count)
-        for number, table in enumerate(tables if is_step else ()):
-            if sum(table[-1] in other for other in tables) > 1:
-                raise Unplanned(f"row {number} of `page_table` writes to page {table[-1]}, which another row has too.")
-        self.reset()
-        return tables
+        return prompts.read_page_table(page_table, list(map(self._book.needed, lengths)), self._book.count)
