@@ -13,7 +13,7 @@ from shardwright.target.hardware import TILE
 _HIDES = -1e3  # an entry of a mask below this leaves its key no weight
 
 
-def _check_head_size(call: Call, size: float) -> None:
+def check_head_size(call: Call, size: float) -> None:
     if size % TILE:
         raise call.hazard(
             f"got a head size of {size:g}, and works in whole tiles. Silicon would give wrong values: "
@@ -29,7 +29,7 @@ def _check_offset(call: Call, offset: int, queries: int, keys: int) -> None:
         )
 
 
-def _attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, **options: Any) -> torch.Tensor:
+def attend_heads(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, **options: Any) -> torch.Tensor:
     k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
     return F.scaled_dot_product_attention(q.contiguous(), k, v, **options)
 
@@ -66,7 +66,7 @@ def attention(
         return seen & (columns <= rows) if is_causal else seen
 
     def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
-        y = _attend(q, k, v, attn_mask=mask, is_causal=is_causal and mask is None, scale=scale)
+        y = attend_heads(q, k, v, attn_mask=mask, is_causal=is_causal and mask is None, scale=scale)
         return y.transpose(1, 2) if output_concat_heads else y
 
     result = call.run()
@@ -98,7 +98,7 @@ def joint_attention(
 ) -> Any:
     def attend(*parts: torch.Tensor) -> Any:
         queries, keys, values = (torch.cat(parts[index::3], 2) for index in range(3))
-        return _attend(queries, keys, values, scale=scale).split_with_sizes([q.shape[2], joint_q.shape[2]], 2)
+        return attend_heads(queries, keys, values, scale=scale).split_with_sizes([q.shape[2], joint_q.shape[2]], 2)
 
     return call.compute(attend, q, k, v, joint_q, joint_k, joint_v)
 
@@ -115,7 +115,7 @@ def split_heads(
     transpose_key: bool = False,
 ) -> Any:
     counts = [num_heads, *[num_heads if num_kv_heads is None else num_kv_heads] * 2]
-    _check_head_size(call, tensor.shape[-1] / (sum(counts) if separate_kv is None else num_heads))
+    check_head_size(call, tensor.shape[-1] / (sum(counts) if separate_kv is None else num_heads))
 
     def split(x: torch.Tensor, kv: torch.Tensor | None) -> Any:
         x = x if kv is None else torch.cat([x, kv], -1)
@@ -127,13 +127,18 @@ def split_heads(
 
 @rule("experimental.nlp_concat_heads", "transformer.concatenate_heads")
 def concat_heads(call: Call, tensor: Tensor, /) -> Tensor:
-    _check_head_size(call, tensor.shape[-1])
+    check_head_size(call, tensor.shape[-1])
     return call.move(lambda x: x.transpose(1, 2), tensor)
 
 
 def _swap_halves(x: torch.Tensor) -> torch.Tensor:
     first, second = x.chunk(2, -1)
     return torch.cat([-second, first], -1)
+
+
+def turned_by(x: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
+    """The kernels multiply every tile by the matrix's first."""
+    return (torch.unflatten(x, -1, (-1, TILE)) @ matrix.flatten(0, -2)[:TILE, :TILE]).flatten(-2)
 
 
 def _rotate(call: Call, x: torch.Tensor, turned: torch.Tensor, *tables: torch.Tensor, token: int | None) -> Any:
@@ -153,18 +158,17 @@ def rotary_halves(
     token_index: int | None = None,
     is_decode_mode: bool = False,
 ) -> Tensor:
-    _check_head_size(call, tensor.shape[-1])
+    check_head_size(call, tensor.shape[-1])
     token = 0 if is_decode_mode else token_index
     return call.compute(lambda x, *tables: _rotate(call, x, _swap_halves(x), *tables, token=token), tensor, cos, sin)
 
 
 @rule("experimental.rotary_embedding_llama")
 def rotary_pairs(call: Call, tensor: Tensor, cos: Tensor, sin: Tensor, turn: Tensor, /, is_decode_mode: bool) -> Tensor:
-    _check_head_size(call, tensor.shape[-1])
+    check_head_size(call, tensor.shape[-1])
 
     def rotate(x: torch.Tensor, matrix: torch.Tensor, *tables: torch.Tensor) -> Any:
-        turned = (torch.unflatten(x, -1, (-1, TILE)) @ matrix.flatten(0, -2)[:TILE, :TILE]).flatten(-2)
-        return _rotate(call, x, turned, *tables, token=0 if is_decode_mode else None)
+        return _rotate(call, x, turned_by(x, matrix), *tables, token=0 if is_decode_mode else None)
 
     return call.compute(rotate, tensor, turn, cos, sin)
 
@@ -172,3 +176,8 @@ def rotary_pairs(call: Call, tensor: Tensor, cos: Tensor, sin: Tensor, turn: Ten
 @rule("experimental.rotate_half")
 def rotate_half(call: Call, tensor: Tensor, /) -> Tensor:
     return call.move(_swap_halves, tensor)
+
+
+@rule("alt_complex_rotate90")
+def rotate_pairs(call: Call, tensor: Tensor, /) -> Tensor:
+    return call.move(lambda x: torch.stack([-x[..., 1::2], x[..., ::2]], -1), tensor)

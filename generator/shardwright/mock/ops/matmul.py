@@ -49,3 +49,13 @@ def minimal_matmul_split(
         return activate(x @ weight if shift is None else x @ weight + shift).chunk(chunks, -1)
 
     return call.compute(parts, a, b, bias_tensor, traits=Traits(row_chips=call.traits(b).row_chips))
+
+
+@rule("experimental.dit_minimal_matmul_addcmul_fused", ignore="config")
+def gated_matmul(
+    call: Call, a: Tensor, b: Tensor, scalar: float, residual: Tensor, gate: Tensor, /, bias_tensor: Tensor
+) -> Tensor:
+    def total(x: torch.Tensor, weight: torch.Tensor, base: torch.Tensor, factor: torch.Tensor, shift: Any) -> Any:
+        return base + scalar * factor * (x @ weight if shift is None else x @ weight + shift)
+
+    return call.compute(total, a, b, residual, gate, bias_tensor, traits=Traits(row_chips=call.traits(b).row_chips))

@@ -7,6 +7,7 @@ import torch
 import ttnn
 
 from shardwright.mock.call import Call, Tensor
+from shardwright.mock.ops.attention import turned_by
 from shardwright.mock.ops.exchange import Axis, as_list, communicate
 from shardwright.mock.rules import rule
 from shardwright.mock.shards import Shards
@@ -48,7 +49,7 @@ def _output_traits(call: Call, tensor: Tensor) -> Traits:
     return Traits(row_chips=call.traits(tensor).row_chips)
 
 
-@rule("rms_norm", "layer_norm", ignore="recip_tensor")
+@rule("rms_norm", "layer_norm", "experimental.dit_rms_norm_unary_fused", ignore="recip_tensor")
 def norm(
     call: Call, tensor: Tensor, /, epsilon: float, weight: Tensor, bias: Tensor, residual_input_tensor: Tensor
 ) -> Tensor:
@@ -156,6 +157,9 @@ def fused_norm(
     num_heads_per_device: int,
     weight: Tensor,
     bias: Tensor,
+    transformation_mat: Tensor,
+    rope_cos: Tensor,
+    rope_sin: Tensor,
     per_head_norm: bool = False,
 ) -> Tensor:
     centered, heads = _is_centered(call), num_heads_per_device
@@ -187,10 +191,13 @@ def fused_norm(
 
         normalized = axis.each_line(across, call.values(tensor))
 
-    def finish(x: torch.Tensor, gamma: Affine, beta: Affine) -> torch.Tensor:
+    def finish(x: torch.Tensor, gamma: Affine, beta: Affine, turn: Affine, cos: Any, sin: Any) -> torch.Tensor:
+        if gamma is not None and gamma.shape[-1] < x.shape[-1]:  # one weight for all heads
+            gamma = gamma.tile(heads)
         x = x * (1 if gamma is None else gamma) + (0 if beta is None else beta)  # these may differ by token
-        return torch.unflatten(x, -1, (heads, -1)).transpose(-2, -3)
+        x = torch.unflatten(x, -1, (heads, -1)).transpose(-2, -3).flatten(0, -4)
+        return x if turn is None else x * cos + turned_by(x, turn) * sin
 
     result = call.run()
-    shards = normalized and call.evaluate(finish, normalized, weight, bias)
+    shards = normalized and call.evaluate(finish, normalized, weight, bias, transformation_mat, rope_cos, rope_sin)
     return call.store(result, shards, _output_traits(call, tensor) if heads == 1 else None)
