@@ -191,7 +191,12 @@ modules:
       layers: {words: {kind: embedding, num_embeddings: 5, embedding_dim: 32}, places: {kind: position_table, size: 77}}
       forward: |
         x = places(words(ids))
-        return take(x, argmax(ids)), take(x, find(ids, 2)), cast(ids, default)
+        return take(x, argmax(ids)), take(x, find(ids, 2)), cast(ids, default), number_tokens(ids, 1)
+    patches_and_computed_positions:
+      kind: graph
+      inputs: {x: [2, 5, 6, 40]}
+      layers: {places: {kind: position_table, sincos: {base_size: 4}}}
+      forward: return unpatchify(places(x), 2)
   tensor:
     language_model_split: {<<: *language, vocabulary: 100}
     modulation_fused: {<<: *modulation, input_placement: sharded, pins: {norm: {form: fused}, linear: {split: out}}}

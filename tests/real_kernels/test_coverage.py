@@ -34,7 +34,7 @@ SPELLED = {
     "ttnn.{function}": [
         "ttnn.maximum",
         "ttnn.minimum",
-        *(f"ttnn.{name}" for name in (*MATHEMATICS, *MORE_ACTIVATIONS, "clamp", "pow", "eq")),
+        *(f"ttnn.{name}" for name in (*MATHEMATICS, *MORE_ACTIVATIONS, "clamp", "pow", "eq", "ne")),
         "ttnn.silu",
         "ttnn.relu",
         "ttnn.sigmoid",
@@ -102,7 +102,7 @@ def test_every_op_that_the_source_names_has_a_case():
 
 
 def test_a_new_op_is_noticed():
-    assert without_a_case(['b.emit("x", call("ttnn.cumsum", x))', "ttnn.tan(x)"]) == {"ttnn.cumsum", "ttnn.tan"}
+    assert without_a_case(['b.emit("x", call("ttnn.cumprod", x))', "ttnn.tan(x)"]) == {"ttnn.cumprod", "ttnn.tan"}
     with pytest.raises(AssertionError, match="list the ops"):
         without_a_case(['call(f"ttnn.{kind}_pool2d")'])
 

@@ -52,7 +52,7 @@ def test_tokens_are_taken_by_their_ids(mesh):
     forward = """
 x = x + words(ids) + words(kinds)
 pooled = sum(x * split_features(mask, 1, sequence), sequence) / sum(mask, features)
-return take(x, argmax(ids)), take(x, find(ids, 3)), take(x, at), pooled, cast(ids, float32) / 7
+return take(x, argmax(ids)), take(x, find(ids, 3)), take(x, at), pooled, cast(ids, float32) / 7, number_tokens(ids, 1)
 """
     inputs = {**TOKENS, "ids": [3, 45], "mask": [3, 45], "at": [1, 1]}
     layers = {"words": {"kind": "embedding", "num_embeddings": 9, "embedding_dim": 100}}
@@ -132,3 +132,19 @@ WORDS = {"words": {"kind": "embedding", "num_embeddings": 2, "embedding_dim": 10
 def test_mistakes_are_refused(forward, fields, message):
     with pytest.raises(ShardwrightError, match=message):
         plan_of(graph(forward, **fields))
+
+
+@pytest.mark.parametrize(
+    ("forward", "message"),
+    [
+        ("return take(x, argmax(ids))", "`argmax` can give 45 here, and what reads that takes ids from 0 to 44"),
+        ("return take(x, find(ids, 3))", "`find` can give 45"),
+        ("return take(x, inner(ids))", "`inner` can give 45"),
+        ("return x, words(number_tokens(ids, 1))", "`number_tokens` can give 47 here, .* from 0 to 1"),
+    ],
+)
+def test_positions_beyond_what_reads_them_are_refused(forward, message):
+    layers = {**WORDS, "inner": graph("return argmax(x)", ["x"])}
+    used = {name: layer for name, layer in layers.items() if name in forward}
+    with pytest.raises(ShardwrightError, match=message):
+        plan_of(graph(forward, {**TOKENS, "ids": [3, 46]}, dtypes={"ids": "ids"}, layers=used))

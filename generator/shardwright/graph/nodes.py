@@ -92,6 +92,10 @@ class Graph:
         for node in (node for node in self.nodes if tensor in node.operands):
             taken = node.op.operands if isinstance(node.op, FunctionCall) else node.op.inputs.values()
             limits += (its.limit for one, its in zip(node.operands, taken, strict=True) if one == tensor and its.limit)
+            if isinstance(inner := node.op, Graph):  # which may pass the tensor on
+                given = dict(zip(inner.arguments.values(), node.operands, strict=True))
+                passed = zip(node.results, inner.returned.values(), strict=True)
+                limits += filter(None, (self.limit(result) for result, its in passed if given.get(its) == tensor))
         return min(limits, default=None)
 
     @cached_property

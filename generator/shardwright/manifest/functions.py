@@ -54,6 +54,7 @@ FUNCTIONS: dict[str, dict[str, Parameter]] = {
     "expand": {**_X, "dim": Parameter("dim"), "size": Parameter("bound")},
     "argmax": _X,
     "find": {**_X, "value": Parameter("amount")},
+    "number_tokens": {**_X, "padding": Parameter("amount")},
     "take": {**_X, "index": Parameter("tensor")},
     "split_features": {**_X, "size": Parameter("size"), "name": Parameter("name")},
     "merge_features": _X,

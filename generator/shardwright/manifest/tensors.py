@@ -22,6 +22,7 @@ class _Tensor(Record):
 class ParameterSpec(_Tensor):
     stored: Shape | None = Field(None, description="Its shape in the checkpoint. Default: `shape`.")
     permute: tuple[Amount, ...] | None = Field(None, description="Of the stored dims, before they are reshaped.")
+    dtype: Literal["float32"] | None = None
 
     @model_validator(mode="after")
     def _check_stored(self) -> "ParameterSpec":

@@ -20,6 +20,7 @@ from shardwright.ops.functions import FUNCTIONS
 from shardwright.ops.functions.frames import for_frames, require_frames_apart
 from shardwright.ops.registry import PRIMITIVES
 from shardwright.passes.fuse import fused
+from shardwright.passes.id_ranges import check_ids
 from shardwright.steps.context import Context
 from shardwright.target.placement import shape_text
 
@@ -92,7 +93,7 @@ class Expander:
         except PlanError as error:
             raise blamed(spec, blueprint, error) from None
         check_used(own, uses, _inner_names(graph))
-        _check_constant_ids(graph)
+        check_ids(graph)
         return fused(graph, context, lambda layer, types: self.primitive(layer, types, context))
 
 
@@ -188,7 +189,8 @@ class _Typing:
             return HeldTensor(name, replace(its_type, dtype=constant.dtype), constant.values)
         parameter = self._spec.parameters[name]
         its_type = checked_type(parameter.shape, "parameters", name)
-        return HeldTensor(name, its_type, stored=parameter.stored or its_type.shape, permute=parameter.permute or ())
+        stored, permute = parameter.stored or its_type.shape, parameter.permute or ()
+        return HeldTensor(name, replace(its_type, dtype=parameter.dtype), stored=stored, permute=permute)
 
     def _with_bounds(self, call: FunctionCall, operands: Mapping[str, int]) -> tuple[FunctionCall, tuple[int, ...]]:
         """A tensor that stands for a size becomes that number: of its dim of the same name, or else the same place."""
@@ -312,14 +314,6 @@ def _check_order(spec: LayerSpec, given: Types) -> None:
             its.require_usual_order(spec.kind)
         except PlanError as error:
             raise error.but(path=("input",)) from None
-
-
-def _check_constant_ids(graph: Graph) -> None:
-    for node in graph.nodes:
-        held = node.op.held if isinstance(node.op, FunctionCall) and node.op.dtype == "ids" else None
-        if held and (limit := graph.limit(node.results[0])) and max(held.values) >= limit:
-            message = f"what reads `{held.name}` takes ids from 0 to {limit - 1}, and it has {max(held.values):.0f}."
-            raise PlanError(message, "constants", held.name, "values")
 
 
 def _inner_names(graph: Graph, prefix: str = "") -> Iterator[str]:

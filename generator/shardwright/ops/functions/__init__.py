@@ -34,6 +34,7 @@ FUNCTIONS: dict[str, Function] = {
     "expand": reshaping.Expand(),
     "mean": mean.Mean(),
     "merge_features": reshaping.MergeFeatures(),
+    "number_tokens": indexing.NumberTokens(),
     "pad": cutting.Pad(),
     "rearrange": Rearrange(),
     "rename": regrouping.Rename(),

@@ -44,6 +44,10 @@ class Function(ABC):
             raise PlanError(f"`{call.name}` takes no ids. Look them up in an `embedding` first.")
         return "float32" if set(given) == {"float32"} else None
 
+    def largest_id(self, call: FunctionCall) -> int:
+        """That its result can have, if that is ids."""
+        raise NotImplementedError(call.name)
+
     def wanted_layout(self, call: FunctionCall) -> Layout | None:
         """What the layer before should yield, if it can choose. None: whatever the next layer wants."""
         return None

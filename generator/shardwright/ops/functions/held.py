@@ -27,6 +27,10 @@ class Held(Function):
         assert call.held
         return call.held.type.dtype
 
+    def largest_id(self, call: FunctionCall) -> int:
+        assert call.held
+        return int(max(call.held.values))
+
     def strategies(self, call: FunctionCall, given: Operands, context: Context) -> Iterable[Operands]:
         return [()]
 

@@ -1,4 +1,4 @@
-"""`argmax` and `find`, which give a position among ids, and `take`, which gives the token there."""
+"""`argmax`, `find` and `number_tokens`, which give positions among ids, and `take`, which gives the token there."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -35,6 +35,9 @@ class Position(Function):
             raise PlanError(f"`{call.name}` takes ids. Declare the module's input so, as in `dtypes: {{x: ids}}`.")
         return "ids"
 
+    def largest_id(self, call: FunctionCall) -> int:
+        return call.operands[0].shape[-1] - 1
+
     def strategies(self, call: FunctionCall, given: Operands, context: Context) -> Iterable[Operands]:
         return [given]
 
@@ -46,6 +49,23 @@ class Position(Function):
         expression = ttnn_call("ttnn.argmax", ids, dim=-1, keepdim=True)
         l1_bytes = SUM_L1_BYTES + on_chip.stream_l1_bytes(ids.spec)
         return [b.emit("argmax", expression, operands[0].spec.resized(last, 1), "position", l1_bytes=l1_bytes)]
+
+
+class NumberTokens(Position):
+    """RoBERTa's positions: padding keeps its id, and the other tokens count on from there."""
+
+    def infer(self, call: FunctionCall) -> tuple[TensorType, ...]:
+        return call.operands
+
+    def largest_id(self, call: FunctionCall) -> int:
+        return call.integer("padding") + call.operands[0].shape[-1]
+
+    def lower(self, b: Builder, call: FunctionCall, operands: Sequence[Value]) -> Sequence[Value]:
+        is_token = on_chip.elementwise(b, "ne", as_float32(b, operands[0]), call["padding"], name="is_token")
+        counts = b.emit("cumsum", ttnn_call("ttnn.cumsum", is_token, -1), is_token.spec, "counts")
+        numbers = on_chip.elementwise(b, "multiply", counts, is_token, name="counts")
+        numbers = on_chip.elementwise(b, "add", numbers, call["padding"], name="numbers")
+        return [on_chip.to_layout(b, on_chip.typecast(b, numbers, "uint32"), "row_major")]
 
 
 class Take(Function):

@@ -62,6 +62,13 @@ def _split_features(x: Named, size: int, name: str) -> Named:
     return Named(x.tensor.reshape(*x.tensor.shape[:-1], -1, size), (*x.names[:-1], usual_name(name), "features"))
 
 
+def _number_tokens(x: Named, padding: int) -> Named:
+    numbers = torch.full_like(x.tensor, padding)
+    for row, ids in zip(numbers, x.tensor, strict=True):
+        row[ids != padding] += 1 + torch.arange(int((ids != padding).sum()))
+    return Named(numbers, x.names)
+
+
 def _take(x: Named, index: Named) -> Named:
     return Named(x.tensor[torch.arange(len(x.tensor)), index.tensor.flatten()], (x.names[0], "features"))
 
@@ -79,6 +86,7 @@ FUNCTIONS: dict[str, Callable[..., Named]] = {
     "expand": _expand,
     "find": lambda x, value: Named((x.tensor == value).int().argmax(-1, keepdim=True), x.names),
     "merge_features": lambda x: Named(x.tensor.flatten(-2), (*x.names[:-2], "features")),
+    "number_tokens": _number_tokens,
     "select": _select,
     "split_features": _split_features,
     "sum": _sum,
