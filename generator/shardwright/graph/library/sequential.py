@@ -6,11 +6,12 @@ from itertools import count
 from shardwright.errors import PlanError
 from shardwright.graph.blueprint import Blueprint
 from shardwright.graph.library.stack import stack
-from shardwright.graph.library.written import MAX_LISTED
 from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds import SequentialSpec
 from shardwright.manifest.scalars import did_you_mean
 from shardwright.manifest.wiring import Operation, Tensor, Wiring
+
+MAX_LISTED = 12  # names in a summary
 
 
 def sequential(spec: SequentialSpec, x: TensorType) -> Blueprint:

@@ -1,5 +1,6 @@
 """`graph`: the manifest gives the wiring."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from shardwright.graph.blueprint import Blueprint
@@ -10,19 +11,17 @@ from shardwright.manifest.layer import LayerSpec
 from shardwright.manifest.wiring import Operation, Tensor
 from shardwright_templates.package._checkpoint import Checkpoint
 
-MAX_LISTED = 12  # names in a summary
-
 
 def graph(spec: GraphSpec, x: TensorType) -> Blueprint:
     if spec.repeat:
         # `keys` may name a copy, as `0.norm`, or what every copy has, as `norm`.
         own = {ours: theirs for ours, theirs in spec.keys.items() if ours.split(".")[0].isdigit()}
         inner = {ours: theirs for ours, theirs in spec.keys.items() if ours not in own}
-        return stack(inner_layer(spec, repeat=None, keys=inner), spec.repeat, own)
+        own |= {str(copy): str(spec.first + copy) for copy in range(spec.repeat) if spec.first}
+        return stack(inner_layer(spec, repeat=None, first=0, keys=inner), spec.repeat, own)
     layers, operations, names = _unrolled(spec)
-    listed = ", ".join(spec.layers) if len(spec.layers) <= MAX_LISTED else f"{len(spec.layers)} layers"
-    summary = f"Computes {', '.join(spec.wiring.results)} from {', '.join(spec.inputs)}"
-    summary += f", with {listed}." if listed else "."
+    subject = f"The manifest's block `{spec.name}`" if spec.name else "A graph of the manifest"
+    summary = f"{subject}. It takes {_listed(spec.inputs)}, and returns {_listed(spec.wiring.results)}."
     words = (spec.name or "graph").split("_")
     return Blueprint(
         "".join(word[:1].upper() + word[1:] for word in words),
@@ -35,6 +34,11 @@ def graph(spec: GraphSpec, x: TensorType) -> Blueprint:
         place_of_call=lambda operation: ("forward", *operation.at),
         place_of_layer=lambda name: ("layers", names[name]),
     )
+
+
+def _listed(names: Iterable[str]) -> str:
+    *others, last = (f"`{name}`" for name in names)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _unrolled(spec: GraphSpec) -> tuple[dict[str, LayerSpec], tuple[Operation, ...], dict[str, str]]:
@@ -67,4 +71,4 @@ def _can_unroll(name: str, layer: GraphSpec, owner: GraphSpec) -> bool:
     """Not if its own fields tell the copies apart, or if another layer has the name that a copy would get."""
     names_copies = any(ours.split(".")[0].isdigit() for ours in layer.keys)
     is_taken = any(f"{name}.{index}" in owner.layers for index in range(layer.repeat or 0))
-    return not (layer.pins or names_copies or is_taken)
+    return not (layer.pins or layer.first or names_copies or is_taken)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field, model_validator
 
-from shardwright.manifest.fields import Count, DottedName, Flag, Identifier, InputName, LayerName
+from shardwright.manifest.fields import Amount, Count, DottedName, Flag, Identifier, InputName, LayerName
 from shardwright.manifest.kinds.conv import Conv1dSpec, Conv2dSpec, ConvTranspose1dSpec, ConvTranspose2dSpec
 from shardwright.manifest.kinds.embeddings import (
     EmbeddingSpec,
@@ -65,6 +65,7 @@ class GraphSpec(LayerSpec):
     layers: "dict[DottedName, AnyLayer]" = Field({}, description="Their names are the checkpoint's prefixes.")
     forward: str = Field(description="Assignments and a `return`, such as `return x + mlp(norm(x))`.")
     repeat: Count | None = Field(None, description="Copies in a row. Results feed the next inputs of their names.")
+    first: Amount = Field(0, description="With `repeat`: the checkpoint's number for the first copy.")
     chunk_frames: Count | Literal["auto"] | None = Field(
         None, description="Of a causal module: it takes its video in chunks of so many frames."
     )
@@ -89,6 +90,8 @@ class GraphSpec(LayerSpec):
     @model_validator(mode="after")
     def _check_names(self) -> "GraphSpec":
         _refuse_copies(self.layers)
+        if self.first and (not self.repeat or any(ours.split(".")[0].isdigit() for ours in self.keys)):
+            raise ValueError("`first` numbers the copies of a `repeat`. It needs that, and no `keys` that name a copy.")
         for name in (name for name in self.dtypes if name not in self.inputs):
             raise ValueError(f"`dtypes` names `{name}`, and the inputs are {', '.join(self.inputs)}.")
         taken = {name.replace(".", "_") for name in (*self.inputs, *self.state, *self.layers)}

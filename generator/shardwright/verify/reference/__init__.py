@@ -97,8 +97,9 @@ def _graph(spec: GraphSpec, inputs: Tensors, scope: Scope) -> Tensors:
     of_copies = {ours: theirs for ours, theirs in spec.keys.items() if ours.split(".")[0].isdigit()}
     in_each_copy = {ours: theirs for ours, theirs in spec.keys.items() if ours not in of_copies}
     results: Tensors = {}
-    for index in range(spec.repeat):
-        results = _forward(spec, inputs | results, scope.renamed(of_copies).child(str(index)).renamed(in_each_copy))
+    for index in range(spec.first, spec.first + spec.repeat):
+        copy = scope.renamed(of_copies).child(str(index))
+        results = _forward(spec, inputs | results, copy.renamed(in_each_copy))
     return results
 
 
