@@ -163,6 +163,14 @@ def bert():
 
 
 @seeded
+def roberta():
+    inputs = _padded(100)
+    inputs["input_ids"] += 1 - inputs["attention_mask"]  # its padding is 1
+    config = transformers.RobertaConfig(**ENCODER, vocab_size=100, max_position_embeddings=32)
+    return transformers.RobertaModel(config), (), inputs
+
+
+@seeded
 def vit():
     config = transformers.ViTConfig(**ENCODER, image_size=16, patch_size=4, num_labels=10)
     return transformers.ViTForImageClassification(config), (torch.randn(2, 3, 16, 16),), {}

@@ -24,10 +24,23 @@ EXACT, ROUNDED = (False, 1e-3), (True, 0.05)
         (lambda: models.clip(eos_token_id=99, output_hidden_states=True), (1, 1), EXACT),
         (models.t5, (1, 4), EXACT),
         (models.bert, (2, 4), ROUNDED),
+        (models.roberta, (1, 1), EXACT),
         (models.vit, (1, 1), EXACT),
         (models.resnet, (1, 1), EXACT),
     ],
-    ids=["sd3_medium", "sd15", "sdxl", "vae_encoder", "clip", "clip_hidden_states", "t5", "bert", "vit", "resnet"],
+    ids=[
+        "sd3_medium",
+        "sd15",
+        "sdxl",
+        "vae_encoder",
+        "clip",
+        "clip_hidden_states",
+        "t5",
+        "bert",
+        "roberta",
+        "vit",
+        "resnet",
+    ],
 )
 def test_a_model_matches_its_library(build, shape, level):
     assert worst_error(example_of(*build()), shape=shape, rounding=level[0]) < level[1]

@@ -72,6 +72,16 @@ class Doubled(nn.Embedding):
         return 2 * super().forward(ids)
 
 
+def sinusoids(m, x, time):
+    angles = time * 1000 * m.frequencies
+    return x + torch.cat([angles.sin(), angles.cos()], -1)[:, None]
+
+
+def activations():
+    kinds = (nn.SELU(), nn.CELU(0.5), nn.ELU(2), nn.Softplus(3), nn.LogSigmoid(), nn.PReLU(8), nn.LeakyReLU(0.2))
+    return nn.Sequential(nn.Conv2d(32, 8, 1), *(its for kind in kinds for its in (nn.Conv2d(8, 8, 1), kind)), nn.GLU(1))
+
+
 TOKENS, IMAGE = (2, 9, 32), (2, 32, 4, 6)
 EXACT = {
     "a bare layer": lambda: example_of(nn.Linear(32, 8), [torch.randn(TOKENS)]),
@@ -113,6 +123,10 @@ EXACT = {
     "two biases, one from a table": lambda: net(biased, TOKENS, a=nn.Linear(32, 32), table=(17, 2), bias=(2, 1, 9, 9)),
     "an embedding that scales": lambda: example_of(
         Net(lambda m, x: m.e(x), e=Doubled(20, 32)), [torch.randint(20, (2, 9))]
+    ),
+    "activations that no layer has": lambda: example_of(activations(), [torch.randn(IMAGE)]),
+    "ops that take several functions": lambda: net(
+        lambda m, x: torch.lerp(x, 2**x, 0.3).clamp(-torch.inf, 2)[:, ::2] / x.std(1, keepdim=True), TOKENS
     ),
     "constants": lambda: net(lambda m, x: F.normalize((x - torch.arange(32.0)[:, None, None]) / 7, dim=1), IMAGE),
 }
@@ -231,3 +245,55 @@ def test_sizes_that_run_other_ops_are_refused():
     module = Net(lambda m, x: x / x.shape[1])
     with pytest.raises(ShardwrightError, match=r"same ops at every size.*x / 5"):
         manifest_text(*(example_of(module, [torch.randn(1, length, 8)]) for length in (4, 5)))
+
+
+def test_a_later_run_of_equal_blocks_folds_too():
+    def block(width):
+        return Net(lambda m, x: x + m.down(m.up(x).tanh()), up=nn.Linear(32, width), down=nn.Linear(width, 32))
+
+    example = example_of(nn.Sequential(*map(block, (96, 64, 64, 64))), [torch.randn(TOKENS)])
+    assert "repeat: 3, first: 1" in manifest_text(example) and worst_error(example) < 1e-5
+
+
+def test_angles_stay_in_float32():
+    assert worst_error(net(sinusoids, TOKENS, (2, 1), frequencies=(16,)), rounding=True) < 0.01
+
+
+def test_from_torch_compares_the_settings_that_a_forward_spells_out():
+    def model(factor):
+        layers = (Net(lambda m, x: m.a(x) / m.output_scale_factor, a=nn.Linear(32, 32)) for _ in range(2))
+        model = nn.Sequential(*layers)
+        model[0].output_scale_factor, model[1].output_scale_factor = 2.0, factor
+        return example_of(model, [torch.randn(TOKENS)])
+
+    text = manifest_text(model(2.0))
+    assert worst_error(model(2.0), text=text) < 1e-5
+    with pytest.raises(Exception, match=r"`1` has `output_scale_factor` 1, and the manifest 2"):
+        worst_error(model(1), text=text)
+
+
+def test_an_argument_of_which_only_the_shape_is_read_must_keep_it():
+    planned = net(lambda m, x, other: x * other.shape[1], TOKENS, (2, 5))
+    assert worst_error(planned) < 1e-5
+    with pytest.raises(Exception, match=r"planned with `other` of \[2, 5\]"):
+        worst_error(net(planned.module.function, TOKENS, (2, 6)), text=manifest_text(planned))
+
+
+def test_bools_do_not_pass_for_a_bias():
+    def attend(m, x, bias):
+        return F.scaled_dot_product_attention(*[m.a(x)[:, None]] * 3, bias)
+
+    planned = net(attend, TOKENS, (2, 1, 9, 9), a=nn.Linear(32, 32))
+    with pytest.raises(Exception, match="got bools"):
+        worst_error(planned._replace(args=(planned.args[0], planned.args[1] > 0)), text=manifest_text(planned))
+
+
+class ByRankLayerNorm(nn.LayerNorm):
+    """It normalises the channels of an image, and the features of tokens."""
+
+    def forward(self, x):
+        return super().forward(x.movedim(1, -1)).movedim(-1, 1) if x.ndim == 4 else super().forward(x)
+
+
+def test_a_norm_is_probed_at_the_rank_of_its_call():
+    assert worst_error(net(lambda m, x: m.norm(x), (2, 8, 4, 8), norm=ByRankLayerNorm(8))) < 1e-5

@@ -12,7 +12,7 @@ from shardwright.passes.plan import Plan
 
 _COPIED = files("shardwright_templates") / "package"
 # They lie beside the runtime, so that the planner can import them without ttnn.
-_OF_THE_RUNTIME = ("_checkpoint.py", "_prefixes.py")
+_OF_THE_RUNTIME = ("_checkpoint.py", "_prefixes.py", "_torch_settings.py")
 COPY_HEADER = f"{MARK}. Do not edit."
 
 

@@ -80,8 +80,12 @@ def _as_vae_decoder(calls: Sequence[Example]) -> dict[str, Any] | None:
 def _for_all_sizes(name: str, calls: Sequence[Example], folder: Folder) -> dict[str, Any]:
     sizes: list[dict[str, Any]] = []
     first: list[str] = []
+    shapes: dict[str, list[list[int]]] = {}
     for call in calls:
         module = imported_module(call, folder)
+        for path, (shape,) in module["torch"].get("shapes", {}).items():
+            shapes.setdefault(path, []).append(shape)
+            module["torch"]["shapes"][path] = []  # they may differ between the sizes
         sizes += [] if module["inputs"] in sizes else [module["inputs"]]
         lines = Imported(folder.blocks, {name: {**module, "inputs": list(module["inputs"])}}).lines()
         first = first or lines
@@ -91,6 +95,8 @@ def _for_all_sizes(name: str, calls: Sequence[Example], folder: Folder) -> dict[
                 f"{type(call.module).__name__} does not run the same ops at every size, so one manifest cannot serve "
                 f"them all. Only for {_flow(module['inputs'])} it has `{difference}`. Import each size by itself."
             )
+    for path, listed in shapes.items():
+        module["torch"]["shapes"][path] = [its for at, its in enumerate(listed) if its not in listed[:at]]
     return module if len(sizes) == 1 else {**module, "inputs": {key: [its[key] for its in sizes] for key in sizes[0]}}
 
 

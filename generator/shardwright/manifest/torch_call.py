@@ -53,6 +53,7 @@ def _structure(returns: Any) -> Any:
 
 Path = Annotated[str, AfterValidator(_path)]
 Constant = Annotated[Any, AfterValidator(_constant)]
+Sizes = Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(max_length=MAX_RANK)]
 Order = Annotated[tuple[Annotated[int, Field(ge=0, lt=MAX_RANK)] | None, ...], Field(max_length=MAX_RANK)]
 
 
@@ -66,7 +67,12 @@ class TorchCall(Record):
     defaults: dict[Path, Constant] = Field({}, description="Of the arguments that a caller may leave out.")
     fixed: dict[Path, Constant] = Field({}, description="Arguments that a caller must give with this value.")
     unused: tuple[Path, ...] = Field((), description="Arguments that the model takes and does not read.")
+    shapes: dict[Path, tuple[Sizes, ...]] = Field({}, description="Of the arguments whose shape alone the model reads.")
+    bools: tuple[Path, ...] = Field((), description="Arguments other than masks that may be bools, read as 0 and 1.")
     unused_weights: tuple[KeyPrefix, ...] = Field((), description="Tensors or prefixes that the call does not read.")
+    written_out: dict[str, dict[Identifier, Constant]] = Field(
+        {}, description="By a pattern of modules' paths: their settings that `forward` accounts for."
+    )
     returns: Annotated[Any, AfterValidator(_structure)] = Field(
         None, description="A result's name, a list for a tuple, or a mapping for an output class."
     )
@@ -81,7 +87,7 @@ class TorchCall(Record):
         for names, fields in (
             (self.arguments, "`arguments`"),
             ((*self.channels_first, *self.dims), "`channels_first` and `dims`"),
-            ((*self.defaults, *self.fixed, *self.unused), "`defaults`, `fixed` and `unused`"),
+            ((*self.defaults, *self.fixed, *self.unused, *self.shapes), "`defaults`, `fixed`, `unused` and `shapes`"),
         ):
             for name in (name for name in names if names.count(name) > 1):
                 raise ValueError(f"`{name}` is named twice in {fields}. Keep one.")

@@ -205,12 +205,16 @@ def _with_repeats(steps: list[Op], results: Sequence[Value]) -> list[Op]:
     users, blocks = _users(steps, results), [op for op in steps if op.sort == "block" and "repeat" not in op.fields]
     names = Counter(op.name for op in blocks)
     by_name = {op.name: op for op in blocks if names[op.name] == 1}
-    for first in (op for op in by_name.values() if op.name.rpartition(".")[2] == "0"):
-        run, prefix = [first], parent(first.name)
-        while (following := by_name.get(join(prefix, str(len(run))))) and _follows(run[-1], following, users):
+    folded: set[Op] = set()
+    for first in (op for op in by_name.values() if op.name.rpartition(".")[2].isdigit() and op not in folded):
+        run, prefix, start = [first], parent(first.name), int(first.name.rpartition(".")[2])
+        while (following := by_name.get(join(prefix, str(start + len(run))))) and _follows(run[-1], following, users):
             run.append(following)
-        op = replace(first, name=prefix, fields={"kind": first.fields["kind"], "repeat": len(run), **first.fields})
-        if run[1:] and (gathered := _gathered(steps, run, op)):
+        numbering = {"repeat": len(run), "first": start} if start else {"repeat": len(run)}
+        op = replace(first, name=prefix, fields={"kind": first.fields["kind"], **numbering, **first.fields})
+        # A later run needs a name of its own, and an entry in `keys`.
+        if len(run) > (2 if start else 1) and (gathered := _gathered(steps, run, op)):
+            folded.update(run)
             op.results, op.content, steps = run[-1].results, [its.content[0] for its in run], gathered
             for value in op.results:
                 value.op = op

@@ -168,6 +168,8 @@ def torch_call(
     if _is_of_transformers(example):
         defaults |= {name: value for name, value in (("attention_mask", 1), ("token_type_ids", 0)) if name in inputs}
         defaults |= {"use_cache": False} if fixed.get("use_cache") is False else {}
+    if "output_hidden_states" in handled and "output_hidden_states" not in given:
+        defaults["output_hidden_states"] = True
     fields = {
         "method": example.method if example.method != "forward" else None,
         "component": example.component,
@@ -177,6 +179,7 @@ def torch_call(
         "dims": {name: order for name, order in orders.items() if name not in channels_first},
         "defaults": defaults,
         "fixed": {path: value for path, value in fixed.items() if path not in defaults},
+        "bools": [path for path in inputs.values() if given[path].dtype == torch.bool and given[path].ndim != 2],
         "unused": [path for path, value in given.items() if torch.is_tensor(value) and path not in inputs.values()],
         "returns": returns,
     }

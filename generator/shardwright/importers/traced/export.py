@@ -59,7 +59,7 @@ def export(example: Example) -> Trace:
         return results
 
     try:
-        with _quiet(), stopping(example.module) as stops, stand_ins(example.module), torch.no_grad():
+        with _quiet(), stand_ins(example.module), stopping(example.module) as stops, torch.no_grad():
             program = torch.export.export(_Flat(example.module, call), (tensors,), strict=False)
     except ShardwrightError:
         raise

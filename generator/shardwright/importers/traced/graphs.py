@@ -52,6 +52,7 @@ def written(
             stem = "constant" if op.sort == "constant" else _dotted(path) if path else identifier(fields["kind"])
             taken = {*functions, *by_identity.values(), *([*inputs, *results] if section != "layers" else ())}
             stem = "layer" if not path and "repeat" in fields else stem
+            stem += f"_{fields['first']}_to_{fields['first'] + fields['repeat'] - 1}" if "first" in fields else ""
             by_identity[identity] = name = unused_name(stem, taken)
             sections[section][name] = fields
             keys |= _renames(op, name, path)

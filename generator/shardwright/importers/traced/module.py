@@ -1,13 +1,17 @@
 """One call of a torch model, as a module of the manifest."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
+
+import torch
 
 import shardwright.importers.traced.aten  # noqa: F401
 from shardwright.errors import ShardwrightError
 from shardwright.importers.examples import Example
 from shardwright.importers.known import Unsupported
-from shardwright.importers.traced import boundary
+from shardwright.importers.traced import boundary, signatures
+from shardwright.importers.traced.angles import widen_angles
 from shardwright.importers.traced.arranging import Tracked, written_shape
 from shardwright.importers.traced.blocks import Folder
 from shardwright.importers.traced.export import export
@@ -17,6 +21,7 @@ from shardwright.importers.traced.program import Op, Program, Refusal, Value, ne
 from shardwright.importers.traced.refusals import problems
 from shardwright.importers.traced.simplify import simplified
 from shardwright.importers.traced.translator import Blocked, Missing, Translator
+from shardwright.importers.traced.written_out import written_out
 from shardwright.manifest.names import RESERVED_VARIABLES
 
 Layouts = Mapping[Node, tuple[int, bool]]  # of each input: the dim of its features, and whether its batch is first
@@ -26,6 +31,13 @@ class _Translation(NamedTuple):
     ops: list[Op]
     results: list[Tracked]
     refusals: list[Refusal]
+
+    @property
+    def outline(self) -> list[object]:
+        """Equal for translations that compute the same."""
+        numbers = {value: str(at) for at, value in enumerate(its for op in self.ops for its in op.results)}
+        calls = ((op.text(op.name, numbers.__getitem__), op.fields, op.sources) for op in self.ops)
+        return [*calls, *((numbers[x.value], x.view) for x in self.results)]
 
     @property
     def faults(self) -> tuple[int, int]:
@@ -95,6 +107,7 @@ def _translated(trace: Trace, layouts: Layouts) -> _Translation:
     if not ends:
         raise Unsupported("it returns no tensor.")
     ops = simplified(program, ends)
+    widen_angles(ops)
     return _Translation(ops, results, [op.refusal for op in needed(ops, ends) if op.refusal])
 
 
@@ -117,8 +130,12 @@ def _written(example: Example, trace: Trace, found: _Translation, folder: Folder
     call = boundary.torch_call(
         example, {name: op.name for name, op in names.items()}, dims, ranks, _named(trace.returns, by_position)
     )
+    if shapes := _shapes_that_count(example, call.get("unused", ()), found):
+        call = {name: its for name, its in call.items() if name != "unused"} | {"shapes": shapes}
     if unused := boundary.unused_weights(example, used):
         call["unused_weights"] = unused
+    if settings := written_out(trace.modules, found.ops, unused):
+        call["written_out"] = settings
     steps = folder.folded([op for op in found.ops if op.sort != "input"], list(results.values()))
     dtypes = {name: value.type.dtype for name, value in values.items() if value.type.dtype}
     return {
@@ -129,6 +146,18 @@ def _written(example: Example, trace: Trace, found: _Translation, folder: Folder
         "torch": call,
         **written(Graph("", steps, list(values.values()), list(results.values())), list(values), list(results)),
     }
+
+
+def _shapes_that_count(example: Example, unread: Sequence[str], found: _Translation) -> dict[str, list[list[int]]]:
+    """No op reads these arguments. Their sizes may still be in the trace, unless it is the same without them."""
+    if not unread:
+        return {}
+    given = {path: its for path, its in signatures.arguments(example).items() if torch.is_tensor(its)}
+    without = signatures.with_tensors(example, [None if path in unread else its for path, its in given.items()])
+    with suppress(ShardwrightError, Unsupported):
+        if _best_translation(export(without)).outline == found.outline:
+            return {}
+    return {path: [list(given[path].shape)] for path in unread}
 
 
 def _named(returns: Any, names: Mapping[int, str]) -> Any:

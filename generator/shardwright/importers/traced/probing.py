@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from shardwright.importers.known import Layer, Rule
+from shardwright.importers.known import Layer, Rule, Unsupported
 
 _ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "silu": F.silu,
@@ -18,7 +18,14 @@ _ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
     "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
 }
-_FIELDS: dict[object, dict[str, Any] | None] = {}
+_LEADING = (2, 3, 5, 2)  # sizes before the features
+_RANKS = range(2, 6)  # a class may choose its dim by its input's rank
+_ANY_WIDTH = 840  # which many sizes of groups divide
+
+Shapes = dict[str, tuple[int, ...]]
+Fields = dict[str, Any]
+
+_FIELDS: dict[object, dict[int, Fields | None]] = {}
 
 
 def probed_rule(module: nn.Module) -> Rule | None:
@@ -29,34 +36,51 @@ def probed_rule(module: nn.Module) -> Rule | None:
     if module._forward_hooks or module._forward_pre_hooks:  # a probe would run them
         return None
     shapes = {name: tuple(tensor.shape) for name, tensor in module.named_parameters()}
-    settings = [(name, repr(value)) for name, value in vars(module).items() if not isinstance(value, dict | set)]
+    settings = [(name, repr(value)) for name, value in vars(module).items() if name != "_parameters"]
     if (key := (cls, repr(shapes), repr(settings))) not in _FIELDS:
-        try:
-            with torch.no_grad():
-                _FIELDS[key] = _fields(module, shapes)
-        except Exception:  # it takes something else than one tensor, so it is traced
-            _FIELDS[key] = None
-    if (fields := _FIELDS[key]) is None:
+        _FIELDS[key] = {rank: _fields(module, shapes, rank) for rank in _RANKS}
+    if not any((by_rank := _FIELDS[key]).values()):
         return None
-    channels = 1 if fields["kind"] == "snake" else -1
-    return lambda _, *args, **kwargs: Layer(fields, *args, channels=channels) if len(args) == 1 and not kwargs else None
+
+    def rule(_: nn.Module, *args: Any, **kwargs: Any) -> Layer | None:
+        """Only for a call that is like the probe's."""
+        if len(args) != 1 or kwargs or not torch.is_tensor(x := args[0]) or not (fields := by_rank.get(x.ndim)):
+            return None
+        if fields["kind"] == "snake":
+            return Layer(fields, x, channels=1) if x.shape[1] == math.prod(shapes["alpha"]) else None
+        return (
+            Layer(fields, x) if fields["kind"] == "activation" or _width(module, shapes) in (0, x.shape[-1]) else None
+        )
+
+    return rule
 
 
-def _fields(module: nn.Module, shapes: dict[str, tuple[int, ...]]) -> dict[str, Any] | None:
-    if re.search("(?i)(rms|layer)_?norm", type(module).__name__):
-        return _norm(module, shapes)
-    if "snake" in type(module).__name__.lower():
-        return _snake(module, shapes)
-    return None if shapes else _activation(module)
+def _fields(module: nn.Module, shapes: Shapes, rank: int) -> Fields | None:
+    try:
+        if re.search("(?i)(rms|layer)_?norm", type(module).__name__):
+            return _norm(module, shapes, rank)
+        if "snake" in type(module).__name__.lower():
+            return _snake(module, shapes) if rank == 3 else None
+        return None if shapes else _activation(module, rank)
+    except Exception:  # it takes something else than one such tensor, so it is traced
+        return None
 
 
-def _snake(module: nn.Module, shapes: dict[str, tuple[int, ...]]) -> dict[str, Any] | None:
+@torch.no_grad()
+def _result(module: nn.Module, weights: dict[str, torch.Tensor], x: torch.Tensor) -> torch.Tensor:
+    y: torch.Tensor = torch.func.functional_call(module, weights, (given := x.clone(),))
+    if not given.equal(x):
+        raise Unsupported("later readers of its input see that it writes to it, and a layer does not.")
+    return y
+
+
+def _snake(module: nn.Module, shapes: Shapes) -> Fields | None:
     if shapes.keys() not in ({"alpha"}, {"alpha", "beta"}):
         return None
     eps, width = getattr(module, "eps", getattr(module, "no_div_by_zero", 1e-9)), math.prod(shapes["alpha"])
     random = partial(torch.rand, generator=torch.Generator().manual_seed(0))
     weights, x = {name: random(shape) + 0.5 for name, shape in shapes.items()}, 8 * random(2, width, 7) - 4
-    y = torch.func.functional_call(module, weights, (x.clone(),))
+    y = _result(module, weights, x)
     for logscale in (False, True):
         used = {name: (its.exp() if logscale else its).reshape(width, 1) for name, its in weights.items()}
         ours = x + torch.sin(used["alpha"] * x) ** 2 / (used.get("beta", used["alpha"]) + eps)
@@ -66,33 +90,37 @@ def _snake(module: nn.Module, shapes: dict[str, tuple[int, ...]]) -> dict[str, A
     return None
 
 
-def _activation(module: nn.Module) -> dict[str, Any] | None:
+def _activation(module: nn.Module, rank: int) -> Fields | None:
     if not re.search("(?i)elu|silu|swish|activation", type(module).__name__):
         return None
     far = torch.logspace(1, 6, 24)
-    x = torch.cat([torch.linspace(-8, 8, 192), far, -far]).reshape(2, 3, 5, 8)
-    y = module.forward(x.clone())
+    x = torch.cat([torch.linspace(-8, 8, 192), far, -far]).reshape(*_LEADING[: rank - 1], -1)
+    y = _result(module, {}, x)
     for name, function in _ACTIVATIONS.items():
         if y.shape == x.shape and torch.allclose(y, function(x), atol=2e-5):
             return {"kind": "activation", "function": name}
     return None
 
 
-def _norm(module: nn.Module, shapes: dict[str, tuple[int, ...]]) -> dict[str, Any] | None:
+def _width(norm: nn.Module, shapes: Shapes) -> int:
+    """0 if it says none. One that works in groups of features would have to say their size or their number."""
+    sizes = (shapes.get("weight"), *(getattr(norm, name, None) for name in ("normalized_shape", "dim", "hidden_size")))
+    (width,) = next((its if isinstance(its, tuple) else (its,) for its in sizes if its), (0,))
+    return int(width)
+
+
+def _norm(module: nn.Module, shapes: Shapes, rank: int) -> Fields | None:
     numbers = (getattr(module, name, None) for name in ("eps", "variance_epsilon", "epsilon"))
     eps = next((its for its in numbers if isinstance(its, float) and its > 0), None)
-    (width,) = shapes.get("weight", (0,))
+    width = _width(module, shapes) or _ANY_WIDTH
     if eps is None or not shapes.keys() <= {"weight", "bias"}:
         return None
-    if not width:  # one that works in groups of features would have to say how many there are
-        sizes = (getattr(module, name, None) for name in ("normalized_shape", "dim", "hidden_size"))
-        (width,) = next((its if isinstance(its, tuple) else (its,) for its in sizes if its), (840,))
     random = partial(torch.randn, generator=torch.Generator().manual_seed(0))
     weights = {name: random(shape) for name, shape in shapes.items()}
     weight, bias = weights.get("weight", 1), weights.get("bias", 0)
     # At the small scale eps shows, and at the large one any clipping.
-    inputs = [(random(*lead, width) + 0.5) * scale for lead in ((2, 3), (2, 3, 5)) for scale in (eps**0.5, 1, 1e3)]
-    results = [torch.func.functional_call(module, weights, (x.clone(),)) for x in inputs]
+    inputs = [(random(*_LEADING[: rank - 1], width) + 0.5) * scale for scale in (eps**0.5, 1, 1e3)]
+    results = [_result(module, weights, x) for x in inputs]
 
     def computes(formula: Callable[[torch.Tensor], torch.Tensor]) -> bool:
         pairs = zip(map(formula, inputs), results, strict=True)

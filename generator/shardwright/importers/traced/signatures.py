@@ -29,7 +29,7 @@ def arguments(example: Example) -> dict[str, Any]:
     return dict(leaf for name in order for leaf in _leaves(name, given[name]))
 
 
-def with_tensors(example: Example, tensors: Sequence[torch.Tensor]) -> Example:
+def with_tensors(example: Example, tensors: Sequence[torch.Tensor | None]) -> Example:
     """`tensors` are in the order of `arguments`."""
     paths = [path for path, value in arguments(example).items() if isinstance(value, torch.Tensor)]
     by_path = dict(zip(paths, tensors, strict=True))

@@ -1,5 +1,6 @@
 """Arithmetic with broadcasting, functions of each value, and reductions."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -28,9 +29,8 @@ _OPERATORS |= {"subtract": "subtract", "multiply": "multiply", "divide": "divide
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 _SAME_NAMES = (
     *("relu", "silu", "sigmoid", "tanh", "exp", "log", "sin", "cos", "sqrt", "rsqrt", "square", "abs", "erf", "mish"),
-    *("relu6", "hardswish", "hardsigmoid", "softplus", "elu"),
+    *("relu6", "hardswish", "hardsigmoid"),
 )
-_USUAL_OPTIONS = {"softplus": {"beta": 1, "threshold": 20}, "elu": {"alpha": 1, "scale": 1, "input_scale": 1}}
 
 
 def each(program: Program, function: str, x: Tracked, **options: Any) -> Tracked:
@@ -159,9 +159,6 @@ def _inverse(t: Translator, node: Node) -> Tracked:
 
 @translates(*_SAME_NAMES)
 def _function(t: Translator, node: Node) -> Tracked:
-    for name, usual in _USUAL_OPTIONS.get(node.op, {}).items():
-        if node[name] != usual:
-            raise Unsupported(f"its `{name}` is {node[name]}, and a manifest's is {usual}.")
     return each(t.program, node.op, t.tracked(node.first))
 
 
@@ -178,7 +175,10 @@ def _leaky_relu(t: Translator, node: Node) -> Tracked:
 @translates("pow")
 def _power(t: Translator, node: Node) -> Tracked:
     if (exponent := t.number(node["exponent"])) is None:
-        raise Unsupported("its exponent must be a number.")
+        if (base := t.number(node.first)) is None or base <= 0:
+            raise Unsupported("its exponent must be a number, or its base a positive one.")
+        x = operand(t, node["exponent"], node.shape)
+        return each(t.program, "exp", combined(t.program, "multiply", x, math.log(base)))
     x = operand(t, node.first, node.shape)
     return each(t.program, "square", x) if exponent == 2 else each(t.program, "pow", x, exponent=exponent)
 
@@ -191,6 +191,9 @@ def _clamp(t: Translator, node: Node) -> Tracked:
     ends, x = {end: t.number(its) for end, its in given.items()}, operand(t, node.first, node.shape)
     if None in ends.values():
         raise Unsupported("its bounds must be numbers.")
+    ends = {end: its for end, its in ends.items() if its != (math.inf if end == "max" else -math.inf)}
+    if not ends:
+        return x
     return each(t.program, "relu6", x) if ends == {"min": 0, "max": 6} else each(t.program, "clamp", x, **ends)
 
 
@@ -213,7 +216,12 @@ def mean(program: Program, x: Tracked, dims: Sequence[int]) -> Tracked:
     return _reduced(program, "mean", x, dims)
 
 
-@translates("mean", "sum", "var", "linalg_vector_norm", "norm")
+def centred(program: Program, x: Tracked, dims: Sequence[int]) -> Tracked:
+    centre = mean(program, x, dims)
+    return combined(program, "subtract", x, centre._replace(view=views.expanded(centre.view, x.shape)))
+
+
+@translates("mean", "sum", "var", "std", "linalg_vector_norm", "norm")
 def _reduction(t: Translator, node: Node) -> Tracked:
     program, rank = t.program, len(node.first.shape)
     dims = sorted({dim % rank for dim in node.named.get("dim") or range(rank)})
@@ -225,14 +233,14 @@ def _reduction(t: Translator, node: Node) -> Tracked:
     x = t.tracked(node.first)
     if node.op in ("mean", "sum"):
         y = _reduced(program, node.op, x, dims)
-    elif node.op == "var":
-        centre = mean(program, x, dims)
-        offsets = combined(program, "subtract", x, centre._replace(view=views.expanded(centre.view, x.shape)))
+    elif node.op in ("var", "std"):
+        offsets = centred(program, x, dims)
         count, correction = views.size_of(views.flat(x.view[dim] for dim in dims)), node.named.get("unbiased")
         correction = node.named.get("correction") if correction is None else correction
         if (freedom := count - (1 if correction is None else correction)) <= 0:
             raise Unsupported("it has too few values for a variance.")
         y = combined(program, "multiply", mean(program, each(program, "square", offsets), dims), count / freedom)
+        y = each(program, "sqrt", y) if node.op == "std" else y
     elif node.named.get("ord", node.named.get("p")) in (2, None):
         y = each(program, "sqrt", _reduced(program, "sum", each(program, "square", x), dims))
     else:

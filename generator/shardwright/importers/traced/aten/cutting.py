@@ -33,7 +33,7 @@ def _with(x: Tracked, value: Value, dim: int, ours: int, stride: int) -> Tracked
     return Tracked(value, tuple(groups))
 
 
-def _cut(program: Program, x: Tracked, dim: int, start: int | None, stop: int | None) -> Tracked:
+def cut(program: Program, x: Tracked, dim: int, start: int | None, stop: int | None) -> Tracked:
     length = x.shape[dim]
     if not (kept := range(length)[start:stop]):
         raise Unsupported("a tensor cannot be empty.")
@@ -72,10 +72,10 @@ def slice_of(value: Value) -> tuple[Value, int, range] | None:
 
 def joined(program: Program, parts: Sequence[Value], dim: int) -> Value:
     """Parts that were cut from one tensor, as between FLUX's single blocks, are that tensor."""
-    cuts = [cut for part in parts if (cut := slice_of(part))]
-    if len(cuts) == len(parts) and {cut[:2] for cut in cuts} == {(cuts[0][0], dim)}:
-        ends = [0, *(cut[2].stop for cut in cuts)]
-        if ends == [*(cut[2].start for cut in cuts), cuts[0][0].shape[dim]]:
+    cuts = [its for part in parts if (its := slice_of(part))]
+    if len(cuts) == len(parts) and {its[:2] for its in cuts} == {(cuts[0][0], dim)}:
+        ends = [0, *(its[2].stop for its in cuts)]
+        if ends == [*(its[2].start for its in cuts), cuts[0][0].shape[dim]]:
             return cuts[0][0]
     return program.call("concat", tensors=list(parts), dim=dim)
 
@@ -87,12 +87,12 @@ def _slice(t: Translator, node: Node) -> Tracked:
         raise Unsupported("a slice must have fixed ends.")
     stop, dim = node["end"] if node.op == "slice" else (start + node["length"]) or None, node["dim"] % len(x.view)
     if (step := node.named.get("step", 1)) == 1:
-        return _cut(t.program, x, dim, start, stop)
+        return cut(t.program, x, dim, start, stop)
     kept = range(x.shape[dim])[start:stop:step]
     first = kept.start - kept.start % step
-    if first + len(kept) * step > x.shape[dim]:
-        raise Unsupported("the step of a slice must divide its dim.")
-    x = _cut(t.program, x, dim, first, first + len(kept) * step)
+    if (lacking := first + len(kept) * step - x.shape[dim]) > 0:
+        x = _padded(t.program, x, dim, 0, lacking)
+    x = cut(t.program, x, dim, first, first + len(kept) * step)
     view = (*x.view[:dim], *views.reshaped([x.view[dim]], (len(kept), step)), *x.view[dim + 1 :])
     return _selected(t.program, x._replace(view=view), dim + 1, kept.start % step)
 
@@ -110,7 +110,7 @@ def _selected(program: Program, x: Tracked, dim: int, index: int) -> Tracked:
             value = program.call("select", x=x.value, dim=ours, index=index)
             others = [group for place, group in enumerate(views.plain(x.value.shape)) if place != ours]
             return Tracked(value, views.rebased(x.view[:dim] + x.view[dim + 1 :], tuple(others)))
-    x = _cut(program, x, dim, index, index + 1 or None)
+    x = cut(program, x, dim, index, index + 1 or None)
     return x._replace(view=x.view[:dim] + x.view[dim + 1 :])
 
 
@@ -126,7 +126,7 @@ def _split(t: Translator, node: Node) -> list[Tracked]:
         values = t.program.calls("chunk", x=x.value, chunks=len(sizes), dim=ours if x.value.shape[ours + 1 :] else -1)
         parts = [_with(x, value, dim, ours, stride) for value in values]
     else:
-        parts = [_cut(t.program, x, dim, end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+        parts = [cut(t.program, x, dim, end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
     return [its._replace(view=its.view[:dim] + its.view[dim + 1 :]) for its in parts] if node.op == "unbind" else parts
 
 
@@ -169,16 +169,20 @@ def _pad(t: Translator, node: Node) -> Tracked:
         dim = len(x.view) - 1 - back
         if min(before, after) < 0 and mode != "zeros":
             raise Unsupported("it pads by a negative amount.")
-        x = _cut(t.program, x, dim, max(-before, 0), min(after, 0) or None)
+        x = cut(t.program, x, dim, max(-before, 0), min(after, 0) or None)
         if max(before, after) > 0:
-            if not x.view[dim]:
-                raise Unsupported("it pads a dim of size 1.")
-            x, ours, stride = _leading(t.program, x, dim)
-            if stride > 1 and mode != "zeros":
-                x, ours, stride = _leading(t.program, isolated(t.program, x, [dim]), dim)
-            amounts = {"before": max(before, 0) * stride, "after": max(after, 0) * stride}
-            x = _with(x, t.program.call("pad", x=x.value, dim=ours, mode=mode, **amounts), dim, ours, stride)
+            x = _padded(t.program, x, dim, max(before, 0), max(after, 0), mode)
     return x
+
+
+def _padded(program: Program, x: Tracked, dim: int, before: int, after: int, mode: str = "zeros") -> Tracked:
+    if not x.view[dim]:
+        raise Unsupported("it pads a dim of size 1.")
+    x, ours, stride = _leading(program, x, dim)
+    if stride > 1 and mode != "zeros":
+        x, ours, stride = _leading(program, isolated(program, x, [dim]), dim)
+    value = program.call("pad", x=x.value, dim=ours, mode=mode, before=before * stride, after=after * stride)
+    return _with(x, value, dim, ours, stride)
 
 
 @translates("roll")
@@ -187,8 +191,10 @@ def _roll(t: Translator, node: Node) -> Tracked:
     if len(node["shifts"]) != len(node["dims"]):
         raise Unsupported("it needs a dim for each shift.")
     for shift, dim in zip(node["shifts"], node["dims"], strict=True):
-        if (cut := -shift % x.shape[dim]) and views.real(x.view[dim]):
+        if (split := -shift % x.shape[dim]) and views.real(x.view[dim]):
             x, ours, stride = _leading(t.program, x, dim)
-            parts = [sliced(t.program, x.value, ours, *ends) for ends in ((cut * stride, None), (None, cut * stride))]
+            parts = [
+                sliced(t.program, x.value, ours, *ends) for ends in ((split * stride, None), (None, split * stride))
+            ]
             x = x._replace(value=joined(t.program, parts, ours), site=None)
     return x

@@ -10,15 +10,18 @@ from shardwright.importers.known import Unsupported
 from shardwright.importers.traced import views
 from shardwright.importers.traced.arranging import Tracked, constant, laid_out, tracked
 from shardwright.importers.traced.aten.layers import required_source
-from shardwright.importers.traced.nodes import Node, parent
+from shardwright.importers.traced.nodes import Node, ancestors, parent
 from shardwright.importers.traced.program import Value
 from shardwright.importers.traced.sources import Source
 from shardwright.importers.traced.translator import CASTS, Translator, translates
 
 _USUAL_DISTANCE = 128
+_TRIALS = 4
 
 
 def _ids(t: Translator, node: Node) -> Tracked:
+    if numbered := _numbered(t, node):
+        return numbered
     x = t.tracked(node)
     if x.value.op.sort == "literal":
         content = x.value.op.content
@@ -28,6 +31,40 @@ def _ids(t: Translator, node: Node) -> Tracked:
     if x.value.type.dtype != "ids":
         raise Unsupported("its ids are computed. Pass them as an argument.")
     return x
+
+
+def _numbered(t: Translator, node: Node) -> Tracked | None:
+    """If these are RoBERTa's positions, which count the tokens of an input that are no padding."""
+    given, *others = t.starts[node] or [None]
+    if (
+        others
+        or given is None
+        or given is node
+        or given.shape != node.shape
+        or t.tracked(given).value.type.dtype != "ids"
+    ):
+        return None
+    steps = ancestors(node, lambda its: its is given)
+    paddings = [t.number(its["other"]) for its in steps if its.op in ("eq", "ne")]
+    if len(paddings) != 1 or (padding := paddings[0]) is None or padding not in range(2**16):
+        return None
+    drawn = torch.randint(-2, 3, (_TRIALS, *given.shape), generator=torch.Generator().manual_seed(0)) // 2 + int(
+        padding
+    )
+    for ids in (*drawn.abs(), drawn[0] + 2**10):
+        expected = (ids != padding).cumsum(-1) * (ids != padding) + padding
+        if not (t.evaluate(node, {given: ids.to(given.example.dtype)}) == expected).all():
+            return None
+    x = t.tracked(given)
+    return x._replace(value=t.program.call("number_tokens", x=x.value, padding=int(padding)))
+
+
+@translates("gather")
+def _gather(t: Translator, node: Node) -> torch.Tensor:
+    """From a tensor with one value throughout, such as RoBERTa's token types, any indices give that value."""
+    if (source := t.constant(node.first)) is None or t.number(source) is None:
+        raise Unsupported("a manifest has no layer or function for this.")
+    return source.flatten()[0].expand(node.shape).clone()
 
 
 @translates("embedding")

@@ -1,0 +1,89 @@
+"""Ops that a `forward` spells with several functions."""
+
+import math
+
+import torch
+
+from shardwright.importers.known import Unsupported
+from shardwright.importers.traced import views
+from shardwright.importers.traced.arranging import Tracked
+from shardwright.importers.traced.aten.arithmetic import Operand, combined, each, operand
+from shardwright.importers.traced.aten.cutting import cut
+from shardwright.importers.traced.nodes import Node
+from shardwright.importers.traced.program import Program
+from shardwright.importers.traced.translator import Translator, translates
+
+_SELU = {"alpha": 1.6732632423543772, "scale": 1.0507009873554805}
+_LINEAR_SOFTPLUS = 20  # above this, torch's and a manifest's give their input
+
+
+def _times(program: Program, x: Tracked, factor: Operand) -> Tracked:
+    return combined(program, "multiply", x, factor)
+
+
+@translates("elu", "selu", "celu")
+def _elu(t: Translator, node: Node) -> Tracked:
+    program, x, settings = t.program, t.tracked(node.first), _SELU if node.op == "selu" else node.named
+    alpha, inner = settings["alpha"], 1 / settings["alpha"] if node.op == "celu" else settings.get("input_scale", 1)
+    if alpha == inner == 1:
+        y = each(program, "elu", x)
+    elif inner > 0:
+        below = each(program, "elu", _times(program, each(program, "clamp", x, max=0), inner))
+        y = combined(program, "add", each(program, "relu", x), _times(program, below, alpha))
+    else:
+        raise Unsupported("it scales its input by a number that is not positive.")
+    return _times(program, y, settings.get("scale", 1))
+
+
+@translates("softplus", "log_sigmoid")
+def _softplus(t: Translator, node: Node) -> Tracked:
+    beta, threshold = node.named.get("beta", -1), node.named.get("threshold", _LINEAR_SOFTPLUS)
+    if threshold < _LINEAR_SOFTPLUS:
+        raise Unsupported(f"its `threshold` is {threshold}, and a manifest's is {_LINEAR_SOFTPLUS}.")
+    y = each(t.program, "softplus", _times(t.program, t.tracked(node.first), beta))
+    return combined(t.program, "divide", y, beta)
+
+
+@translates("prelu")
+def _prelu(t: Translator, node: Node) -> Tracked:
+    program, x, slopes = t.program, t.tracked(node.first), t.tracked(node["weight"])
+    view = views.reshaped(slopes.view, (math.prod(slopes.shape), *[1] * (len(node.shape) - 2)))
+    below = _times(program, each(program, "clamp", x, max=0), slopes._replace(view=views.expanded(view, node.shape)))
+    return combined(program, "add", each(program, "relu", x), below)
+
+
+@translates("glu")
+def _glu(t: Translator, node: Node) -> Tracked:
+    x, dim = t.tracked(node.first), node["dim"] % len(node.shape)
+    gate = each(t.program, "sigmoid", cut(t.program, x, dim, node.shape[dim], None))
+    return _times(t.program, cut(t.program, x, dim, None, node.shape[dim]), gate)
+
+
+@translates("lerp")
+def _lerp(t: Translator, node: Node) -> Tracked:
+    start, end = (operand(t, its, node.shape) for its in node.args[:2])
+    weight = operand(t, node["weight"], node.shape) if (number := t.number(node["weight"])) is None else number
+    return combined(t.program, "add", start, _times(t.program, combined(t.program, "subtract", end, start), weight))
+
+
+@translates("outer")
+def _outer(t: Translator, node: Node) -> Tracked:
+    rows = t.tracked(node.first)
+    rows = rows._replace(view=views.expanded((*rows.view, ()), node.shape))
+    return _times(t.program, rows, operand(t, node.args[1], node.shape))
+
+
+@translates("bitwise_not", "logical_not")
+def _not(t: Translator, node: Node) -> Tracked:
+    if node.first.example.dtype != torch.bool:
+        raise Unsupported("a manifest negates only bools.")
+    return combined(t.program, "subtract", 1, t.tracked(node.first))
+
+
+@translates("masked_fill")
+def _masked_fill(t: Translator, node: Node) -> Tracked:
+    """Attention's masks are recognised elsewhere."""
+    if t.number(node["value"]) != 0:
+        raise Unsupported("outside attention, a manifest fills only with zeros.")
+    kept = combined(t.program, "subtract", 1, operand(t, node["mask"], node.shape))
+    return _times(t.program, operand(t, node.first, node.shape), kept)
