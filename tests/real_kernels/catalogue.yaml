@@ -192,6 +192,13 @@ modules:
       forward: |
         x = places(words(ids))
         return take(x, argmax(ids)), take(x, find(ids, 2)), cast(ids, default), number_tokens(ids, 1)
+    products_and_maxima:
+      kind: graph
+      inputs: {x: [2, 3, 9, 40], other: [2, 3, 40, 5], matrix: [1, 1, 40, 33], hidden: [2, 40]}
+      forward: |
+        x = masked_fill(x + 1, relu(sign(hidden)), -2)
+        product, shared = matmul(softmax(x), other + 1), matmul(x, matrix + 1)
+        return product, shared, amax(x, width), softmax(x, height), amax(x, batch)
     patches_and_computed_positions:
       kind: graph
       inputs: {x: [2, 5, 6, 40]}

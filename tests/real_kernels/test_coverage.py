@@ -34,7 +34,7 @@ SPELLED = {
     "ttnn.{function}": [
         "ttnn.maximum",
         "ttnn.minimum",
-        *(f"ttnn.{name}" for name in (*MATHEMATICS, *MORE_ACTIVATIONS, "clamp", "pow", "eq", "ne")),
+        *(f"ttnn.{name}" for name in (*MATHEMATICS, *MORE_ACTIVATIONS, "clamp", "pow", "eq", "ne", "max", "sum")),
         "ttnn.silu",
         "ttnn.relu",
         "ttnn.sigmoid",

@@ -63,6 +63,19 @@ return take(x, argmax(ids)), take(x, find(ids, 3)), take(x, at), pooled, cast(id
     assert module_plan(module, mesh).cases[0].input_types["at"].limit == 45
 
 
+@pytest.mark.parametrize(
+    ("mesh", "dtype"), [(UNEVEN, "bfloat16"), (BATCHES, "float32")], ids=["tensor", "batch_in_float32"]
+)
+def test_products_and_maxima_are_exact_and_cost_what_was_planned(mesh, dtype):
+    forward = """
+x = masked_fill(x, relu(sign(hidden)), -3)
+own, shared = matmul(softmax(x), other), matmul(softmax(x, sequence), matrix)
+return own, shared, amax(x, [batch, features]), softmax(image, height), mean(image, [batch, height])
+"""
+    inputs = {**TOKENS, "hidden": [3, 100], "other": [3, 100, 7], "matrix": [1, 100, 45], "image": [3, 5, 64, 32]}
+    assert faults(*checked(graph(forward, inputs, input_placement="sharded", dtype=dtype), mesh)) == []
+
+
 @pytest.mark.parametrize("seed", [*range(9), 26])
 def test_a_random_module_is_exact_and_costs_what_was_planned(seed):
     assert faults(*checked(*drawn(seed), tolerance=1e-3)) == []
@@ -124,6 +137,9 @@ WORDS = {"words": {"kind": "embedding", "num_embeddings": 2, "embedding_dim": 10
         ("return select(x, 1, 45)", {}, "has no entry 45"),
         ("return expand(x, batch, 6)", {}, "repeats a dim of size 1"),
         ("return clamp(x, 1, 0)", {}, "`clamp` needs"),
+        ("return matmul(x, x)", {}, "`matmul` takes"),
+        ("return softmax(x, height)", {}, "has no dim `height`"),
+        ("return masked_fill(mean(x, sequence), x, 0)", {}, "must broadcast to its tensor"),
         ("return argmax(x)", {}, "`argmax` takes ids"),
         ("return cast(x, int8)", {}, "and not `int8`"),
         ("return split_features(x, 7, heads)", {}, "do not divide into runs of 7"),

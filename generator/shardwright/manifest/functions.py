@@ -29,7 +29,7 @@ def _optional(sort: Sort, default: Option = None) -> Parameter:
 _X = {"x": Parameter("tensor")}
 
 MORE_ACTIVATIONS = ("elu", "hardsigmoid", "hardswish", "mish", "relu6", "softplus")  # which no layer applies itself
-MATHEMATICS = ("abs", "cos", "erf", "exp", "log", "rsqrt", "sin", "sqrt", "square")
+MATHEMATICS = ("abs", "cos", "erf", "exp", "log", "rsqrt", "sign", "sin", "sqrt", "square")
 OPERATORS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
 FUNCTIONS: dict[str, dict[str, Parameter]] = {
     **dict.fromkeys(get_args(Activation), _X),
@@ -50,6 +50,10 @@ FUNCTIONS: dict[str, dict[str, Parameter]] = {
     },
     "mean": {**_X, "dim": Parameter("dims")},
     "sum": {**_X, "dim": Parameter("dims")},
+    "amax": {**_X, "dim": Parameter("dims")},
+    "softmax": {**_X, "dim": _optional("dim", -1)},
+    "matmul": {**_X, "other": Parameter("tensor")},
+    "masked_fill": {**_X, "mask": Parameter("tensor"), "value": Parameter("number")},
     "select": {**_X, "dim": Parameter("dim"), "index": Parameter("index")},
     "expand": {**_X, "dim": Parameter("dim"), "size": Parameter("bound")},
     "argmax": _X,

@@ -4,7 +4,7 @@ from math import prod
 from typing import Literal
 
 from shardwright.ops.conv2d import taps
-from shardwright.ops.functions.mean import sum_along
+from shardwright.ops.functions.mean import reduced_along
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import WIDTH
@@ -48,7 +48,7 @@ def _of_adjacent_windows(b: Builder, x: Value, combine: Combine, dim: int, outpu
     x = taps.view(b, x, shape, "windows")
     if is_one_op:
         tiles = on_chip.to_layout(b, x, "tile")
-        x = sum_along(b, tiles, dim, tiles.spec.per_chip(with_size(shape, dim, 1)))
+        x = reduced_along(b, "sum", tiles, dim, tiles.spec.per_chip(with_size(shape, dim, 1)))
     else:
         x = _by_halving(b, x, combine, dim)
     if dim == WIDTH and outputs > 1:

@@ -9,7 +9,7 @@ from shardwright.manifest.kinds import GraphSpec
 from shardwright.verify.reference.named import Named, named, usual_name
 from shardwright.verify.reference.scope import Scope
 
-_OF_TORCH = ("abs", "clamp", "cos", "erf", "exp", "log", "pow", "rsqrt", "sin", "sqrt", "square")
+_OF_TORCH = ("abs", "clamp", "cos", "erf", "exp", "log", "pow", "rsqrt", "sign", "sin", "sqrt", "square")
 _OF_NN = ("elu", "hardsigmoid", "hardswish", "mish", "relu6", "softplus")
 
 
@@ -47,6 +47,11 @@ def _sum(x: Named, dim: tuple[int | str, ...]) -> Named:
     return _without(x, x.tensor.sum(positions, keepdim=True), positions)
 
 
+def _amax(x: Named, dim: tuple[int | str, ...]) -> Named:
+    positions = sorted(set(map(x.position, dim)))
+    return _without(x, x.tensor.amax(positions, keepdim=True), positions)
+
+
 def _select(x: Named, dim: int | str, index: int) -> Named:
     position = x.position(dim)
     return _without(x, x.tensor.select(position, index).unsqueeze(position), [position])
@@ -81,13 +86,17 @@ def _unpatchify(x: Named, factor: int) -> Named:
 FUNCTIONS: dict[str, Callable[..., Named]] = {
     **{name: _of_each_value(getattr(torch, name)) for name in _OF_TORCH},
     **{name: _of_each_value(getattr(F, name)) for name in _OF_NN},
+    "amax": _amax,
     "argmax": lambda x: Named(x.tensor.argmax(-1, keepdim=True), x.names),
     "cast": lambda x, dtype: Named(x.tensor.float(), x.names),
     "expand": _expand,
     "find": lambda x, value: Named((x.tensor == value).int().argmax(-1, keepdim=True), x.names),
+    "masked_fill": lambda x, mask, value: Named(x.tensor.masked_fill(mask.under(x.names) != 0, value), x.names),
+    "matmul": lambda x, other: Named(x.tensor @ other.tensor, x.names),
     "merge_features": lambda x: Named(x.tensor.flatten(-2), (*x.names[:-2], "features")),
     "number_tokens": _number_tokens,
     "select": _select,
+    "softmax": lambda x, dim: Named(x.tensor.softmax(x.position(dim)), x.names),
     "split_features": _split_features,
     "sum": _sum,
     "take": _take,
