@@ -21,7 +21,7 @@ MESH = runtime.Mesh("t3k", arch="wormhole_b0", shape=(2, 4), grid=(8, 8))
 
 
 class DoubleBlocks(runtime.Layer, Module):
-    """Computes x, prompt from x, prompt, temb, with transformer_blocks."""
+    """A graph of the manifest. It takes `x`, `prompt` and `temb`, and returns `x` and `prompt`."""
 
     MESH = MESH
     CASES = (
@@ -73,9 +73,7 @@ class DoubleBlocks(runtime.Layer, Module):
 
 
 class DoubleBlock(runtime.Part, Module):
-    """Computes x, prompt from x, prompt, temb, with norm1.linear, norm1_context.linear, norm1.norm,
-    norm1_context.norm, attn, norm2, norm2_context, ff, ff_context.
-    """
+    """The manifest's block `double_block`. It takes `x`, `prompt` and `temb`, and returns `x` and `prompt`."""
 
     LAYOUT_HASH = "4fa074a6ffa1fae7-ac9e83e78c39fd1c"
     SETTINGS = runtime.Settings(

@@ -22,10 +22,8 @@ MESH = runtime.Mesh("t3k", arch="wormhole_b0", shape=(2, 4), grid=(8, 8))
 
 
 class Model(runtime.Layer, Module):
-    """Computes y from hidden_states, encoder_hidden_states, pooled_projections, timestep, img_ids, txt_ids,
-    guidance, with x_embedder, time_text_embed.time_proj, time_text_embed.timestep_embedder,
-    time_text_embed.guidance_embedder, time_text_embed.text_embedder, context_embedder, pos_embed,
-    transformer_blocks, single_transformer_blocks, norm_out.linear, norm_out.norm, proj_out.
+    """A graph of the manifest. It takes `hidden_states`, `encoder_hidden_states`, `pooled_projections`, `timestep`,
+    `img_ids`, `txt_ids` and `guidance`, and returns `y`.
     """
 
     MESH = MESH
@@ -182,8 +180,8 @@ class Model(runtime.Layer, Module):
 
 
 class FluxTransformerBlock(runtime.Part, Module):
-    """Computes x, context from x, context, conditioning, cos, sin, prompt_cos, prompt_sin, with norm1.linear,
-    norm1.norm, norm1_context.linear, norm1_context.norm, attn, norm2, ff, norm2_context, ff_context.
+    """The manifest's block `flux_transformer_block`. It takes `x`, `context`, `conditioning`, `cos`, `sin`,
+    `prompt_cos` and `prompt_sin`, and returns `x` and `context`.
     """
 
     LAYOUT_HASH = "4c7316482eab9cf6-ac9e83e78c39fd1c"
@@ -371,7 +369,9 @@ class FluxTransformerBlockV2(FluxTransformerBlock):
 
 
 class FluxSingleTransformerBlock(runtime.Part, Module):
-    """Computes x from x, conditioning, cos, sin, with norm.linear, norm.norm, proj_mlp, attn, proj_out."""
+    """The manifest's block `flux_single_transformer_block`. It takes `x`, `conditioning`, `cos` and `sin`, and
+    returns `x`.
+    """
 
     LAYOUT_HASH = "bfd9eaea21b22c56-0253f27c5b42ece0"
     SETTINGS = runtime.Settings(

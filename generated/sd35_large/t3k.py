@@ -21,10 +21,8 @@ MESH = runtime.Mesh("t3k", arch="wormhole_b0", shape=(2, 4), grid=(8, 8))
 
 
 class Model(runtime.Layer, Module):
-    """Computes y from hidden_states, encoder_hidden_states, pooled_projections, timestep, with pos_embed.proj,
-    pos_embed.pos_embed, time_text_embed.time_proj, time_text_embed.timestep_embedder,
-    time_text_embed.text_embedder, context_embedder, transformer_blocks, transformer_blocks.37, norm_out.linear,
-    norm_out.norm, proj_out.
+    """A graph of the manifest. It takes `hidden_states`, `encoder_hidden_states`, `pooled_projections` and
+    `timestep`, and returns `y`.
     """
 
     MESH = MESH
@@ -150,8 +148,8 @@ class Model(runtime.Layer, Module):
 
 
 class JointTransformerBlock(runtime.Part, Module):
-    """Computes x, context from x, context, conditioning, with norm1.linear, norm1.norm, norm1_context.linear,
-    norm1_context.norm, attn, norm2, ff, norm2_context, ff_context.
+    """The manifest's block `joint_transformer_block`. It takes `x`, `context` and `conditioning`, and returns `x`
+    and `context`.
     """
 
     LAYOUT_HASH = "81babd301092701c-ac9e83e78c39fd1c"
@@ -249,9 +247,7 @@ class JointTransformerBlock(runtime.Part, Module):
 
 
 class JointTransformerBlock2(runtime.Part, Module):
-    """Computes x from x, conditioning, context, with norm1.linear, norm1.norm, norm1_context.linear,
-    norm1_context.norm, attn, norm2, ff.
-    """
+    """The manifest's block `joint_transformer_block_2`. It takes `x`, `conditioning` and `context`, and returns `x`."""
 
     LAYOUT_HASH = "2e68b7ce68188f39-2dcea2d508c8058e"
     SETTINGS = runtime.Settings(

@@ -21,7 +21,7 @@ MESH = runtime.Mesh("t3k", arch="wormhole_b0", shape=(2, 4), grid=(8, 8))
 
 
 class Decoder(video_support.Streamed, runtime.Stateful, runtime.Layer, Module):
-    """Computes y from z, with 28 layers. It runs in chunks of 5 frames."""
+    """A graph of the manifest. It takes `z`, and returns `y`. It runs in chunks of 5 frames."""
 
     MESH = MESH
     CASES = (
@@ -54,7 +54,7 @@ class Decoder(video_support.Streamed, runtime.Stateful, runtime.Layer, Module):
 
 
 class Graph(runtime.Part, Module):
-    """Computes y from z, with 28 layers."""
+    """A graph of the manifest. It takes `z`, and returns `y`."""
 
     LAYOUT_HASH = "92025df2eb519785-75f26b4d83e36d57"
     SETTINGS = runtime.Settings(
@@ -324,7 +324,7 @@ class OverPixels(runtime.Part, Module):
 
 
 class Resnet192(runtime.Part, Module):
-    """Computes x from x, with norm1, conv1, norm2, conv2."""
+    """The manifest's block `resnet_192`. It takes `x`, and returns `x`."""
 
     LAYOUT_HASH = "5a7bf7e639bf9ab0-09e460d42f2474ea"
     SETTINGS = runtime.Settings(kind="graph", weightless={}, activations=("silu",))
@@ -380,7 +380,7 @@ class Resnet192(runtime.Part, Module):
 
 
 class Resnet384(runtime.Part, Module):
-    """Computes x from x, with norm1, conv1, norm2, conv2."""
+    """The manifest's block `resnet_384`. It takes `x`, and returns `x`."""
 
     LAYOUT_HASH = "da1b87fb0ff9e86e-09e460d42f2474ea"
     SETTINGS = runtime.Settings(kind="graph", weightless={}, activations=("silu",))
@@ -437,7 +437,7 @@ class Resnet384(runtime.Part, Module):
 
 
 class Resnet96(runtime.Part, Module):
-    """Computes x from x, with norm1, conv1, norm2, conv2."""
+    """The manifest's block `resnet_96`. It takes `x`, and returns `x`."""
 
     LAYOUT_HASH = "5bfbe890c2b9d670-09e460d42f2474ea"
     SETTINGS = runtime.Settings(kind="graph", weightless={}, activations=("silu",))
@@ -493,7 +493,7 @@ class Resnet96(runtime.Part, Module):
 
 
 class ShortcutResnet384(runtime.Part, Module):
-    """Computes x from x, with norm1, conv1, norm2, conv2, conv_shortcut."""
+    """The manifest's block `shortcut_resnet_384`. It takes `x`, and returns `x`."""
 
     LAYOUT_HASH = "0a832ba048b2b59b-09e460d42f2474ea"
     SETTINGS = runtime.Settings(kind="graph", weightless={}, activations=("silu",))

@@ -77,6 +77,38 @@ def sinusoids(m, x, time):
     return x + torch.cat([angles.sin(), angles.cos()], -1)[:, None]
 
 
+def windowed(m, x, kept):
+    q, places = m.a(x).unflatten(-1, (2, 16)).transpose(1, 2), torch.arange(x.shape[1])
+    seen = ((places - places[:, None]).abs() < 4) & kept[:, None, None] | (places == 0)
+    return F.scaled_dot_product_attention(q, q, q, seen)
+
+
+def wide_values(m, x):
+    q, k, v = m.a(x).unflatten(-1, (2, 32)).transpose(1, 2).split([8, 8, 16], -1)
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+def linear_attention(m, x):
+    q, k, v = m.c(x).flatten(2).unflatten(1, (3, 2, 4)).unbind(1)
+    return torch.einsum("bhde,bhdn->bhen", k.softmax(-1) @ v.mT, q.softmax(-2)).reshape(2, 8, 4, 6)
+
+
+def large_table(m, x):
+    angles = torch.arange(300.0)[None, :, None] @ (100 ** -torch.linspace(0, 1, 16))[None, None]
+    return x + torch.cat([angles.sin(), angles.cos()], -1)
+
+
+def resizes(m, x):
+    table = F.interpolate(m.table, x.shape[2:], mode="bicubic", antialias=True)
+    sizes = ((7, 5), "bilinear"), ((7, 11), "nearest"), ((3, 700), "bicubic")
+    return *(F.interpolate(x + table, size, mode=mode) for size, mode in sizes), F.adaptive_avg_pool2d(x, (3, 4))
+
+
+def choices(m, x):
+    either = torch.where(x > 0, x.log(), torch.maximum(x, x.flip(-1)).tril(2))
+    return either.masked_fill(~(x[:, :1] <= 0.5), 3), x.min(1).values, x.log_softmax(1), x[:, [8, 0, 1, -2]]
+
+
 def activations():
     kinds = (nn.SELU(), nn.CELU(0.5), nn.ELU(2), nn.Softplus(3), nn.LogSigmoid(), nn.PReLU(8), nn.LeakyReLU(0.2))
     return nn.Sequential(nn.Conv2d(32, 8, 1), *(its for kind in kinds for its in (nn.Conv2d(8, 8, 1), kind)), nn.GLU(1))
@@ -128,6 +160,25 @@ EXACT = {
     "ops that take several functions": lambda: net(
         lambda m, x: torch.lerp(x, 2**x, 0.3).clamp(-torch.inf, 2)[:, ::2] / x.std(1, keepdim=True), TOKENS
     ),
+    "a sliding window over a padded batch": lambda: example_of(
+        Net(windowed, a=nn.Linear(32, 32)), [torch.randn(2, 70, 32), torch.arange(70) < torch.tensor([[70], [40]])]
+    ),
+    "values that are wider than the keys": lambda: net(wide_values, TOKENS, a=nn.Linear(32, 64)),
+    "linear attention": lambda: net(linear_attention, IMAGE, c=nn.Conv2d(32, 24, 1)),
+    "a table that is too large to list": lambda: net(large_table, (1, 300, 32)),
+    "resizing": lambda: net(resizes, (2, 8, 4, 6), table=(1, 8, 5, 5)),
+    "comparisons and choices": lambda: net(choices, TOKENS),
+    "a computed weight, a norm of two dims and a pool of one": lambda: net(
+        lambda m, x: F.max_pool1d(m.norm(F.linear(x, F.normalize(m.w))), 3, 2, 1),
+        TOKENS,
+        w=(8, 32),
+        norm=nn.LayerNorm((9, 8)),
+    ),
+    "a rotary embedding outside attention": lambda: net(
+        lambda m, x, angles: x * angles.cos() + torch.cat([-x[..., 16:], x[..., :16]], -1) * angles.sin(),
+        TOKENS,
+        (1, 9, 32),
+    ),
     "constants": lambda: net(lambda m, x: F.normalize((x - torch.arange(32.0)[:, None, None]) / 7, dim=1), IMAGE),
 }
 
@@ -144,20 +195,23 @@ def through_a_view(m, x):
     return y
 
 
-def windowed(m, x):
-    q = m.a(x)[:, None]
-    return F.scaled_dot_product_attention(q, q, q, (x[:, None, :, :9] > 0))
+def overwritten_table(m, x):
+    rows = torch.arange(70.0)[:, None]
+    table = rows * torch.arange(70.0)
+    rows[3] = 0
+    return x[:, :1, :1] * table
 
 
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
         (through_a_view, "writes in place"),
-        (windowed, "neither causal"),
+        (overwritten_table, "a table of 4,900 values"),
         (lambda m, x: x + torch.randn(32), "`randn`"),
         (lambda m, x: F.dropout(x), "at random"),
         (lambda m, x: x.long().float(), "torch.int64"),
-        (lambda m, x: F.linear(x, m.a.weight * 2), "weights are computed"),
+        (lambda m, x: F.conv1d(x.mT, m.a.weight[..., None] * 2), "weights are computed"),
+        (lambda m, x: x.masked_fill(x > 0, -torch.inf), "cannot have the number -inf"),
         (lambda m, x: x if x.sum() > 0 else -x, "depends on the values"),
         (lambda m, x: x + m.a.bias.add_(1), "keeps nothing between calls"),
         (lambda m, x: m.a(x[..., :5]), "cannot run it on these arguments"),
@@ -170,13 +224,13 @@ def test_what_it_cannot_say_is_refused(function, cause):
 
 def test_all_refusals_come_at_once_with_their_paths():
     blocks = [nn.Sequential(nn.Linear(32, 32), Net(lambda m, x: x.cumsum(1) * 2)) for _ in range(2)]
-    model = nn.Sequential(*blocks, Net(lambda m, x: x.sort().values), nn.LayerNorm((9, 32)))
+    model = nn.Sequential(*blocks, Net(lambda m, x: x.sort().values), nn.Linear(32, 8), nn.Softshrink())
     with pytest.raises(ShardwrightError) as raised:
         manifest_text(example_of(model, [torch.randn(TOKENS)]))
     assert [its.message.partition(":")[0] for its in raised.value.problems] == [
         "`0.1`, `1.1` (Net) calls `cumsum`",
         "`2` (Net) calls `sort`",
-        "`3` (LayerNorm) calls `layer_norm`",
+        "`4` (Softshrink) calls `softshrink`",
     ]
     assert raised.value.problems[0].location.file == __file__
 
@@ -257,6 +311,7 @@ def test_a_later_run_of_equal_blocks_folds_too():
 
 def test_angles_stay_in_float32():
     assert worst_error(net(sinusoids, TOKENS, (2, 1), frequencies=(16,)), rounding=True) < 0.01
+    assert worst_error(net(large_table, (1, 300, 32)), rounding=True) < 0.01
 
 
 def test_from_torch_compares_the_settings_that_a_forward_spells_out():

@@ -11,16 +11,16 @@ from shardwright.errors import ShardwrightError
 from shardwright.importers.examples import Example
 from shardwright.importers.known import Unsupported
 from shardwright.importers.traced import boundary, signatures
-from shardwright.importers.traced.angles import widen_angles
 from shardwright.importers.traced.arranging import Tracked, written_shape
 from shardwright.importers.traced.blocks import Folder
 from shardwright.importers.traced.export import export
 from shardwright.importers.traced.graphs import Graph, unused_name, weights_of, written
-from shardwright.importers.traced.nodes import Node, Trace
+from shardwright.importers.traced.nodes import Node, Site, Trace
 from shardwright.importers.traced.program import Op, Program, Refusal, Value, needed
 from shardwright.importers.traced.refusals import problems
 from shardwright.importers.traced.simplify import simplified
 from shardwright.importers.traced.translator import Blocked, Missing, Translator
+from shardwright.importers.traced.widening import widen
 from shardwright.importers.traced.written_out import written_out
 from shardwright.manifest.names import RESERVED_VARIABLES
 
@@ -85,13 +85,14 @@ def _other_layouts(node: Node, first: tuple[int, bool]) -> Iterator[tuple[int, b
                 yield channels, is_batched
 
 
-def _translated(trace: Trace, layouts: Layouts) -> _Translation:
+def _translated(trace: Trace, layouts: Layouts, plain_sites: frozenset[Site] = frozenset()) -> _Translation:
     program = Program()
     inputs = {
         node: boundary.declared_input(program, node, channels, is_first=not place, is_batched=is_batched)
         for place, (node, (channels, is_batched)) in enumerate(layouts.items())
     }
-    t = Translator(trace, program, {node: inputs.get(node) for node in trace.inputs.values()})  # type: ignore[misc]
+    given: Any = {node: inputs.get(node) for node in trace.inputs.values()}
+    t = Translator(trace, program, given, plain_sites)
     t.run()
     results: list[Tracked] = []
     ends: list[Value] = list(t.side_effects)
@@ -106,8 +107,10 @@ def _translated(trace: Trace, layouts: Layouts) -> _Translation:
             ends.append(t.missing(program.site, "", str(error), node).value)
     if not ends:
         raise Unsupported("it returns no tensor.")
+    if lone := {op.site for op in needed(program.ops, ends) if op.results[0].made_by("rope")} - plain_sites:
+        return _translated(trace, layouts, plain_sites | lone)  # no attention took these in
     ops = simplified(program, ends)
-    widen_angles(ops)
+    widen(ops)
     return _Translation(ops, results, [op.refusal for op in needed(ops, ends) if op.refusal])
 
 

@@ -1,6 +1,7 @@
 """Turns a trace into a program, op by op. An op that cannot be translated counts only if a result depends on it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from shardwright.importers.traced import views
 from shardwright.importers.traced.arranging import Tracked, literal, unsettled
 from shardwright.importers.traced.nodes import Node, Site, Trace, ancestors, join
 from shardwright.importers.traced.program import Op, Program, Refusal, Value
+from shardwright.importers.traced.stand_ins import MAX_LITERAL_VALUES
 
 Rule = Callable[["Translator", Node], Any]
 RULES: dict[str, Rule] = {}
@@ -18,6 +20,13 @@ RULES: dict[str, Rule] = {}
 DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 CASTS = ("to", "_to_copy", "type_as")
 COPIES = ("alias", "clone", "contiguous", "detach", "lift_fresh_copy", "resolve_conj")
+HIDDEN = -1e9  # in place of minus infinity among a softmax's inputs, since a manifest's numbers are finite
+_LOWEST = -3e38
+_SOFTMAXES = ("softmax", "_softmax", "scaled_dot_product_attention")
+_BEFORE_SOFTMAX = (
+    *("add", "masked_fill", "where", "triu", "tril", "cat", "pad", "slice", "repeat", "repeat_interleave", "baddbmm"),
+    *("view", "reshape", "unsqueeze", "expand", "max", "maximum", *CASTS, *COPIES),
+)
 _SHAPE_ONLY = ("zeros_like", "ones_like", "full_like", "empty_like", "new_zeros", "new_ones", "new_full", "new_empty")
 
 
@@ -40,8 +49,11 @@ class Blocked(Exception):
 
 
 class Translator:
-    def __init__(self, trace: Trace, program: Program, inputs: Mapping[Node, Tracked]) -> None:
-        self.trace, self.program = trace, program
+    def __init__(
+        self, trace: Trace, program: Program, inputs: Mapping[Node, Tracked], plain_sites: Container[Site] = ()
+    ) -> None:
+        """At `plain_sites`, rotary embeddings stay arithmetic."""
+        self.trace, self.program, self.plain_sites = trace, program, plain_sites
         # Of each node: a Tracked, a Missing, a torch tensor if it depends on no input or weight, or a list of those.
         self.found: dict[Node, Any] = dict(inputs)
         self.starts: dict[Node, frozenset[Node | None]] = {}  # the inputs that it depends on, and None for weights
@@ -68,7 +80,18 @@ class Translator:
             shape = tuple(map(views.size_of, views.moved(views.plain(node.shape), channels, -1)))
             op = Op("refused", "", node.site, {"x": found.value})
             return Tracked(self.program.add(op, TensorType.of(shape))[0], views.plain(shape, channels))
-        return found if isinstance(found, Tracked) else literal(self.program, torch.as_tensor(found))
+        if isinstance(found, Tracked):
+            return found
+        if not isinstance(node, Node):
+            return literal(self.program, found)
+        tensor = torch.as_tensor(found)
+        if tensor.is_floating_point() and (tensor < _LOWEST).any() and _ends_in_softmax(node):
+            tensor = tensor.clamp(min=HIDDEN)
+        x = literal(self.program, tensor)
+        return x if x.value.type.size <= MAX_LITERAL_VALUES else self._replayed(node) or x
+
+    def finite(self, number: float, reader: Node) -> float:
+        return HIDDEN if number < _LOWEST and _ends_in_softmax(reader) else number
 
     def constant(self, node: Any) -> torch.Tensor | None:
         found = self.found[node] if isinstance(node, Node) else node
@@ -130,9 +153,25 @@ class Translator:
             cause = ""
         except Unsupported as error:
             cause = str(error)
-        # How a mask is built is of no interest.
-        operands = node.inputs[:3] if node.op == "scaled_dot_product_attention" else node.inputs
-        return self.missing(node.site, "" if node.op in ("known", "literal") else node.op, cause, *operands)
+        return self.missing(node.site, "" if node.op in ("known", "literal") else node.op, cause, *node.inputs)
+
+    def _replayed(self, node: Node) -> Any:
+        """A constant that is too large to list, as the ops that make it from smaller ones, if a manifest has those."""
+        if node.op == "getitem":
+            return (parts := self._replayed(node.first)) and parts[node.args[1]]
+        if (key := (node, "replayed")) not in self.recognised:
+            self.recognised[key] = None
+            with suppress(Blocked, Unsupported), self.program.at(node.site):
+                if node.op in RULES and self._is_as_computed(node):
+                    self.recognised[key] = _checked(node, RULES[node.op](self, node))
+        return self.recognised[key]
+
+    def _is_as_computed(self, node: Node) -> bool:
+        """Not if an op in place has since changed this constant, or one of its operands."""
+        if node.is_in_place:
+            return False
+        then, now = (its if isinstance(its, list) else [its] for its in (self.found[node], self._computed(node)))
+        return all(map(torch.equal, then, now))
 
     def _literal(self, node: Node) -> Any:
         if node.target.is_meta:
@@ -183,6 +222,13 @@ def _read_inputs(node: Node) -> tuple[Node, ...]:
     if node.op in _SHAPE_ONLY:
         return ()
     return node.inputs[:1] if node.op in ("expand_as", "view_as", "reshape_as", "type_as") else node.inputs
+
+
+def _ends_in_softmax(node: Node) -> bool:
+    """Whether its values count only as a softmax's inputs, where any very low number does the same."""
+    return bool(node.users) and all(
+        its.op in _SOFTMAXES or (its.op in _BEFORE_SOFTMAX and _ends_in_softmax(its)) for its in node.users
+    )
 
 
 def _checked(node: Node, result: Any) -> Any:

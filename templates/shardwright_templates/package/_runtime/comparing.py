@@ -60,7 +60,7 @@ class _Comparison:
         self._is_loadable = all(entry.optional or path in self._sources for path, entry in root._table.entries.items())
         self._ignores = root._table.ignores
         self._follows_forward = root.TORCH is not None  # as an imported module does
-        self._written_out = root.TORCH.written_out if root.TORCH else {}
+        self._written_out: Mapping[str, Mapping[str, Any]] = root.TORCH.written_out if root.TORCH else {}
         self._pads: dict[str, Settings] = {}  # by the place of the conv that follows
 
     def faults(self) -> Iterator[str]:

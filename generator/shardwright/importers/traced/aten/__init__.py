@@ -1,5 +1,29 @@
 """The rule for each of torch's ops. Importing this fills the translator's table."""
 
-from shardwright.importers.traced.aten import arithmetic, attention, composites, cutting, ids, images, layers, shapes
+from shardwright.importers.traced.aten import (
+    arithmetic,
+    attention,
+    composites,
+    cutting,
+    ids,
+    images,
+    layers,
+    logic,
+    products,
+    sampling,
+    shapes,
+)
 
-__all__ = ["arithmetic", "attention", "composites", "cutting", "ids", "images", "layers", "shapes"]
+__all__ = [
+    "arithmetic",
+    "attention",
+    "composites",
+    "cutting",
+    "ids",
+    "images",
+    "layers",
+    "logic",
+    "products",
+    "sampling",
+    "shapes",
+]

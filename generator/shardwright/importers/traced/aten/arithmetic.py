@@ -29,16 +29,16 @@ _OPERATORS |= {"subtract": "subtract", "multiply": "multiply", "divide": "divide
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 _SAME_NAMES = (
     *("relu", "silu", "sigmoid", "tanh", "exp", "log", "sin", "cos", "sqrt", "rsqrt", "square", "abs", "erf", "mish"),
-    *("relu6", "hardswish", "hardsigmoid"),
+    *("sign", "relu6", "hardswish", "hardsigmoid"),
 )
 
 
 def each(program: Program, function: str, x: Tracked, **options: Any) -> Tracked:
-    x = _as_floats(program, x)
+    x = as_floats(program, x)
     return x._replace(value=program.call(function, x=x.value, **options))
 
 
-def _as_floats(program: Program, x: Tracked) -> Tracked:
+def as_floats(program: Program, x: Tracked) -> Tracked:
     if x.value.type.dtype == "ids":
         raise Unsupported("it computes with ids, which a manifest only looks up. Pass its result as an argument.")
     return settled(program, x)
@@ -50,15 +50,15 @@ def combined(program: Program, function: str, left: Operand, right: Operand) -> 
         assert isinstance(left, Tracked)
         if right == _NEUTRAL[function]:
             return left
-        left = _as_floats(program, left)
+        left = as_floats(program, left)
         return left._replace(value=program.call(function, left=left.value, right=right))
     if not isinstance(left, Tracked):
         if left == _NEUTRAL[function] and function in ("add", "multiply"):
             return right
-        right = _as_floats(program, right)
+        right = as_floats(program, right)
         return right._replace(value=program.call(function, left=left, right=right.value))
     for its in (its for its in (left, right) if not its.is_unsettled):
-        _as_floats(program, its)
+        as_floats(program, its)
     refusal = None
     for base, other, is_left in _bases(program, left, right):
         try:
@@ -68,6 +68,22 @@ def combined(program: Program, function: str, left: Operand, right: Operand) -> 
         except Unsupported as error:
             refusal = refusal or error
     raise refusal or Unsupported("its tensors are regrouped in ways that do not meet.")
+
+
+def filled(program: Program, x: Tracked, mask: Tracked, value: float) -> Tracked:
+    """Both have the same torch shape."""
+    x = as_floats(program, x)
+    if lacking := [
+        dim for dim, group in enumerate(x.view) if views.real(group) != group and views.real(mask.view[dim])
+    ]:
+        x = spelt_out(program, x, lacking)
+    for base in (base for base, _, is_x in _bases(program, x, mask) if is_x):
+        try:
+            meeting = _meeting(program, base, mask)
+        except Unsupported:
+            continue
+        return _over(base, program.call("masked_fill", x=base.value, mask=meeting, value=value))
+    raise Unsupported("its tensors are regrouped in ways that do not meet.")
 
 
 def _bases(program: Program, left: Tracked, right: Tracked) -> Iterator[tuple[Tracked, Tracked, bool]]:
@@ -127,9 +143,13 @@ def operand(t: Translator, node: Any, shape: Sequence[int]) -> Tracked:
 
 
 def _operands(t: Translator, node: Node, *given: Any) -> list[Operand]:
-    if node.example.is_complex() or str(node.example.dtype) == "torch.bool":
+    if node.example.is_complex() or (str(node.example.dtype) == "torch.bool" and node.op != "mul"):
         raise Unsupported(f"a manifest does not compute in {node.example.dtype}.")
-    return [operand(t, its, node.shape) if (number := t.number(its)) is None else number for its in given]
+    return [tensor_or_number(t, node, its) for its in given]
+
+
+def tensor_or_number(t: Translator, reader: Node, given: Any) -> Operand:
+    return operand(t, given, reader.shape) if (number := t.number(given)) is None else t.finite(number, reader)
 
 
 @translates(*_OPERATORS)
@@ -197,11 +217,11 @@ def _clamp(t: Translator, node: Node) -> Tracked:
     return each(t.program, "relu6", x) if ends == {"min": 0, "max": 6} else each(t.program, "clamp", x, **ends)
 
 
-def _reduced(program: Program, function: str, x: Tracked, dims: Sequence[int]) -> Tracked:
+def reduced(program: Program, function: str, x: Tracked, dims: Sequence[int]) -> Tracked:
     """The reduced dims stay in the view, with a size of 1."""
     if not any(x.view[dim] for dim in dims):
         return x
-    x = _as_floats(program, x)
+    x = as_floats(program, x)
     runs = [run for dim in dims for run in x.view[dim]]
     if not all(run.dim is not None and (run,) == views.whole(run.dim, x.value.shape[run.dim]) for run in runs):
         x = isolated(program, x, dims)
@@ -213,7 +233,7 @@ def _reduced(program: Program, function: str, x: Tracked, dims: Sequence[int]) -
 
 
 def mean(program: Program, x: Tracked, dims: Sequence[int]) -> Tracked:
-    return _reduced(program, "mean", x, dims)
+    return reduced(program, "mean", x, dims)
 
 
 def centred(program: Program, x: Tracked, dims: Sequence[int]) -> Tracked:
@@ -221,10 +241,14 @@ def centred(program: Program, x: Tracked, dims: Sequence[int]) -> Tracked:
     return combined(program, "subtract", x, centre._replace(view=views.expanded(centre.view, x.shape)))
 
 
+def reduced_dims(node: Node) -> list[int]:
+    given, rank = node.named.get("dim"), len(node.first.shape)
+    return sorted({dim % rank for dim in ([given] if isinstance(given, int) else given or range(rank))})
+
+
 @translates("mean", "sum", "var", "std", "linalg_vector_norm", "norm")
 def _reduction(t: Translator, node: Node) -> Tracked:
-    program, rank = t.program, len(node.first.shape)
-    dims = sorted({dim % rank for dim in node.named.get("dim") or range(rank)})
+    program, rank, dims = t.program, len(node.first.shape), reduced_dims(node)
     if node.op in ("mean", "sum") and node.first.op == "stack" and dims == [node.first["dim"] % rank]:
         parts = [t.tracked(its) for its in node.first["tensors"]]  # which need never be joined
         y = reduce(partial(combined, program, "add"), parts)
@@ -232,7 +256,7 @@ def _reduction(t: Translator, node: Node) -> Tracked:
         return y._replace(view=views.reshaped(y.view, node.shape))
     x = t.tracked(node.first)
     if node.op in ("mean", "sum"):
-        y = _reduced(program, node.op, x, dims)
+        y = reduced(program, node.op, x, dims)
     elif node.op in ("var", "std"):
         offsets = centred(program, x, dims)
         count, correction = views.size_of(views.flat(x.view[dim] for dim in dims)), node.named.get("unbiased")
@@ -242,7 +266,7 @@ def _reduction(t: Translator, node: Node) -> Tracked:
         y = combined(program, "multiply", mean(program, each(program, "square", offsets), dims), count / freedom)
         y = each(program, "sqrt", y) if node.op == "std" else y
     elif node.named.get("ord", node.named.get("p")) in (2, None):
-        y = each(program, "sqrt", _reduced(program, "sum", each(program, "square", x), dims))
+        y = each(program, "sqrt", reduced(program, "sum", each(program, "square", x), dims))
     else:
         raise Unsupported("a manifest has only the Euclidean norm.")
     return y._replace(view=views.reshaped(y.view, node.shape))

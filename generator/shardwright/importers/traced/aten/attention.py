@@ -4,15 +4,20 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
+
 from shardwright.importers.known import Unsupported
 from shardwright.importers.traced import views
 from shardwright.importers.traced.arranging import Tracked, arranged, renamed
-from shardwright.importers.traced.aten.layers import linear, required_source, row_layer
+from shardwright.importers.traced.aten.arithmetic import combined, operand
+from shardwright.importers.traced.aten.layers import linear, required_source, row_layer, stored_source
+from shardwright.importers.traced.aten.logic import chosen, triangle
 from shardwright.importers.traced.aten.masks import Masking, Term, add_term, hiding
+from shardwright.importers.traced.aten.products import product, softmax, transposed
 from shardwright.importers.traced.aten.streams import projected_attention, the_one, unscaled, unturned
 from shardwright.importers.traced.nodes import Node, join
 from shardwright.importers.traced.program import Value
-from shardwright.importers.traced.translator import Blocked, Missing, Translator, before_copies, translates
+from shardwright.importers.traced.translator import HIDDEN, Translator, before_copies, translates
 from shardwright.importers.traced.views import Group, Run
 
 _PRODUCTS = ("matmul", "bmm", "baddbmm")
@@ -35,27 +40,42 @@ def _fused(t: Translator, node: Node) -> Tracked:
         k, v = (its._replace(view=(*its.view[:-3], its.view[-3] + repeats, *its.view[-2:])) for its in (k, v))
     terms = [Term(node["attn_mask"], (*node.shape[:-1], k.shape[-2]))] if node["attn_mask"] else []
     scale = q.shape[-1] ** -0.5 if node["scale"] is None else node["scale"]
-    return _attended(t, node, (q, k, v), scale, terms, node["is_causal"])
+    try:
+        return _attended(t, node, (q, k, v), scale, terms, node["is_causal"])
+    except Unsupported:
+        return _spelt_out(t, node, (q, k, v), scale)
 
 
-@translates("matmul", "bmm", "mm")
-def _product(t: Translator, node: Node) -> Tracked | Missing:
+def _spelt_out(t: Translator, node: Node, given: Sequence[Tracked], scale: float) -> Tracked:
+    """What the `attention` layer cannot do, such as values that are wider than the keys."""
+    program, (q, k, v), mask = t.program, given, node["attn_mask"]
+    scores = combined(program, "multiply", product(program, q, transposed(k)), scale)
+    if node["is_causal"]:
+        scores = chosen(program, triangle(program, scores.shape, "le"), scores, HIDDEN)
+    if mask and mask.example.dtype == torch.bool:
+        scores = chosen(program, operand(t, mask, scores.shape), scores, HIDDEN)
+    elif mask:
+        scores = combined(program, "add", scores, operand(t, mask, scores.shape))
+    return product(program, softmax(program, scores, -1), v)
+
+
+@translates("matmul", "bmm", "mm", "mv", "dot")
+def _product(t: Translator, node: Node) -> Tracked:
     left, right = node.args[:2]
     if t.starts[right] == {None} and len(right.shape) == 2:
         return linear(t, left, right, None, transposed=True)
-    if t.starts[left] == {None} and len(left.shape) == 2 and len(right.shape) > 1:
+    if stored_source(weight=left) and len(left.shape) == 2 and len(right.shape) > 1:
         return _of_columns(t, left, t.tracked(right))
     weights = _before_reshapes(left)
     is_softmax = weights.op in ("softmax", "_softmax") and weights["dim"] in (-1, len(weights.shape) - 1)
-    if not is_softmax or not (scores := _scores(t, weights.first, _MAX_STEPS)):
-        raise Unsupported("a manifest multiplies matrices only in a linear layer, and in attention.")
+    if not is_softmax or len(right.shape) < 2 or not (scores := _scores(t, weights.first, _MAX_STEPS)):
+        return product(t.program, t.tracked(left), t.tracked(right))
     operands = (*scores.product.args[-2:], right)
     try:
         q, k, v = map(t.tracked, operands)
-        k = k._replace(view=(*k.view[:-2], k.view[-1], k.view[-2]))
-        return _attended(t, node, (q, k, v), scores.scale, scores.terms, False)
-    except (Blocked, Unsupported) as error:  # the softmax and the first product are not to blame
-        return t.missing(node.site, "attention", str(error), *operands)
+        return _attended(t, node, (q, transposed(k), v), scores.scale, scores.terms, False)
+    except Unsupported:
+        return product(t.program, t.tracked(left), t.tracked(right))
 
 
 def _of_columns(t: Translator, matrix: Node, x: Tracked) -> Tracked:

@@ -2,8 +2,6 @@
 
 import math
 
-import torch
-
 from shardwright.importers.known import Unsupported
 from shardwright.importers.traced import views
 from shardwright.importers.traced.arranging import Tracked
@@ -73,17 +71,10 @@ def _outer(t: Translator, node: Node) -> Tracked:
     return _times(t.program, rows, operand(t, node.args[1], node.shape))
 
 
-@translates("bitwise_not", "logical_not")
-def _not(t: Translator, node: Node) -> Tracked:
-    if node.first.example.dtype != torch.bool:
-        raise Unsupported("a manifest negates only bools.")
-    return combined(t.program, "subtract", 1, t.tracked(node.first))
-
-
-@translates("masked_fill")
-def _masked_fill(t: Translator, node: Node) -> Tracked:
-    """Attention's masks are recognised elsewhere."""
-    if t.number(node["value"]) != 0:
-        raise Unsupported("outside attention, a manifest fills only with zeros.")
-    kept = combined(t.program, "subtract", 1, operand(t, node["mask"], node.shape))
-    return _times(t.program, operand(t, node.first, node.shape), kept)
+@translates("log1p", "expm1")
+def _near_zero(t: Translator, node: Node) -> Tracked:
+    """In float32, where adding 1 leaves small values some of their digits."""
+    x = each(t.program, "cast", t.tracked(node.first), dtype="float32")
+    if node.op == "log1p":
+        return each(t.program, "log", combined(t.program, "add", x, 1))
+    return combined(t.program, "subtract", each(t.program, "exp", x), 1)

@@ -132,10 +132,14 @@ def _split(t: Translator, node: Node) -> list[Tracked]:
 
 @translates("cat", "concat", "concatenate", "stack")
 def _concat(t: Translator, node: Node) -> Tracked:
-    program, dim = t.program, node["dim"] % len(node.shape)
+    dim = node["dim"] % len(node.shape)
     parts = [t.tracked(its) for its in node["tensors"] if 0 not in its.shape]
     if node.op == "stack":
         parts = [its._replace(view=(*its.view[:dim], (), *its.view[dim:])) for its in parts]
+    return concatenated(t.program, parts, dim)
+
+
+def concatenated(program: Program, parts: Sequence[Tracked], dim: int) -> Tracked:
     if len(parts) == 1:
         return parts[0]
     chosen = max(parts, key=lambda its: (its.shape[dim] > 1, not its.is_unsettled, its.shape[dim]))

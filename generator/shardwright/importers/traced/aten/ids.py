@@ -8,8 +8,9 @@ import torch
 from shardwright.graph.types import TensorType
 from shardwright.importers.known import Unsupported
 from shardwright.importers.traced import views
-from shardwright.importers.traced.arranging import Tracked, constant, laid_out, tracked
+from shardwright.importers.traced.arranging import Tracked, constant, laid_out, literal, tracked
 from shardwright.importers.traced.aten.layers import required_source
+from shardwright.importers.traced.aten.sampling import indexed
 from shardwright.importers.traced.nodes import Node, ancestors, parent
 from shardwright.importers.traced.program import Value
 from shardwright.importers.traced.sources import Source
@@ -22,7 +23,7 @@ _TRIALS = 4
 def _ids(t: Translator, node: Node) -> Tracked:
     if numbered := _numbered(t, node):
         return numbered
-    x = t.tracked(node)
+    x = t.tracked(node) if (fixed := t.constant(node)) is None else literal(t.program, fixed)
     if x.value.op.sort == "literal":
         content = x.value.op.content
         goal = views.reshaped(views.plain(x.value.shape), (content.numel() // x.value.shape[-1], x.value.shape[-1]))
@@ -138,6 +139,9 @@ def _index(t: Translator, node: Node) -> Tracked:
             index = _ids(t, positions)
             if index.value.shape == (batch, 1) and index.shape == (batch,):
                 return tracked(t.program.call("take", x=laid_out(t.program, t.tracked(node.first)), index=index.value))
+    if y := indexed(t, node):
+        return y
     raise Unsupported(
-        "a manifest indexes by a tensor only to look up a weight's rows, or to take one token of each sequence."
+        "a manifest indexes only by fixed indices for each dim, to look up a weight's rows, or to take one token of "
+        "each sequence."
     )

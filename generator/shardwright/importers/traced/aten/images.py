@@ -1,5 +1,6 @@
 """Layers for which torch has the channels at dim 1."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +11,8 @@ from shardwright.importers.traced.arranging import Tracked, laid_out, renamed, t
 from shardwright.importers.traced.aten.arithmetic import mean
 from shardwright.importers.traced.aten.cutting import PAD_MODES
 from shardwright.importers.traced.aten.layers import required_source, row_layer
-from shardwright.importers.traced.nodes import Node
+from shardwright.importers.traced.aten.sampling import resized
+from shardwright.importers.traced.nodes import Node, join
 from shardwright.importers.traced.program import Value
 from shardwright.importers.traced.sources import Source
 from shardwright.importers.traced.translator import Translator, before_copies, translates
@@ -106,15 +108,21 @@ def _group_norm(t: Translator, node: Node) -> Tracked:
     return x._replace(value=t.program.layer(fields | {"affine": is_affine}, sources, x.value)[0], site=None)
 
 
-@translates("max_pool2d", "avg_pool2d")
+@translates("max_pool2d", "avg_pool2d", "max_pool1d", "avg_pool1d")
 def _pool(t: Translator, node: Node) -> Tracked:
     if node.named.get("divisor_override"):
         raise Unsupported("it has a `divisor_override`.")
-    fields = {"kind": node.op}
+    fields, is_row = {"kind": node.op.replace("1d", "2d")}, node.op.endswith("1d")  # which is an image of one row
     for name in ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "count_include_pad"):
         if (setting := node.named.get(name, [])) != []:
-            fields[name] = setting if isinstance(setting, int) else _sizes(setting)  # type: ignore[assignment]
-    return _layer(t, fields, t.weightless_path(node, "pool"), _input(t, node.first, 4))
+            down = [int(name != "padding")] if is_row else []
+            fields[name] = setting if isinstance(setting, int) else _sizes([*down, *setting])  # type: ignore[assignment]
+    if not is_row:
+        return _layer(t, fields, t.weightless_path(node, "pool"), _input(t, node.first, 4))
+    x = t.tracked(node.first, 1)
+    row = x._replace(view=views.reshaped(x.view, (math.prod(x.shape[:-2]), x.shape[-2], 1, x.shape[-1])))
+    y = _layer(t, fields, join(node.site.path, "as_row"), laid_out(t.program, row, 1))
+    return y._replace(view=views.reshaped(y.view, node.shape))
 
 
 @translates("adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool2d")
@@ -126,7 +134,12 @@ def _adaptive_pool(t: Translator, node: Node) -> Any:
         x = t.tracked(node.first, 1)
         return mean(t.program, x, range(len(x.view) - len(size), len(x.view)))
     fields = {"kind": node.op, "output_size": _sizes(size)}
-    y = _layer(t, fields, t.weightless_path(node, "pool"), _input(t, node.first, 4))
+    try:
+        y = _layer(t, fields, t.weightless_path(node, "pool"), _input(t, node.first, 4))
+    except Unsupported:
+        if node.op == "adaptive_max_pool2d" or len(node.shape) != len(size) + 2:
+            raise
+        return resized(t, node, node.shape)
     return [y, indices] if node.op == "adaptive_max_pool2d" else y
 
 
@@ -136,7 +149,7 @@ def _upsample(t: Translator, node: Node) -> Tracked:
     factors = [new // old for new, old in zip(after, before, strict=True)]
     scales = node.named.get("scale_factors") or factors
     if any(new % old for new, old in zip(after, before, strict=True)) or list(scales) != factors:
-        raise Unsupported(f"it resizes {list(before)} to {list(after)}, and a manifest enlarges only by whole factors.")
+        return resized(t, node, node.shape)
     if factors == [1, 1]:
         return t.tracked(node.first)
     x, is_aligned = _input(t, node.first, 4), node.named.get("align_corners", False)
@@ -152,14 +165,6 @@ def _upsample(t: Translator, node: Node) -> Tracked:
         **({"align_corners": True} if is_aligned else {}),
     }
     return _layer(t, fields, t.weightless_path(node, "resize"), x)
-
-
-@translates("upsample_bicubic2d")
-def _bicubic(t: Translator, node: Node) -> Tracked:
-    if node.shape != node.first.shape or set(node.named.get("scale_factors") or [1]) != {1}:
-        advice = " Import the model at the size that its position table has." if t.starts[node] == {None} else ""
-        raise Unsupported(f"a manifest has no bicubic resizing.{advice}")
-    return t.tracked(node.first)
 
 
 @translates("pixel_shuffle", "pixel_unshuffle")

@@ -9,10 +9,12 @@ import torch
 from shardwright.importers.known import Unsupported
 from shardwright.importers.traced import views
 from shardwright.importers.traced.arranging import Tracked, arranged, isolated, laid_out, tracked
-from shardwright.importers.traced.aten.arithmetic import combined, each, operand
+from shardwright.importers.traced.aten.arithmetic import centred, combined, each, mean, operand
 from shardwright.importers.traced.aten.cutting import joined
+from shardwright.importers.traced.aten.products import product
+from shardwright.importers.traced.aten.products import transposed as mirrored
 from shardwright.importers.traced.nodes import Node
-from shardwright.importers.traced.program import Value
+from shardwright.importers.traced.program import Program, Value
 from shardwright.importers.traced.sources import Source
 from shardwright.importers.traced.stops import Stop
 from shardwright.importers.traced.translator import Translator, before_copies, translates
@@ -64,9 +66,14 @@ def linear(t: Translator, x: Node, weight: Node, bias: Node | None, *, transpose
         weight, transposed = weight.first, not transposed
     (matrix, rows), (vector, bias_rows) = (weight, None) if transposed else _rows_of(weight), _rows_of(bias)
     is_loaded = bias and vector and bias.shape == (out_features,) and bias_rows == rows and vector.op == "stored"
-    source = required_source(weight=matrix, bias=vector if is_loaded else None)[""]
-    fields = {"kind": "linear", "out_features": out_features, "bias": bool(is_loaded)}
-    y = row_layer(t, t.tracked(x, -1), fields, {"": source._replace(transposed=transposed, rows=rows)})
+    if source := stored_source(weight=matrix, bias=vector if is_loaded else None):
+        fields = {"kind": "linear", "out_features": out_features, "bias": bool(is_loaded)}
+        y = row_layer(t, t.tracked(x, -1), fields, {"": source._replace(transposed=transposed, rows=rows)})
+    else:  # the weight is computed
+        y, is_loaded = (
+            product(t.program, t.tracked(x), t.tracked(weight) if transposed else mirrored(t.tracked(weight))),
+            False,
+        )
     return y if is_loaded or bias is None else combined(t.program, "add", y, operand(t, bias, y.shape))
 
 
@@ -84,17 +91,31 @@ def _addmm(t: Translator, node: Node) -> Tracked:
 
 @translates("layer_norm", "rms_norm")
 def _row_norm(t: Translator, node: Node) -> Tracked:
-    if len(node["normalized_shape"]) != 1:
-        raise Unsupported("it normalises several dims together, and a manifest only the features.")
     weight, bias = node["weight"], node.named.get("bias")
-    fields = {"kind": node.op, "eps": torch.finfo(torch.float32).eps if node["eps"] is None else node["eps"]}
-    if weight and (source := stored_source(weight=weight, bias=bias)):
+    fields: dict[str, Any] = {
+        "kind": node.op,
+        "eps": torch.finfo(torch.float32).eps if node["eps"] is None else node["eps"],
+    }
+    if len(node["normalized_shape"]) > 1:
+        y = normalised(
+            t.program, t.tracked(node.first), len(node["normalized_shape"]), fields["eps"], node.op == "layer_norm"
+        )
+    elif weight and (source := stored_source(weight=weight, bias=bias)):
         fields |= {"bias": bias is not None} if node.op == "layer_norm" else {}
         return row_layer(t, t.tracked(node.first, -1), fields, {"": source})
-    y = row_layer(t, t.tracked(node.first, -1), fields | {"affine": False}, t.weightless_path(node, "norm"))
+    else:
+        y = row_layer(t, t.tracked(node.first, -1), fields | {"affine": False}, t.weightless_path(node, "norm"))
     for function, tensor in (("multiply", weight), ("add", bias)):
         y = combined(t.program, function, y, operand(t, tensor, y.shape)) if tensor else y
     return y
+
+
+def normalised(program: Program, x: Tracked, count: int, eps: float, is_centred: bool) -> Tracked:
+    """Over its last `count` dims together."""
+    dims = range(len(x.view) - count, len(x.view))
+    x = centred(program, x, dims) if is_centred else x
+    scale = each(program, "rsqrt", combined(program, "add", mean(program, each(program, "square", x), dims), eps))
+    return combined(program, "multiply", x, scale._replace(view=views.expanded(scale.view, x.shape)))
 
 
 @translates("known")

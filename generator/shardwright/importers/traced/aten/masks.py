@@ -5,16 +5,15 @@ from typing import NamedTuple
 
 import torch
 
-from shardwright.importers.known import Unsupported
 from shardwright.importers.traced import views
 from shardwright.importers.traced.arranging import Tracked, arranged
+from shardwright.importers.traced.aten.logic import chosen
 from shardwright.importers.traced.nodes import Node
 from shardwright.importers.traced.program import Value
-from shardwright.importers.traced.translator import Translator, before_copies
+from shardwright.importers.traced.translator import HIDDEN, Translator, before_copies
 
 _HIDES = -1e4  # a bias of this or less leaves a key no weight
 _TRIALS = 4
-_OTHER_MASK = "its mask is neither causal nor one of whole keys, nor both."
 
 
 class Term(NamedTuple):
@@ -50,19 +49,15 @@ def add_term(t: Translator, masking: Masking, term: Term, scores: tuple[int, int
                 mask = t.program.call("subtract", left=1, right=mask) if found.hides_ones else mask
                 masking.masks += [] if mask in masking.masks else [mask]
             return
-        if starts:
-            raise Unsupported(_OTHER_MASK)
-        if node.example.dtype == torch.bool:
-            seen = t.evaluate(node, {}) != term.is_inverted
-            masking.biases.append(_bias(t, t.tracked(torch.where(seen, 0.0, _HIDES)), term, scores))
-            return
     elif parts := _parts(t, term._replace(node=node)):
         for part in parts:
             add_term(t, masking, part, scores)
         return
-    if not node.example.is_floating_point():
-        raise Unsupported(f"{_OTHER_MASK} An argument is taken as a mask if its name says so and it is [batch, keys].")
-    masking.biases.append(_bias(t, t.tracked(node), term, scores))
+    x = t.tracked(node)
+    if node.example.dtype == torch.bool:  # any other pattern, such as a sliding window
+        with t.program.at(node.site):
+            x = chosen(t.program, x, *((HIDDEN, 0) if term.is_inverted else (0, HIDDEN)))
+    masking.biases.append(_bias(t, x, term, scores))
 
 
 def hiding(t: Translator, node: Node, shape: tuple[int, ...]) -> tuple[Node, Term] | None:

@@ -4,25 +4,24 @@ from typing import Any
 
 import torch
 
-from shardwright.importers.known import Unsupported
 from shardwright.importers.traced import views
 from shardwright.importers.traced.arranging import Tracked, arranged
 from shardwright.importers.traced.nodes import Node, ancestors
-from shardwright.importers.traced.program import Op, Refusal
+from shardwright.importers.traced.program import Op
 from shardwright.importers.traced.translator import CASTS, COPIES, Translator, before_copies
 
 _MOVING = (
     *("reshape", "view", "flatten", "unflatten", "unsqueeze", "squeeze", "slice", "select", "chunk", "split"),
     *("split_with_sizes", "unbind", "getitem", "stack", "cat", "concat", "neg", *CASTS, *COPIES),
 )
-_ALONE = "a manifest turns queries and keys only inside `attention`, just before they meet."
 
 
 def rotation(t: Translator, total: Node) -> Tracked | None:
-    """Its op is refused, unless attention takes it in."""
+    """Unless attention takes its op in, the model is translated again, with plain arithmetic here."""
     terms = [before_copies(its) for its in total.args[:2]]
     if (
-        len(total.shape) < 3
+        total.site in t.plain_sites
+        or len(total.shape) < 3
         or total["alpha"] != 1
         or not all(isinstance(its, Node) and its.op == "mul" for its in terms)
     ):
@@ -56,11 +55,11 @@ def _pairs(t: Translator, x: Node, turned: Node) -> str | None:
     return t.recognised[key]  # type: ignore[no-any-return]
 
 
-def _rotated(t: Translator, x: Tracked, cos: Node, sin: Node, pairs: str) -> Tracked:
+def _rotated(t: Translator, x: Tracked, cos: Node, sin: Node, pairs: str) -> Tracked | None:
     shape, last = x.shape, len(x.value.shape) - 1
     tokens = views.flat(views.plain(x.value.shape)[1:-1])
     if x.view[-1] != views.whole(last, shape[-1]) or tokens not in x.view[:-1]:
-        raise Unsupported(_ALONE)
+        return None
     dim = max(place for place, group in enumerate(x.view[:-1]) if group == tokens)
     fields: dict[str, Any] = {"pairs": pairs, "head_dim": shape[-1]}
     arguments = {"x": x.value}
@@ -71,10 +70,9 @@ def _rotated(t: Translator, x: Tracked, cos: Node, sin: Node, pairs: str) -> Tra
             table = t.tracked(node)
             view = views.expanded(table.view, shape)
             if any(views.real(group) for place, group in enumerate(view[:-1]) if place != dim):
-                raise Unsupported("its rotary tables differ between heads or within the batch.")
+                return None  # attention has one table for all heads, and for the whole batch
             arguments[name] = arranged(t.program, table, ((), view[dim], view[-1]))
-    site = t.program.site
-    op = Op("refused", "rope", site, arguments, {"kind": "rope", **fields}, refusal=Refusal(site, "", _ALONE))
+    op = Op("refused", "rope", t.program.site, arguments, {"kind": "rope", **fields})
     return x._replace(value=t.program.add(op, x.value.type)[0])
 
 

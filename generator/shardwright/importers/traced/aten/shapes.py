@@ -7,6 +7,7 @@ import torch
 from shardwright.importers.known import Unsupported
 from shardwright.importers.traced import views
 from shardwright.importers.traced.arranging import Tracked
+from shardwright.importers.traced.aten.logic import compared
 from shardwright.importers.traced.nodes import Node
 from shardwright.importers.traced.translator import CASTS, COPIES, DROPOUTS, Translator, translates
 
@@ -28,6 +29,8 @@ def _cast(t: Translator, node: Node) -> Tracked:
     x, before, after = t.tracked(node.first), node.first.example.dtype, node.example.dtype
     if x.value.type.dtype == "ids" and after.is_floating_point:
         return x._replace(value=t.program.call("cast", x=x.value, dtype="default"))
+    if after == torch.bool != before and x.value.type.dtype != "mask":
+        return compared(t.program, "ne", x, 0)
     is_kept = x.value.type.dtype == "mask" or before in (after, torch.bool) or after.is_floating_point
     if after.is_complex or not (is_kept or (not before.is_floating_point and after in (torch.int32, torch.int64))):
         raise Unsupported(f"a manifest cannot convert to {after}.")
@@ -73,14 +76,6 @@ def _permute(t: Translator, node: Node) -> Tracked:
     # torch itself says where each dim goes: here each has a size of its own.
     marked = torch.empty(tuple(range(2, 2 + len(node.shape))), device="meta")
     return _permuted(t.tracked(node.first), [size - 2 for size in node.run({node.first: marked}).shape], node)
-
-
-@translates("einsum")
-def _einsum(t: Translator, node: Node) -> Tracked:
-    before, arrow, after = node["equation"].replace(" ", "").partition("->")
-    if not (arrow and before.isalpha() and sorted(set(before)) == sorted(before) == sorted(after)):
-        raise Unsupported(f"`{node['equation']}` does more than permute one tensor.")
-    return _permuted(t.tracked(node["tensors"][0]), [before.index(letter) for letter in after], node)
 
 
 def _permuted(x: Tracked, order: Sequence[int], node: Node) -> Tracked:

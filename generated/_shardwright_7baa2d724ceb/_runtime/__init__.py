@@ -3,6 +3,7 @@
 
 from .._checkpoint import Checkpoint as Checkpoint
 from .._checkpoint import Stored as Stored
+from .._torch_settings import Settings as Settings
 from .calls import checked as checked
 from .conv import prepare_conv as prepare_conv
 from .conv import prepare_conv3d as prepare_conv3d
@@ -38,7 +39,6 @@ from .tensors import upload as upload
 from .tensors import width_sharded as width_sharded
 from .torch_call import TorchCall as TorchCall
 from .torch_module import TorchModule as TorchModule
-from .torch_settings import Settings as Settings
 from .versions import warn_of_unchecked_ttnn
 
 warn_of_unchecked_ttnn()

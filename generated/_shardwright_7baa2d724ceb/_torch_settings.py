@@ -121,6 +121,17 @@ def activation_of(function: Any) -> str | None:
         return None
 
 
+def activations_in(module: nn.Module) -> dict[str, str]:
+    """By the attribute that holds each. The module itself has no name."""
+    plain = {name: value for name, value in vars(module).items() if "act" in name and callable(value)}
+    return {name: its for name, function in {"": module, **plain}.items() if (its := activation_of(function))}
+
+
+def any_number(path: str) -> str:
+    """The pattern that a module's path shares with the other members of its lists."""
+    return ".".join("*" if part.isdigit() else part for part in path.split("."))
+
+
 def stores_gate_second(module: nn.Module) -> bool:
     return type(module).__name__ in ("GEGLU", "SwiGLU") and type(module).__module__.startswith("diffusers.")
 

@@ -99,7 +99,8 @@ class TorchModule(nn.Module):
         as_class = True
         if isinstance(returns, Mapping):
             as_class = self._switch(given, "return_dict", True)
-            if "hidden_states" in returns and not self._switch(given, "output_hidden_states", False):
+            by_default = call.defaults.get("output_hidden_states", False)
+            if "hidden_states" in returns and not self._switch(given, "output_hidden_states", by_default):
                 returns = {name: item for name, item in returns.items() if name != "hidden_states"}
         results = self._run(layer, call.values(first.inputs, given, layer._title))
         if returns is None:
@@ -149,6 +150,11 @@ def planned_inputs(layer: "Layer", values: Mapping[str, Any]) -> tuple["Case", d
     for name, value in values.items():
         if not isinstance(value, torch.Tensor | ttnn.Tensor | int | float | Filled):
             raise TypeError(f"{layer._title} takes a tensor as `{call.path(name)}`, not {type(value).__name__}.")
+        is_bool = isinstance(value, torch.Tensor) and value.dtype == torch.bool
+        if is_bool and not layer.CASES[0].inputs[name].limit and call.path(name) not in call.bools:
+            # Attention takes bools as the keys to see, and floats as a bias.
+            was = f"with numbers as `{call.path(name)}`"
+            raise Unplanned(f"{layer._title} was planned {was}, and got bools. Convert them.")
 
     def as_input(name: str, spread: Spread) -> Any:
         value = values[name]

@@ -28,6 +28,9 @@ class TorchCall:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     fixed: Mapping[str, Any] = field(default_factory=dict)
     unused: tuple[str, ...] = ()
+    shapes: Mapping[str, tuple[Shape, ...]] = field(default_factory=dict)
+    bools: tuple[str, ...] = ()
+    written_out: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     returns: Any = None
 
     def path(self, name: str) -> str:
@@ -48,10 +51,16 @@ class TorchCall:
     def values(self, names: Iterable[str], given: Mapping[str, Any], owner: str) -> dict[str, Any]:
         """The argument of each input. Whatever else could change the source's result is refused."""
         paths = {name: self.path(name) for name in names}
-        known = {*paths.values(), *self.defaults, *self.fixed, *self.unused}
+        known = {*paths.values(), *self.defaults, *self.fixed, *self.unused, *self.shapes}
         leaves = dict(leaf for name, value in given.items() for leaf in _leaves(name, value, known))
+        for path, shapes in self.shapes.items():
+            if not isinstance(value := leaves.get(path), torch.Tensor) or tuple(value.shape) not in shapes:
+                listed = " or ".join(str(list(shape)) for shape in shapes)
+                raise Unplanned(
+                    f"{owner} was planned with `{path}` of {listed}, and got {_brief(value)}. {_IMPORT_AGAIN}"
+                )
         for path in (*self.fixed, *leaves):
-            if path in paths.values() or path in self.unused:
+            if path in paths.values() or path in self.unused or path in self.shapes:
                 continue
             value, planned = leaves.get(path, _ABSENT), self.fixed.get(path, self.defaults.get(path))
             if path in _FURTHER_RESULTS and value is False and not planned:

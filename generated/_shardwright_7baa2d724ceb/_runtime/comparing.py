@@ -14,12 +14,10 @@ import torch
 from torch import nn
 
 from .._checkpoint import common_parent, join
-from . import members
-from .errors import LoadingError
-from .reading import locate
-from .torch_settings import (
+from .._torch_settings import (
     Settings,
-    activation_of,
+    activations_in,
+    any_number,
     attention_settings,
     has_no_effect,
     output_factors,
@@ -28,6 +26,9 @@ from .torch_settings import (
     stores_gate_second,
     weightless_head_norms,
 )
+from . import members
+from .errors import LoadingError
+from .reading import locate
 
 _SHOWN = 6
 _FOLDED = "folded"  # under this, a conv has the tensors and the settings of its batch norm
@@ -60,6 +61,7 @@ class _Comparison:
         self._is_loadable = all(entry.optional or path in self._sources for path, entry in root._table.entries.items())
         self._ignores = root._table.ignores
         self._follows_forward = root.TORCH is not None  # as an imported module does
+        self._written_out: Mapping[str, Mapping[str, Any]] = root.TORCH.written_out if root.TORCH else {}
         self._pads: dict[str, Settings] = {}  # by the place of the conv that follows
 
     def faults(self) -> Iterator[str]:
@@ -85,12 +87,15 @@ class _Comparison:
         ours = {op.settings["function"] for op in ops if op.settings["kind"] == "activation"}
         ours.update(function for graph in graphs for function in graph["activations"])
         for place, function in self._activations(""):
-            if function not in ours:
+            if function not in ours and function != self._written(place).get("activation"):
                 yield _fault(place, "activation", function, " and ".join(sorted(ours)) or None)
         for place, module in self._modules.items():
             for name, factor in output_factors(module).items():
-                if factor != 1 and not self._ignores(f"{place}.weight"):
-                    yield _fault(place, name, factor, 1)
+                if factor != (planned := self._written(place).get(name, 1)) and not self._ignores(f"{place}.weight"):
+                    yield _fault(place, name, factor, planned)
+
+    def _written(self, place: str) -> Mapping[str, Any]:
+        return self._written_out.get(place, self._written_out.get(any_number(place), {}))
 
     def _ops(self) -> Iterator[_Op]:
         """What the layer computes, in order, with each activation as an op of its own."""
@@ -194,10 +199,7 @@ class _Comparison:
     def _activations(self, under: str) -> Iterator[tuple[str, str]]:
         for place, module in self._modules.items():
             if (not under or f"{place}.".startswith(f"{under}.")) and not self._ignores(f"{place}.weight"):
-                plain = {name: value for name, value in vars(module).items() if "act" in name and callable(value)}
-                for name, function in {"": module, **plain}.items():
-                    if activation := activation_of(function):
-                        yield join(place, name), activation
+                yield from ((join(place, name), function) for name, function in activations_in(module).items())
 
     def _chains(self) -> Iterator[str]:
         """The outermost `nn.Sequential`s. A lone op without weights counts as one."""

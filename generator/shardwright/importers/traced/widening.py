@@ -1,16 +1,25 @@
-"""Keeps angles in float32. In bfloat16, a timestep of 1000 times a frequency is off by whole radians."""
+"""Keeps angles, comparisons and computed tables in float32.
+
+In bfloat16, a timestep of 1000 times a frequency is off by whole radians, and the positions 256 and 257 are equal.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from shardwright.importers.traced.program import Op
+from shardwright.importers.traced.program import SYMBOLS, Op
 
-_TAKE_ANGLES = ("sin", "cos", "timesteps", "rotary_tables")
+_SENSITIVE = ("sin", "cos", "sign", "timesteps", "rotary_tables")
 
 
-def widen_angles(ops: Sequence[Op]) -> None:
-    """A function of float32 tensors gives float32, so it is enough to widen the tensors that angles are made of."""
-    for op in (op for op in ops if op.results[0].made_by(*_TAKE_ANGLES)):
+def widen(ops: Sequence[Op]) -> None:
+    """A function of float32 tensors gives float32, so it is enough to widen the tensors that these start from."""
+    tables = {op for op in ops if op.sort == "constant"}
+    for op in ops:
+        if op.sort == "function" and all(value.op in tables for value in op.operands):
+            tables.add(op)
+        is_computed_table = op in tables and op.name in SYMBOLS
+        if not (is_computed_table or op.results[0].made_by(*_SENSITIVE)):
+            continue
         origins = list(_origins(op))
         if any(its.sort in ("layer", "refused") for its in origins):  # its result is rounded already
             continue
