@@ -57,7 +57,7 @@ def values(count: int) -> Iterator[Row]:
         mesh = (
             {"shape": [2, 4], "parallel": THREE_WAY if model == "mochi" else PATCHES} if is_split else {"shape": [1, 1]}
         )
-        for rounding, chunk in ((True, 2), (False, None), (False, 2)):
+        for rounding, chunk in product((True, False), (None, 2)):
             rng = random.Random(f"{model} {seed} {is_split}")
             error = error_against_diffusers(model, rng, mesh, rounding=rounding, chunk_frames=chunk)
             how = f"{'in chunks' if chunk else 'whole'}, {'bfloat16' if rounding else 'without rounding'}"

@@ -10,7 +10,8 @@ from shardwright.importers.examples import Sizes
 from shardwright.importers.video import video_decoder
 from shardwright.importers.writing import ModuleOptions
 from shardwright.testing import mock_mesh
-from support import generated_class, relative_error
+from shardwright.verify.packages import import_plan
+from support import plan_of, relative_error
 
 MODELS = ("wan21", "wan22", "qwen_image", "mochi")
 
@@ -42,6 +43,7 @@ def random_config(model, rng):
     if model == "wan22":
         config |= {"is_residual": True, "patch_size": 2, "in_channels": 12, "out_channels": 12}
         config["decoder_base_dim"] = rng.choice([16, 24])
+        config["dim_mult"] = [1, 2, 2]  # its encoder cannot widen in its last block
     return config, 2 ** sum(in_time), 4 * config.get("patch_size", 1)
 
 
@@ -67,6 +69,17 @@ def error_against_diffusers(model, rng, mesh, *, rounding, **fields):
     for name, weight in vae.named_parameters():  # norms begin as ones and zeros, which would hide a lost one
         weight += 0.2 * torch.randn_like(weight) * ("norm" in name)
     z = torch.randn(module["inputs"]["z"][0]).movedim(-1, 1)
-    decoder = generated_class(module | fields, mesh, blocks=blocks)
+    if roles := mesh.get("parallel"):  # the planner would not split so small a video
+        fields["pins"] = {"*": {"parallel": roles}}
+    plan = plan_of(module | fields, mesh, blocks=blocks)
+    assert not roles or _convs_are_split(plan, roles)
+    decoder = import_plan(plan).Layer
     with mock_mesh("t3k", mesh["shape"], rounding=rounding) as device:
         return relative_error(decoder.from_torch(vae, device).as_torch().decode(z).sample, vae.decode(z).sample)
+
+
+def _convs_are_split(plan, roles):
+    dims = [("batch", "time", "height", "width").index(role) for role in roles]
+    layers = (layer for _, layer in plan.meshes[0].modules[0].cases[0].walk())
+    results = [layer.outputs[0].spec for layer in layers if layer.class_name == "CausalConv3d"]
+    return results and all(y.axes(dim) or y.shape[dim] == 1 for y in results for dim in dims)
