@@ -3,6 +3,7 @@
 import random
 
 import pytest
+import ttnn
 
 from shardwright.errors import ShardwrightError
 from shardwright.explain.holdings import describe_tensor, holdings
@@ -33,7 +34,10 @@ BLOCK = {
         ([2, 4], {"tensor": 0, "height": 1, "width": 1}, {}),
     ],
 )
-def test_a_block_of_a_video_decoder(shape, parallel, fields):
+def test_a_block_of_a_video_decoder(shape, parallel, fields, monkeypatch):
+    # What ttnn would log as an error then raises. It has no label for a role on both axes beside a second one.
+    monkeypatch.setattr(ttnn.CONFIG, "strict_ccl_topology", [0, 1] not in parallel.values())
+    fields = {"pins": {"*": {"parallel": parallel}}, **fields}
     verified({**BLOCK, **fields}, {"shape": shape, "parallel": parallel})
 
 

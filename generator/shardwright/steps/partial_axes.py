@@ -7,6 +7,7 @@ from dataclasses import replace
 from shardwright.steps import collectives, on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.records import Value
+from shardwright.target.expressions import call
 from shardwright.target.placement import REPLICATED, Replicate, Shard, TensorSpec, with_axes, with_size
 from shardwright.target.shared_axes import real_shape
 
@@ -46,7 +47,9 @@ def _pieces(b: Builder, x: Value, dim: int, count: int) -> list[Value]:
 
 def _dealt(b: Builder, pieces: Sequence[Value], dim: int, axis: int) -> Value:
     comment = "Two roles share this axis. What each chip needs is put in the chips' order, and each keeps its own."
-    return collectives.partition(b, on_chip.concat(b, pieces, dim, "by_chip", comment=comment), axis, dim)
+    by_chip = on_chip.concat(b, pieces, dim, "by_chip", comment=comment)
+    b.effect("label", call("topologies.forget_split", by_chip, axis=axis), seconds=0)
+    return collectives.partition(b, by_chip, axis, dim)
 
 
 def _on_every_chip(b: Builder, like: TensorSpec, shape: tuple[int, ...]) -> TensorSpec:
