@@ -60,6 +60,10 @@ def test_steps_go_on_for_any_length_and_reset_begins_anew():
         with measure(device) as measured:
             layer(x)
         assert measured.programs == module_plan(DECODER).cases[0].programs
+        with pytest.raises(Exception, match=r"frames of its last `forward`. Call `reset\(\)`"):
+            layer.step(layer.shard_chunk(video[:, :2]))
+        layer.reset()
+        layer.step(layer.shard_chunk(video[:, :3]))
         layer.deallocate_weights()
         layer.load_torch_state_dict(scope.state)
         with pytest.raises(Exception, match="lost its carried frames"):
