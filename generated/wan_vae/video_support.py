@@ -30,17 +30,18 @@ class ChunkLengths(NamedTuple):
 class Streamed(_Mixin):
     """A causal layer that runs in chunks, and carries the frames that its convolutions need from one to the next.
 
-    `forward` takes a whole video, and always begins a new one. `step` takes the next chunk of a video of any length.
+    `forward` takes a whole video. `step` takes the next chunk of a video of any length, which `reset()` begins.
     """
 
     chunk: Any
     chunk_lengths: ChunkLengths
     _has_begun = False
     _is_interrupted = False  # a later chunk failed, so only some of the carried frames are new
+    _is_of_forward = False  # the carried frames are those of a whole video
 
     def reset(self) -> None:
         """The next `step` begins a new video."""
-        self._has_begun = self._is_interrupted = False
+        self._has_begun = self._is_interrupted = self._is_of_forward = False
 
     def warm_up(self) -> None:
         """Also for `step`. The next one begins a new video."""
@@ -64,6 +65,8 @@ class Streamed(_Mixin):
     def step(self, frames: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         """The result for the next `next_frames` frames."""
         self._require_on_mesh(frames)
+        if self._is_of_forward:
+            raise Unplanned(f"{self._title} carries the frames of its last `forward`. Call `reset()` before `step`.")
         if not (self._next_input.holds(frames) and self._next_input.agrees_with(frames)):
             raise self._not_next(f"{list(frames.shape)} on each chip")
         return self._run_chunk(frames, free_input=free_input)
@@ -103,6 +106,7 @@ class Streamed(_Mixin):
 
     def _run_first_chunk(self, video: ttnn.Tensor, result: ttnn.Tensor) -> None:
         self.reset()
+        self._is_of_forward = True
         self._run_part(video, 0, result, 0)
 
     def _run_later_chunks(self, video: ttnn.Tensor, result: ttnn.Tensor) -> None:

@@ -40,6 +40,20 @@ def test_a_pool_takes_block_floats(pool):
     assert image_layer_sweep.check(layer, mesh)[0] == []
 
 
+@pytest.mark.parametrize(
+    ("fields", "mesh"),
+    [
+        ({"kernel_size": 32, "stride": 8}, {"shape": [1, 1]}),
+        ({"kernel_size": 25, "stride": 6, "padding": [19, 0]}, {"shape": [1, 2], "parallel": {"sequence": 1}}),
+        ({"kernel_size": 7, "stride": 9, "padding": 3, "dtype": "float32"}, {"shape": [1, 1]}),
+    ],
+)
+def test_a_long_strided_kernel_is_unfolded_by_strides(fields, mesh):
+    layer = {"kind": "conv1d", "input": [2, 203, 3], "out_channels": 34, "op": "matmul", **fields}
+    assert image_layer_sweep.check(layer, {"system": "t3k", **mesh})[0] == []
+    assert module_plan(layer, mesh).cases[0].programs < 20
+
+
 def graph(forward):
     return {"kind": "graph", "inputs": {"x": IMAGE["input"]}, "forward": forward}
 

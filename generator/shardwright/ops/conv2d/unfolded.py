@@ -1,26 +1,33 @@
 """One chip's convolution as a matmul of its patches (im2col), which has none of the limits of conv2d's kernels."""
 
 from dataclasses import replace
-from math import prod
+from math import gcd, prod
 
 from shardwright.ops.conv2d import taps
 from shardwright.ops.matmul import Operands, multiply
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import CHANNELS, HEIGHT, WIDTH
+from shardwright.steps.edges import join
 from shardwright.steps.records import Parameter, Value
 from shardwright.target.conv import ConvProblem, dram
 from shardwright.target.expressions import MESH_DEVICE, Index, call, dtype_name
-from shardwright.target.hardware import VALUE_BYTES
+from shardwright.target.hardware import VALUE_BYTES, div_up
+
+_PROGRAMS_FOR_STRIDES = 3  # to cut the row, to reshape it, and to cut the last stride
 
 
 def convolve_unfolded(b: Builder, x: Value, problem: ConvProblem, weight: Parameter, bias: Parameter | None) -> Value:
-    more_channels = 0
+    more_channels, (top, bottom, left, right) = 0, problem.padding
     if not all(_is_adjacent(problem, dim) or problem.kernel_size[dim - HEIGHT] == 1 for dim in (HEIGHT, WIDTH)):
         # ttnn would transpose every part of a concat whose rows are not aligned.
         aligned = b.mesh.chip.arch.dram_alignment // VALUE_BYTES[dram.stored_dtype(x.spec.dtype, "row_major")]
+        if goes_by_strides(problem):
+            aligned //= gcd(aligned, problem.kernel_size[1], problem.stride[1])
         more_channels = -problem.in_channels % aligned
-    x = taps.padded_rows(b, x, problem.padding, more_channels)
+    if goes_by_strides(problem):
+        right = max(right, _strides(problem) * problem.stride[1] - left - x.spec.local[WIDTH])
+    x = taps.padded_rows(b, x, (top, bottom, left, right), more_channels)
     channels, pixels = x.spec.local[CHANNELS], problem.batch * prod(problem.output_size)
     depth = channels * prod(problem.kernel_size)
     x = _unfold_rows(b, _unfold_columns(b, x, problem), problem)
@@ -47,7 +54,32 @@ def _is_adjacent(problem: ConvProblem, dim: int) -> bool:
     return follows and problem.window[axis] == problem.kernel_size[axis]
 
 
+def goes_by_strides(problem: ConvProblem) -> bool:
+    """Whether patches are joined from whole strides and not from single taps, as suits a short-time transform."""
+    columns, stride = problem.kernel_size[1], problem.stride[1]
+    saves_programs = div_up(columns, stride) + _PROGRAMS_FOR_STRIDES < columns
+    return problem.dilation[1] == 1 and saves_programs and not _is_adjacent(problem, WIDTH)
+
+
+def _strides(problem: ConvProblem) -> int:
+    """How many the patches of a row reach into."""
+    return problem.output_size[1] - 1 + div_up(problem.kernel_size[1], problem.stride[1])
+
+
+def _joined_strides(b: Builder, x: Value, problem: ConvProblem) -> Value:
+    (batch, height, _, channels), columns, stride = x.spec.local, problem.kernel_size[1], problem.stride[1]
+    x = on_chip.cut(b, x, WIDTH, 0, _strides(problem) * stride, "covered")
+    x = taps.view(b, x, (batch, height, _strides(problem), stride * channels), "strides")
+    parts = []
+    for index, first in enumerate(range(0, columns, stride)):
+        part = on_chip.cut(b, x, WIDTH, index, index + problem.output_size[1], f"stride_{index}")
+        parts.append(on_chip.cut(b, part, CHANNELS, 0, min(stride, columns - first) * channels, "rest"))
+    return join(b, parts, CHANNELS, "columns")
+
+
 def _unfold_columns(b: Builder, x: Value, problem: ConvProblem) -> Value:
+    if goes_by_strides(problem):
+        return _joined_strides(b, x, problem)
     if not _is_adjacent(problem, WIDTH):
         return taps.joined_taps(b, x, problem, WIDTH, along=CHANNELS)
     (batch, height, _, channels), columns, outputs = x.spec.local, problem.kernel_size[1], problem.output_size[1]

@@ -38,8 +38,10 @@ def upload(
 ) -> ttnn.Tensor:
     """`split` gives the dim that each mesh axis splits. With no `memory_config`, the result stays on the host."""
     if mesh_view:
-        tensor = stacked_shards(tensor, split, mesh_view)
-        split = [0 if chips > 1 else None for chips in device.shape]
+        splits = [split[axis] is not None or split[axis + 2] is not None for axis in (0, 1)]
+        view = [chips if splits[axis % 2] else 1 for axis, chips in enumerate(mesh_view)]
+        tensor = stacked_shards(tensor, split, view)
+        split = [0 if view[axis] * view[axis + 2] > 1 else None for axis in (0, 1)]
     if tensor.is_meta and memory_config is not None:
         shape = [size // _chips(device.shape, split, dim) for dim, size in enumerate(tensor.shape)]
         return ttnn.allocate_tensor_on_device(ttnn.Shape(shape), dtype, layout, device, memory_config)
