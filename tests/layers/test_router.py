@@ -9,6 +9,7 @@ import routing
 from shardwright.manifest.mesh import CollectivePins
 from shardwright.steps import collectives, route_search
 from shardwright.steps.router import find_route
+from shardwright.target.costs.links import exchange
 from shardwright.target.placement import Partial, Replicate, Shard
 from support import verified
 
@@ -116,8 +117,9 @@ def test_an_all_to_all_takes_as_long_as_its_busiest_link(fabric, shape, axis):
             for hop in range(hops):
                 crossings[(sender + hop) % chips] += 1
     links = collectives.links_of(routing.context_of("galaxy", shape, fabric=fabric))
-    one_piece = collectives.links_of(routing.context_of("galaxy", shape)).seconds(axis, 2, piece)
-    assert links.all_to_all_seconds(axis, chips, chips * piece) == pytest.approx(max(crossings) * one_piece, rel=1e-3)
+    one_piece = piece / links.per_hop / links.chip.arch.link_bytes_per_second
+    cost = exchange(links.chip, "all_to_all", chips * piece, links.along(axis, chips))
+    assert cost.roofline == pytest.approx(max(crossings) * one_piece)
 
 
 def test_the_bound_of_the_search_loses_no_cheaper_route(monkeypatch):

@@ -1,16 +1,21 @@
-"""Counts what a stretch of ttnn calls costs. These are counts from ttnn, never times from a card."""
+"""Counts what a stretch of ttnn calls costs. Counts are ttnn's, and times are estimates, never from a card."""
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import ttnn
 
 from shardwright.mock import session as sessions
 from shardwright.mock.errors import MockError
+from shardwright.mock.pricing import END_OF_CALL
 from shardwright.mock.session import Event, HostWork
+from shardwright.target.costs.calls import OpCall
+from shardwright.target.costs.cost import Cost
+from shardwright.target.costs.prices import price
+from shardwright.target.estimate import HOST_SYNC_SECONDS
 
 MEMORIES = {"dram": ttnn.BufferType.DRAM, "l1": ttnn.BufferType.L1, "l1_small": ttnn.BufferType.L1_SMALL}
 
@@ -19,6 +24,15 @@ class Collective(NamedTuple):
     op: str
     axis: int | None  # None: both
     bytes: int  # the most that one chip receives
+
+
+class Kernel(NamedTuple):
+    """One call that ran programs, and its estimated time."""
+
+    op: str
+    shapes: tuple[tuple[int, ...], ...]  # of its operands on one chip
+    programs: int
+    cost: Cost
 
 
 @dataclass
@@ -34,6 +48,12 @@ class Measurement:
     created: int = 0  # semaphores, prepared conv weights and statistics buffers
     synchronizations: int = 0
     calls: list[str] = field(default_factory=list)  # such as "conv2d" and "all_gather_async"
+    kernels: list[Kernel] = field(default_factory=list)  # this needs both
+
+    @property
+    def seconds(self) -> float:
+        """The estimated device time of the kernels, and of the host's waits between them."""
+        return sum(kernel.cost.seconds for kernel in self.kernels) + self.synchronizations * HOST_SYNC_SECONDS
 
 
 def allocated_bytes(mesh_device: Any, memory: Literal["dram", "l1", "l1_small"] = "dram") -> int:
@@ -97,16 +117,32 @@ def _capturing_graph(mesh_device: Any, measurement: Measurement) -> Iterator[Non
     resident = allocated_bytes(mesh_device)
     # ttnn.graph's own functions would also record a stack trace and the arguments of every call.
     capture = ttnn._ttnn.graph
+    calls: list[OpCall] = []
+    profiles = sessions.active.profiles if sessions.active else []
     capture.begin_graph_capture(ttnn.graph.RunMode.NORMAL)
+    profiles.append(calls)
     try:
         yield
     finally:
+        profiles.pop()
         nodes = capture.end_graph_capture()
-    started = (node["params"]["name"] for node in nodes if node["node_type"] == "function_start")
+    started = [node["params"]["name"] for node in nodes if node["node_type"] == "function_start"]
+    measurement.kernels = list(_kernels(started, iter(calls)))
     measurement.programs = sum(name.endswith("Operation") for name in started)
     banks = ttnn.get_memory_view(mesh_device, ttnn.BufferType.DRAM).num_banks
     measurement.peak_l1 = _peak_growth(nodes, ttnn.BufferType.L1)
     measurement.peak_dram = resident + banks * _peak_growth(nodes, ttnn.BufferType.DRAM)
+
+
+def _kernels(started: list[str], calls: Iterator[OpCall]) -> Iterator[Kernel]:
+    programs = 0
+    for name in started:
+        programs += name.endswith("Operation")
+        if name == END_OF_CALL:
+            call = replace(next(calls), programs=programs)
+            if programs:
+                yield Kernel(call.op, tuple(tensor.shape for tensor in call.tensors.values()), programs, price(call))
+            programs = 0
 
 
 def _peak_growth(nodes: list[dict[str, Any]], memory: Any) -> int:

@@ -10,6 +10,7 @@ import torch
 import ttnn
 
 from shardwright.mock import ops as _ops  # noqa: F401 (importing them fills RULES)
+from shardwright.mock import pricing
 from shardwright.mock import session as sessions
 from shardwright.mock.call import Call, tensors_in
 from shardwright.mock.cautions import warn_of_risks
@@ -90,11 +91,23 @@ def _dispatch(
             call.require_allocated()
         warn_of_risks(call, [*args, *kwargs.values()])
         with torch.no_grad():
-            result = _apply_rule(call, op, binding, args, kwargs)
+            result = (_profile if session.profiles else _apply_rule)(call, op, binding, args, kwargs)
         session.record(call.event)
         return result
     finally:
         session.inside_call = False
+
+
+def _profile(call: Call, op: str, binding: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Marks the call's end in ttnn's graph, so that `measure` can tell which programs are its own."""
+    operands = pricing.read_operands(args, kwargs)
+    result = _apply_rule(call, op, binding, args, kwargs)
+    described = pricing.describe(call, binding, (args, kwargs), operands, result)
+    for profile in call.session.profiles:
+        profile.append(described)
+    ttnn._ttnn.graph.track_function_start(pricing.END_OF_CALL)
+    ttnn._ttnn.graph.track_function_end()
+    return result
 
 
 def _apply_rule(

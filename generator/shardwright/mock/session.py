@@ -6,6 +6,8 @@ from typing import Any, Literal
 from shardwright.mock.errors import Hazard
 from shardwright.mock.fabric import Fabric
 from shardwright.mock.store import DeviceStore, HostStore
+from shardwright.target.costs.calls import OpCall
+from shardwright.target.costs.links import Axis
 
 HostWork = Literal["upload", "creation", "synchronization"]
 
@@ -24,6 +26,7 @@ class Event:
     host_work: HostWork | None = None
     axis: int | None = None
     received: dict[int, int] | None = None  # bytes by chip id, for a collective
+    path: Axis | None = None  # likewise
 
 
 @dataclass
@@ -35,6 +38,7 @@ class Session:
     on_device: DeviceStore = field(default_factory=DeviceStore)
     on_host: HostStore = field(default_factory=HostStore)
     logs: list[list[Event]] = field(default_factory=list)  # one for each open `measure`
+    profiles: list[list[OpCall]] = field(default_factory=list)  # one for each of them that captures ttnn's graph
     forbidden: frozenset[HostWork] = frozenset()
     inside_call: bool = False  # ttnn's calls to itself, and the wrappers' own, are not wrapped
 

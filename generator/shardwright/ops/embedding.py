@@ -70,7 +70,6 @@ class Embedding(Kind[EmbeddingSpec]):
             call("ttnn.embedding", ids, table.data, layout=layout_name(found.layout)),
             found,
             "embedded",
-            dram_traffic=2 * found.bytes,
             l1_bytes=fused_bytes if makes_tiles else on_chip.stream_l1_bytes(found),
         )
         y = on_chip.to_layout(b, on_chip.reshape(b, y, result.in_layout(found.layout)), "tile")

@@ -7,17 +7,16 @@ they need not divide the matrices, so what it needs is known ahead.
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import TypedDict
 
 from shardwright.errors import DoesNotFit, PlanError
 from shardwright.manifest.layer import Activation
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
-from shardwright.steps.compute import compute_defaults, math_fidelity
+from shardwright.steps.compute import compute_defaults
 from shardwright.steps.precision import Work
 from shardwright.steps.records import Parameter, Value
 from shardwright.target.expressions import Expression, Name, call, dtype_name
-from shardwright.target.hardware import TILE, TILE_BYTES, Chip, DType, Fidelity, div_up
+from shardwright.target.hardware import TILE, TILE_BYTES, Chip, DType, div_up
 from shardwright.target.placement import TensorSpec, shape_text
 from shardwright.target.sizes import FREE_L1_ADVICE, size_text
 
@@ -63,9 +62,9 @@ def multiply(
     pinned: Blocks | None = None,
 ) -> Value:
     """`name = activation(x @ weight + bias)`, of tiles in DRAM. `config` names the attribute that holds the blocks."""
-    options, costs = _product(b, x, operands, result, name, config, activation, pinned)
+    options, l1_bytes = _product(b, x, operands, result, name, config, activation, pinned)
     expression = call("ttnn.experimental.minimal_matmul", x, operands.weight, **options)
-    y = b.emit("matmul", expression, result, name, **costs)
+    y = b.emit("matmul", expression, result, name, l1_bytes=l1_bytes)
     return on_chip.activate(b, y, activation, name) if activation and activation not in _FUSED else y
 
 
@@ -79,17 +78,13 @@ def multiply_in_chunks(
     pinned: Blocks | None,
 ) -> list[Value]:
     """The same product in one program, with each chip's columns cut into equal parts of whole tiles."""
-    options, costs = _product(b, x, operands, result, "y", "matmul_config", activation, pinned)
+    options, l1_bytes = _product(b, x, operands, result, "y", "matmul_config", activation, pinned)
     expression = call("ttnn.experimental.minimal_matmul_split", x, operands.weight, chunks=chunks, **options)
     part = result.per_chip((*result.local[:-1], result.local[-1] // chunks))
-    parts = b.emit_many("matmul", expression, {f"part{number}": part for number in range(1, chunks + 1)}, **costs)
+    parts = b.emit_many(
+        "matmul", expression, {f"part{number}": part for number in range(1, chunks + 1)}, l1_bytes=l1_bytes
+    )
     return [on_chip.activate(b, y, activation) if activation and activation not in _FUSED else y for y in parts]
-
-
-class _Costs(TypedDict):
-    flops: float
-    fidelity: Fidelity
-    l1_bytes: int
 
 
 def _product(
@@ -101,8 +96,8 @@ def _product(
     config: str,
     activation: Activation | None,
     pinned: Blocks | None,
-) -> tuple[dict[str, Expression], _Costs]:
-    """The op's keywords, and what it takes."""
+) -> tuple[dict[str, Expression], int]:
+    """The op's keywords, and the L1 that it takes."""
     *outer, rows, inner = x.spec.local
     tiles = (prod(outer) * div_up(rows, TILE), div_up(inner, TILE), div_up(result.local[-1], TILE))
     blocks, l1_bytes = _plan_blocks(b, name, tiles, x.spec.dtype, operands, result.dtype, pinned)
@@ -127,8 +122,7 @@ def _product(
     defaults = compute_defaults(b.context, "matmul")
     options: dict[str, Expression] = {keyword: value for keyword, value in optional.items() if value is not None}
     options |= {"config": b.constant(config, settings), "compute_kernel_config": b.compute_config(defaults)}
-    flops = 2 * prod(tiles) * TILE**3 * b.mesh.chip.cores / chip.cores  # idle cores count towards the time
-    return options, {"flops": flops, "fidelity": math_fidelity(b.context, defaults), "l1_bytes": l1_bytes}
+    return options, l1_bytes
 
 
 def _plan_blocks(

@@ -15,7 +15,7 @@ from shardwright.steps.context import IMAGE_DIMS, Context
 from shardwright.steps.records import Collective, Value
 from shardwright.steps.router import route
 from shardwright.steps.windows import MAX_HALO_PIXEL_BYTES, Window, pad, take_windows
-from shardwright.target import estimate
+from shardwright.target.costs.links import to_neighbours
 from shardwright.target.expressions import call
 from shardwright.target.hardware import Architecture, Layout, div_up
 from shardwright.target.placement import Replicate, Shape, TensorSpec, with_axes, with_size
@@ -153,7 +153,7 @@ def slice_reshard(b: Builder, x: Value, result: TensorSpec, dim: int, offset: in
         num_links=links,
         topology=collectives.topology_name("line"),
     )
-    seconds = estimate.link_seconds(b.mesh.chip, received_bytes=received, hops=1, links=links)
+    seconds = to_neighbours(b.mesh.chip, received, links).seconds
     collective = Collective("reshard", (axis,), dim, "line", links, "barrier", received, seconds, "row_major")
     y = b.emit(
         "reshard", expression, leading(result), "y", l1_bytes=collectives.COLLECTIVE_L1_BYTES, collective=collective

@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from math import prod
 from typing import TypeVar
 
 from shardwright.errors import PlanError
 from shardwright.steps import collectives, on_chip
 from shardwright.steps.builder import Builder
-from shardwright.steps.compute import math_fidelity
 from shardwright.steps.context import CHANNELS, Context
 from shardwright.steps.records import Collective, Resident, Value
 from shardwright.steps.router import route
@@ -119,8 +117,7 @@ def times_matrix(b: Builder, x: Value, other: Expression, columns: int, name: st
     placement = with_axes(x.spec.placement, x.spec.axes(CHANNELS), Replicate())
     spec = replace(x.spec.resized(CHANNELS, columns), placement=placement, dtype="float32")
     expression = call("ttnn.matmul", x, other, dtype=dtype_name("float32"), compute_kernel_config=b.compute_config())
-    flops, fidelity = 2 * prod(x.spec.local) * columns, math_fidelity(b.context)
-    return b.emit("matmul", expression, spec, name, flops=flops, fidelity=fidelity, l1_bytes=MATMUL_L1_BYTES)
+    return b.emit("matmul", expression, spec, name, l1_bytes=MATMUL_L1_BYTES)
 
 
 def inverse_deviation(b: Builder, variance: Value, eps: float) -> Value:

@@ -11,6 +11,7 @@ from shardwright.steps.compute import HIFI4_WARNING, compute_settings, pins_faul
 from shardwright.steps.context import Context
 from shardwright.steps.liveness import find_peaks, with_frees
 from shardwright.steps.precision import EXACT
+from shardwright.steps.pricing import cost_of
 from shardwright.steps.records import (
     CheckpointTensor,
     Child,
@@ -24,9 +25,8 @@ from shardwright.steps.records import (
     Step,
     Value,
 )
-from shardwright.target import estimate
 from shardwright.target.decisions import Decision, PlanWarning, decide
-from shardwright.target.expressions import MESH_DEVICE, Attribute, Call, Expression, Name, call, symbols
+from shardwright.target.expressions import MESH_DEVICE, Attribute, Call, Expression, Name, call
 from shardwright.target.hardware import DType, Fidelity, Layout
 from shardwright.target.placement import REPLICATED, Shape, Shard, TensorSpec, with_axes, with_size
 from shardwright.target.shared_axes import is_part
@@ -182,34 +182,24 @@ class Builder:
         shares: Value | None = None,
         borrowed: bool = False,
         programs: int = 1,
-        flops: float = 0,
-        fidelity: Fidelity = "hifi4",
-        dram_traffic: int | None = None,
         l1_bytes: int = 0,
         scratch_dram_bytes: int = 0,
         comment: str | None = None,
         collective: Collective | None = None,
     ) -> Value:
-        """Adds `name = expression`.
+        """Adds `name = expression`. `target/costs/prices.py` prices it, by the op and its arguments.
 
         Args:
             shares: the tensor whose memory the result is, for a view or an op in place.
             borrowed: the result is a persistent buffer, which must be neither freed nor returned.
-            dram_traffic: bytes read and written. By default, each tensor and parameter once.
             l1_bytes: per core, for the op's own buffers.
         """
         self._require_real_axes(kind, collective.axes if collective else ())
         result = self.value(name, spec)
         if shares or borrowed:
             result = replace(result, buffer=shares.buffer if shares else None)
-        if dram_traffic is None:
-            dram_traffic = _traffic(expression, [spec]) if programs else 0
-        seconds = estimate.work_seconds(
-            self.mesh.chip, programs=programs, dram_bytes=dram_traffic, flops=flops, fidelity=fidelity
-        )
-        seconds += collective.seconds if collective else 0
-        step = Step(kind, expression, (result,), programs, seconds, l1_bytes, scratch_dram_bytes, comment, collective)
-        self._steps.append(step)
+        step = Step(kind, expression, (result,), programs, 0, l1_bytes, scratch_dram_bytes, comment, collective)
+        self._add_priced(step)
         return result
 
     def emit_many(
@@ -218,33 +208,26 @@ class Builder:
         expression: Expression,
         results: Mapping[str, TensorSpec],
         *,
-        flops: float = 0,
-        fidelity: Fidelity = "hifi4",
         l1_bytes: int = 0,
         comment: str | None = None,
+        collective: Collective | None = None,
     ) -> tuple[Value, ...]:
         """Adds `a, b = expression`, for one program with several results."""
         values = tuple(self.value(name, spec) for name, spec in results.items())
-        traffic = _traffic(expression, list(results.values()))
-        seconds = estimate.work_seconds(self.mesh.chip, programs=1, dram_bytes=traffic, flops=flops, fidelity=fidelity)
-        self._steps.append(Step(kind, expression, values, 1, seconds, l1_bytes, comment=comment))
+        self._add_priced(Step(kind, expression, values, 1, 0, l1_bytes, comment=comment, collective=collective))
         return values
 
-    def effect(
-        self,
-        kind: str,
-        expression: Expression,
-        *,
-        seconds: float | None = None,
-        l1_bytes: int = 0,
-        dram_traffic: int = 0,
-    ) -> None:
+    def effect(self, kind: str, expression: Expression, *, seconds: float | None = None, l1_bytes: int = 0) -> None:
         """Adds a call with no result: one program, or with `seconds` something that the host waits for."""
-        programs = int(seconds is None)
         if seconds is None:
-            traffic = dram_traffic or _traffic(expression, [])
-            seconds = estimate.work_seconds(self.mesh.chip, programs=1, dram_bytes=traffic)
-        self._steps.append(Step(kind, expression, (), programs, seconds, l1_bytes))
+            self._add_priced(Step(kind, expression, (), 1, 0, l1_bytes))
+        else:
+            self._steps.append(Step(kind, expression, (), 0, seconds, l1_bytes, bound="host", is_backed=False))
+
+    def _add_priced(self, step: Step) -> None:
+        results = [result.spec for result in step.results]
+        cost = cost_of(self.mesh, step.expression, results, step.programs, step.collective)
+        self._steps.append(replace(step, **cost._asdict()))
 
     def child(self, name: str, spec: LayerSpec, x: Value, *, result: str = "x") -> Value:
         """Plans the primitive `spec` for `x`, and calls it. It loads the checkpoint's tensors under `name`."""
@@ -373,10 +356,3 @@ class Builder:
     def _add(self, member: AnyMember) -> AnyMember:
         self._members[member] = None
         return member
-
-
-def _traffic(expression: Expression, results: Sequence[TensorSpec]) -> int:
-    used = set(symbols(expression))
-    tensors = [*results, *(symbol.spec for symbol in used if isinstance(symbol, Value))]
-    weights = sum(symbol.dram_bytes for symbol in used if isinstance(symbol, Parameter))
-    return weights + sum(spec.bytes for spec in tensors if not spec.l1)

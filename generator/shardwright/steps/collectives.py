@@ -14,6 +14,7 @@ from shardwright.steps.context import Context
 from shardwright.steps.on_chip import stream_l1_bytes
 from shardwright.steps.records import Collective, ProgramMemory, Value
 from shardwright.target import estimate
+from shardwright.target.costs.links import Axis, Exchange, exchange
 from shardwright.target.expressions import MESH_DEVICE, Call, Expression, Name, call, dtype_name, layout_name, list_of
 from shardwright.target.hardware import VALUE_BYTES, Architecture, Chip, DType, Layout, Topology, div_up, round_up
 from shardwright.target.placement import Replicate, Shape, Shard, TensorSpec, with_axes, with_size
@@ -36,21 +37,8 @@ class Links(NamedTuple):
     per_hop: int
     has_all_to_all: bool
 
-    def seconds(self, axis: int, chips: int, received_bytes: float) -> float:
-        return estimate.link_seconds(
-            self.chip,
-            received_bytes=received_bytes,
-            hops=chips - 1,
-            links=self.per_hop,
-            topology=self.topologies[axis % 2],
-        )
-
-    def all_to_all_seconds(self, axis: int, chips: int, share_bytes: float) -> float:
-        """The middle link sets the time, since it carries every piece that goes from one half to the other."""
-        half = chips // 2
-        # On a ring, ttnn sends a piece for the opposite chip one way only. `seconds` halves a ring's bytes.
-        pieces = half * (half + 1) if self.topologies[axis % 2] == "ring" else half * (chips - half)
-        return self.seconds(axis, chips, pieces * share_bytes / chips)
+    def along(self, axis: int, chips: int) -> Axis:
+        return Axis(chips, self.topologies[axis % 2], self.per_hop)
 
 
 def links_of(context: Context) -> Links:
@@ -86,8 +74,10 @@ def semaphores(kind: str, axis: int) -> Call:
 
 def describe(context: Context, op: str, axis: int, dim: int | None, received_bytes: int) -> Collective:
     """A collective among all the chips of an axis."""
-    form, count = topology(context, axis), links(context)
-    seconds = links_of(context).seconds(axis, context.mesh.shape[axis], received_bytes)
+    chips, form, count = context.mesh.shape[axis], topology(context, axis), links(context)
+    kinds: dict[str, Exchange] = {"reduce_scatter": "reduce_scatter", "all_to_all": "all_to_all"}
+    shard_bytes = received_bytes / (chips - 1) * (chips if op == "all_to_all" else 1)
+    seconds = exchange(context.mesh.chip, kinds.get(op, "all_gather"), shard_bytes, Axis(chips, form, count)).seconds
     return Collective(op, (axis,), dim, form, count, context.sync, received_bytes, seconds)
 
 
@@ -174,11 +164,7 @@ def all_to_all(b: Builder, x: Value, axis: int, dim: int) -> Value:
     on_axis, chips = x.spec.placement[axis], b.mesh.shape[axis]
     assert isinstance(on_axis, Shard)
     spec = replace(x.spec, placement=with_axes(x.spec.placement, (axis,), Shard(dim)))
-    collective = replace(
-        describe(b.context, "all_to_all", axis, dim, spec.bytes // chips * (chips - 1)),
-        sync=None,
-        seconds=links_of(b.context).all_to_all_seconds(axis, chips, spec.bytes),
-    )
+    collective = replace(describe(b.context, "all_to_all", axis, dim, spec.bytes // chips * (chips - 1)), sync=None)
     _decide_links(b, collective)
     _count_own_semaphores(b, x, collective, on_axis.dim)
     expression = call(
@@ -237,7 +223,7 @@ def partition(b: Builder, x: Value, axis: int, dim: int, name: str = "shard") ->
     """Each chip keeps its part of what all hold. Nothing is sent."""
     spec = replace(x.spec, placement=with_axes(x.spec.placement, (axis,), Shard(dim)))
     expression = call("ttnn.mesh_partition", x, dim=dim, cluster_axis=axis)
-    return b.emit("partition", expression, spec, name, dram_traffic=2 * spec.bytes, l1_bytes=stream_l1_bytes(x.spec))
+    return b.emit("partition", expression, spec, name, l1_bytes=stream_l1_bytes(x.spec))
 
 
 def decide_topology(b: Builder, collective: Collective) -> None:

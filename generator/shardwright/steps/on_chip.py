@@ -106,7 +106,7 @@ def _zero_tile_padding(b: Builder, x: Value) -> Value:
     if is_fresh or not x.spec.local[-1] % BLOCK:
         return x
     expression = call("ttnn.fill_implicit_tile_padding", x, 0.0)
-    return b.emit("fill", expression, x.spec, x.name, shares=x, dram_traffic=0, comment=_SHARED_EXPONENT)
+    return b.emit("fill", expression, x.spec, x.name, shares=x, comment=_SHARED_EXPONENT)
 
 
 def memory_config(b: Builder, l1: L1Shards | None) -> Expression:
@@ -131,9 +131,7 @@ def cut(b: Builder, x: Value, dim: int, start: int, end: int, name: str, *, comm
         return x
     spec = x.spec.per_chip(with_size(local, dim, end - start))
     expression = call("ttnn.slice", x, with_size((0,) * len(local), dim, start), with_size(local, dim, end))
-    return b.emit(
-        "slice", expression, spec, name, dram_traffic=2 * spec.bytes, l1_bytes=stream_l1_bytes(x.spec), comment=comment
-    )
+    return b.emit("slice", expression, spec, name, l1_bytes=stream_l1_bytes(x.spec), comment=comment)
 
 
 def pad_zeros(b: Builder, x: Value, dim: int, before: int, after: int, name: str = "padded") -> Value:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from shardwright.graph.types import TensorType
 from shardwright.manifest.mesh import Sync
+from shardwright.target.costs.cost import Bound, Cost
 from shardwright.target.decisions import Decision
 from shardwright.target.expressions import Attribute, Call, Expression, Name, Symbol
 from shardwright.target.hardware import DType, Layout, Topology
@@ -119,6 +120,13 @@ class Step:
     frees: tuple[Value, ...] = ()
     calls: int | None = None  # of a child in a loop, which makes the child's input and frees its result itself
     serves: str = ""  # the child whose input it converts, which reports list it under
+    bound: Bound = "launch"
+    roofline: float = 0.0
+    is_backed: bool = True
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.seconds, self.bound, self.roofline, self.is_backed)
 
     @property
     def times(self) -> int:

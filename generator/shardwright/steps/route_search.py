@@ -9,8 +9,11 @@ from math import inf, prod
 from typing import Literal, NamedTuple
 
 from shardwright.steps.collectives import Links, gather_programs
-from shardwright.target import estimate
-from shardwright.target.hardware import TILE, TILE_BYTES, DType, Layout, round_up
+from shardwright.target.costs import streams
+from shardwright.target.costs.calls import Tensor
+from shardwright.target.costs.cost import LAUNCH_SECONDS
+from shardwright.target.costs.links import Exchange, collective
+from shardwright.target.hardware import TILE, TILE_BYTES, Chip, DType, Layout, round_up
 from shardwright.target.placement import (
     AxisPlacement,
     MeshShape,
@@ -19,7 +22,6 @@ from shardwright.target.placement import (
     Shape,
     Shard,
     TensorSpec,
-    pages_of,
     with_size,
 )
 
@@ -83,19 +85,29 @@ def cheapest_route(links: Links, mesh: MeshShape, shape: Shape, start: State, go
         for edge in search.edges(state):
             result = edge[1]
             known = best.get(result, inf)
-            if known > seconds + estimate.PROGRAM_SECONDS and (total := seconds + search.cost(state, edge)) < known:
+            if known > seconds + LAUNCH_SECONDS and (total := seconds + search.cost(state, edge)) < known:
                 best[result] = total
                 heapq.heappush(queue, (total + search.at_least(result), next(order), total, result, (*edges, edge)))
 
 
 @lru_cache(maxsize=1 << 14)
-def _share(state: State, mesh: MeshShape) -> tuple[Shape, int]:
-    """The shape and the bytes that each chip holds."""
+def _share(state: State, mesh: MeshShape) -> Tensor:
+    """What each chip holds."""
     local = state.padded
     for on, chips in zip(state.on, mesh, strict=True):
         if on >= 0:
             local = with_size(local, on, local[on] // chips)
-    return local, prod(pages_of(local, state.layout, state.dtype))
+    return Tensor(local, state.dtype, state.layout)
+
+
+@lru_cache(maxsize=1 << 16)
+def _pass_seconds(chip: Chip, read: Tensor, written: Tensor) -> float:
+    return LAUNCH_SECONDS + streams.stream(chip, (read.operand, written.operand)).seconds
+
+
+@lru_cache(maxsize=1 << 14)
+def _collective_seconds(links: Links, op: Exchange, shard_bytes: float, axis: int, chips: int) -> float:
+    return LAUNCH_SECONDS + collective(links.chip, op, shard_bytes, links.along(axis, chips)).seconds
 
 
 class _Search:
@@ -110,14 +122,13 @@ class _Search:
         is_split = max(goal.on) >= 0
         chips = prod(mesh[axis] for axis in self.axes if is_split or start.on[axis] != _REPLICATE)
         least = prod(map(min, start.padded, goal.padded)) * value_bytes / chips
-        self.least_move = self._work(2 * least)
+        self.least_move = LAUNCH_SECONDS + streams.copy(links.chip, 2 * least).seconds
         self.least_collective = {
-            axis: self._work((1 + mesh[axis]) * least) + self._sent(axis, least * (mesh[axis] - 1))
+            axis: min(self._sent("all_gather", least, axis), self._sent("reduce_scatter", least, axis))
             for axis in self.axes
         }
         self.least_all_to_all = {
-            axis: self.least_move + links.all_to_all_seconds(axis, mesh[axis], least) if links.has_all_to_all else inf
-            for axis in self.axes
+            axis: self._sent("all_to_all", least, axis) if links.has_all_to_all else inf for axis in self.axes
         }
         self.split_dims = sorted({dim for dim in goal.on if dim >= 0})
 
@@ -149,29 +160,26 @@ class _Search:
         return seconds + moves * self.least_move
 
     def edges(self, state: State) -> Iterator[_Edge]:
-        local = _share(state, self.mesh)[0]
+        local = _share(state, self.mesh).shape
         yield from self._on_chip(state)
         for axis in self.axes:
             yield from self._on_axis(state, local, axis)
 
     def cost(self, state: State, edge: _Edge) -> float:
         op, result, axis, dim = edge
-        (local, before), after = _share(state, self.mesh), _share(result, self.mesh)[1]
-        chips = self.mesh[axis]
+        before, after, chip = _share(state, self.mesh), _share(result, self.mesh), self.links.chip
         if op == "all_gather":
-            programs = gather_programs(local, state.layout, state.dtype, dim, chips, self.links.chip.arch)
-            return self._work(before + after, programs) + self._sent(axis, before * (chips - 1))
+            programs = gather_programs(before.shape, state.layout, state.dtype, dim, self.mesh[axis], chip.arch)
+            return self._sent(op, before.bytes, axis) + (programs - 1) * LAUNCH_SECONDS
         if op == "reduce_scatter":
-            return self._work(before + after) + self._sent(axis, after * (chips - 1))
+            return self._sent(op, after.bytes, axis)
         if op == "all_to_all":
-            return self._work(before + after) + self.links.all_to_all_seconds(axis, chips, after)
-        return self._work(2 * after if op == "partition" else before + after)
+            return self._sent(op, before.bytes, axis)
+        reads_part = op == "partition" or (op == "repad" and after.shape[dim] < before.shape[dim])
+        return _pass_seconds(chip, after if reads_part else before, after)
 
-    def _work(self, dram_bytes: float, programs: int = 1) -> float:
-        return estimate.work_seconds(self.links.chip, programs=programs, dram_bytes=dram_bytes)
-
-    def _sent(self, axis: int, received_bytes: float) -> float:
-        return self.links.seconds(axis, self.mesh[axis], received_bytes)
+    def _sent(self, op: Exchange, shard_bytes: float, axis: int) -> float:
+        return _collective_seconds(self.links, op, shard_bytes, axis, self.mesh[axis])
 
     def _keeps_tiles(self, dim: int, size: int) -> bool:
         return dim < self.tiled_from or size % TILE == 0

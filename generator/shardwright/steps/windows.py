@@ -11,7 +11,7 @@ from shardwright.steps.builder import Builder
 from shardwright.steps.on_chip import dim_word
 from shardwright.steps.records import Collective, Value
 from shardwright.steps.router import route
-from shardwright.target import estimate
+from shardwright.target.costs.links import to_neighbours
 from shardwright.target.expressions import Expression, call, list_of
 from shardwright.target.placement import Replicate, Shard, TensorSpec, with_axes, with_size
 from shardwright.target.shared_axes import is_part
@@ -172,7 +172,7 @@ def _neighbour_pad(b: Builder, x: Value, windows: Sequence[Window], mode: Paddin
         barrier_semaphore=list_of(collectives.semaphores("barrier", axes[0])),
         **options,
     )
-    seconds = estimate.link_seconds(b.mesh.chip, received_bytes=received, hops=len(axes), links=min(links))
+    seconds = to_neighbours(b.mesh.chip, received, min(links), len(axes)).seconds
     collective = Collective(
         "halo", axes, windows[0].dim, "line", min(links), b.context.sync, received, seconds, "row_major"
     )

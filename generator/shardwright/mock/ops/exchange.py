@@ -11,6 +11,7 @@ import ttnn
 from shardwright.mock.call import Call, Tensor
 from shardwright.mock.fabric import Exchange
 from shardwright.mock.shards import Shards
+from shardwright.target.costs import links as links_model
 
 BYTES_PER_1024 = {ttnn.bfloat8_b: 1088, ttnn.bfloat4_b: 576}
 
@@ -73,13 +74,16 @@ def communicate(call: Call, tensor: Tensor, axis: Axis, received: int | dict[int
     if axis.length == 1:  # ttnn refuses this, or stays on the chip
         return call.run()
     links = call.arguments.values.get("num_links", call.arguments.values.get("num_preferred_links"))
-    exchange = Exchange(call.op, axis.device, axis.mesh_axes, as_list(links), asks_for_ring(call, tensor, axis))
+    is_ring = asks_for_ring(call, tensor, axis)
+    exchange = Exchange(call.op, axis.device, axis.mesh_axes, as_list(links), is_ring)
     exchange = replace(exchange, **details)
     call.session.fabric.check(exchange)
     result = call.run()
     call.session.fabric.record(exchange)
     by_chip = axis.by_chip([received] * axis.length) if isinstance(received, int) else received
-    call.event = replace(call.event, axis=axis.index if len(exchange.axes) == 1 else None, received=by_chip)
+    path = links_model.Axis(axis.length, "ring" if is_ring else "line", min(filter(None, exchange.links), default=1))
+    index = axis.index if len(exchange.axes) == 1 else None
+    call.event = replace(call.event, axis=index, received=by_chip, path=path)
     return result
 
 

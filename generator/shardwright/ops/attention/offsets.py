@@ -42,7 +42,7 @@ def score_offsets(b: Builder, spec: AttentionSpec, plan: HeadPlan, tokens: Tenso
     if keys % TILE:
         why = "With a mask, the kernel also attends to the padding of the last tile of keys."
         expression = call("ttnn.fill_implicit_tile_padding", total, HIDDEN)
-        total = b.emit("fill", expression, total.spec, total.name, shares=total, dram_traffic=0, comment=why)
+        total = b.emit("fill", expression, total.spec, total.name, shares=total, comment=why)
     return total
 
 

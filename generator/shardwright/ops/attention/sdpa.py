@@ -10,7 +10,7 @@ from shardwright.steps.compute import compute_defaults
 from shardwright.steps.context import FEATURES, SEQUENCE
 from shardwright.steps.records import Value
 from shardwright.target.expressions import MESH_DEVICE, Expression, call
-from shardwright.target.hardware import TILE, div_up, round_up
+from shardwright.target.hardware import TILE
 from shardwright.target.sizes import size_text
 
 
@@ -58,7 +58,6 @@ def attend(
         b.decide(field, chunk, reason if pin else f"the least estimated work {reason}", pinned=pin is not None)
 
     defaults = compute_defaults(b.context, "attention")
-    compute = b.compute(defaults)
     expression = call(
         "ttnn.transformer.scaled_dot_product_attention",
         q,
@@ -71,11 +70,7 @@ def attend(
         program_config=b.constant(f"{prefix}attention_config", program_config(b, chunks)),
         compute_kernel_config=b.compute_config(defaults),
     )
-    # The last chip of a split sequence sees nearly all the keys, and the others wait for it.
-    seen = keys - queries // 2 if causal else keys
-    reads = problem.heads * div_up(queries, chunks[0])
     scales_mask = bool(mask) and scale != 1  # the kernel scales after adding it, so ttnn first divides a copy
-    mask_bytes = problem.heads * mask.spec.per_chip((1, 1, queries, keys)).bytes if mask else 0
     y = b.emit(
         "attention",
         expression,
@@ -83,9 +78,6 @@ def attend(
         f"{prefix}attended",
         programs=2 if scales_mask else 1,
         scratch_dram_bytes=mask.spec.dram_bytes(b.mesh.chip.arch) if mask and scales_mask else 0,
-        flops=4 * problem.heads * round_up(queries, TILE) * round_up(seen, TILE) * head_dim,
-        fidelity=compute.fidelity or "hifi4",
-        dram_traffic=mask_bytes + 2 * q.spec.bytes + 2 * reads * k.spec.per_chip((1, 1, seen, head_dim)).bytes,
         l1_bytes=l1_bytes,
         comment="The causal mask is made on the chip, from the position of its first query." if offsets else None,
     )

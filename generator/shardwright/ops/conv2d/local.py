@@ -110,9 +110,6 @@ def _call(b: Builder, x: Value, problem: ConvProblem, plan: ConvPlan, *arguments
         flat,
         "y",
         programs=plan.programs,
-        flops=problem.flops,
-        fidelity=b.compute(compute_defaults(b.context, "conv")).fidelity or "hifi4",
-        dram_traffic=x.spec.bytes + flat.bytes + plan.slice_count * plan.weight_dram_bytes,
         l1_bytes=plan.l1_bytes,
         scratch_dram_bytes=plan.scratch_dram_bytes,
     )

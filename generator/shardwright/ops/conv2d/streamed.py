@@ -27,9 +27,6 @@ def convolve_streamed(b: Builder, x: Value, problem: ConvProblem, weight: Parame
         call("ttnn.experimental.conv3d", Unpack(call(weights, frame)), Unpack(arguments), input_tensor=frame),
         result,
         "y",
-        flops=problem.flops,
-        fidelity=b.compute(compute_defaults(b.context, "conv")).fidelity or "hifi4",
-        dram_traffic=plan.read_bytes + result.bytes + plan.weight_dram_bytes,
         l1_bytes=plan.l1_bytes,
         scratch_dram_bytes=plan.scratch_dram_bytes,
     )

@@ -47,7 +47,7 @@ def strided(b: Builder, x: Value, dim: int, start: int, step: int, outputs: int,
     spec = x.spec.per_chip(with_size(local, dim, outputs))
     bounds = with_size((0,) * 4, dim, start), with_size(local, dim, end), with_size((1,) * 4, dim, step)
     expression, l1_bytes = call("ttnn.slice", x, *bounds), 2 * on_chip.stream_l1_bytes(spec)
-    return b.emit("slice", expression, spec, name, dram_traffic=2 * spec.bytes, l1_bytes=l1_bytes)
+    return b.emit("slice", expression, spec, name, l1_bytes=l1_bytes)
 
 
 def joined_taps(b: Builder, x: Value, problem: ConvProblem, dim: int, along: int) -> Value:

@@ -97,9 +97,6 @@ def _call(
         call("ttnn.experimental.conv3d", Unpack(arguments), input_tensor=x, **tensors),
         result,
         "y",
-        flops=batch * volumes.occupied_flops(conv, size, blocks, b.mesh.chip),
-        fidelity=b.compute(compute_defaults(b.context, "conv")).fidelity or "hifi4",
-        dram_traffic=batch * (volumes.read_bytes(conv, size, blocks) + weights[0].dram_bytes) + result.bytes,
         l1_bytes=volumes.l1_bytes(conv, blocks),
     )
 

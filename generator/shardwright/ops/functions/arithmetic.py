@@ -166,5 +166,5 @@ def finite_padding(b: Builder, y: Value, why: str) -> Value:
         y = b.emit("where", expression, cleared, y.name, l1_bytes=_l1_bytes(spec, 3), comment=why)
     if any(size % TILE for size in spec.local[-2:]):
         expression = ttnn_call("ttnn.fill_implicit_tile_padding", y, 0.0)
-        y = b.emit("fill", expression, y.spec, y.name, shares=y, dram_traffic=0, comment=why)
+        y = b.emit("fill", expression, y.spec, y.name, shares=y, comment=why)
     return y

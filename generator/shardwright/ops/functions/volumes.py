@@ -11,7 +11,6 @@ from shardwright.ops.functions.function import Function, Operands, in_dram
 from shardwright.ops.norm_parts import MATMUL_L1_BYTES, unblocked
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
-from shardwright.steps.compute import math_fidelity
 from shardwright.steps.context import Context
 from shardwright.steps.records import Value
 from shardwright.target.expressions import MESH_DEVICE, dtype_name
@@ -107,5 +106,4 @@ def _selected(b: Builder, call: FunctionCall, x: Value) -> Value:
     selection = b.resident("selection", make, dram_bytes=matrix.dram_bytes(b.mesh.chip.arch), comment=comment)
     spec = x.spec.per_chip((*x.spec.local[:_CHANNELS], prod(sizes)))
     expression = ttnn_call("ttnn.matmul", x, ttnn_call(selection), compute_kernel_config=b.compute_config())
-    flops, fidelity = 2 * prod(x.spec.local) * prod(sizes), math_fidelity(b.context)
-    return b.emit("matmul", expression, spec, "selected", flops=flops, fidelity=fidelity, l1_bytes=MATMUL_L1_BYTES)
+    return b.emit("matmul", expression, spec, "selected", l1_bytes=MATMUL_L1_BYTES)

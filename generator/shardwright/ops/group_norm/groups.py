@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from shardwright.steps.context import BATCH, CHANNELS, HEIGHT, WIDTH
+from shardwright.target.group_grids import channel_parts, fused_grid
 from shardwright.target.hardware import TILE, Chip, div_up
 from shardwright.target.placement import TensorSpec
 
@@ -45,9 +46,7 @@ class Groups:
         return max(div_up(index * self.size % TILE + self.size, TILE) for index in range(min(self.count, TILE)))
 
     def core_columns(self, most: int) -> int:
-        """Over how many cores a kernel cuts the channels. Each takes whole groups and whole tiles."""
-        tiles = self.channels // TILE
-        return max(columns for columns in range(1, most + 1) if self.count % columns == tiles % columns == 0)
+        return channel_parts(self.channels // TILE, self.count, most)
 
 
 @dataclass(frozen=True)
@@ -58,15 +57,9 @@ class CoreSplit:
 
 
 def fused_split(groups: Groups, chip: Chip, *, exchanges: bool) -> CoreSplit:
-    """As the fused op chooses. To exchange statistics, it keeps one core aside."""
     parts, tile_rows = groups.core_columns(chip.columns), groups.pixels // TILE
-    cuts, grid = max(
-        (copies * rows, (copies * parts, rows))
-        for copies in range(1, chip.columns // parts + 1)
-        for rows in range(1, chip.rows + 1)
-        if copies * rows == 1 or (tile_rows % (copies * rows) == 0 and parts * copies * rows <= chip.cores - exchanges)
-    )
-    return CoreSplit(grid, parts, tile_rows // cuts)
+    grid = fused_grid(chip, tile_rows, groups.channels // TILE, groups.count, exchanges=exchanges)
+    return CoreSplit(grid, parts, tile_rows * parts // (grid[0] * grid[1]))
 
 
 def local_split(groups: Groups, chip: Chip) -> CoreSplit:

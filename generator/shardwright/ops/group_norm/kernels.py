@@ -85,7 +85,6 @@ def fused(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value) -> Value:
             call(FUSED, image, **arguments, **exchange),
             image.spec,
             name,
-            dram_traffic=3 * image.spec.bytes,
             l1_bytes=_fused_l1_bytes(b, spec, groups, split, axis),
             collective=collective,
         )
@@ -117,7 +116,7 @@ def local(b: Builder, spec: GroupNormSpec, groups: Groups, x: Value) -> Value:
         inplace=False,
         use_welford=not objection,
     )
-    y = b.emit("group_norm", expression, flat.spec, "y", dram_traffic=4 * flat.spec.bytes, l1_bytes=l1_bytes)
+    y = b.emit("group_norm", expression, flat.spec, "y", l1_bytes=l1_bytes)
     y = on_chip.activate(b, y, spec.activation) if spec.activation else y
     return on_chip.unflatten(b, y, groups.image.soiled(), "y")
 

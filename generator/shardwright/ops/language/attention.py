@@ -23,7 +23,6 @@ from shardwright.steps.context import FEATURES, Context
 from shardwright.steps.heads import HeadPlan, plan_heads
 from shardwright.steps.records import Value
 from shardwright.target.expressions import Expression, call
-from shardwright.target.hardware import div_up
 from shardwright.target.placement import TensorSpec
 from shardwright.target.sizes import size_text
 
@@ -72,7 +71,7 @@ def _prefill(
     for stored, new in ((cache.keys, k), (cache.values, v)):
         new = on_chip.typecast(b, new, spec.cache_dtype)
         expression = call("ttnn.experimental.paged_fill_cache", stored, new, cache.new_pages)
-        b.effect("fill_cache", expression, l1_bytes=SPLIT_L1_BYTES, dram_traffic=2 * new.spec.bytes)
+        b.effect("fill_cache", expression, l1_bytes=SPLIT_L1_BYTES)
     y = _attend_chunk(b, spec, q, cache, options)
     _, heads, tokens, size = y.spec.local
     joined = y.spec.per_chip((1, 1, tokens, heads * size))
@@ -101,7 +100,6 @@ def _attend_chunk(
         reason = f"for a chunk of {tokens} tokens; they take {size_text(l1_bytes)} of L1"
         b.decide(field, chunk, reason, pinned=pin is not None)
     defaults = compute_defaults(b.context, "attention")
-    compute = b.compute(defaults)
     expression = call(
         "ttnn.transformer.chunked_scaled_dot_product_attention",
         q,
@@ -113,15 +111,10 @@ def _attend_chunk(
         program_config=b.constant("chunk_config", program_config(b, chunks)),
         compute_kernel_config=b.compute_config(defaults),
     )
-    seen = min(tokens // 2, spec.window or tokens)
-    read = 2 * heads * div_up(tokens, chunks[0]) * cache.keys.spec.per_chip((1, 1, seen, size)).bytes
     return b.emit(
         "attention",
         expression,
         q.spec.per_chip(),
         "heads",
-        flops=4 * heads * tokens * seen * size,
-        fidelity=compute.fidelity or "hifi4",
-        dram_traffic=2 * q.spec.bytes + read,
         l1_bytes=l1_bytes,
     )

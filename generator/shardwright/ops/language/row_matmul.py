@@ -11,7 +11,7 @@ from shardwright.ops import matmul
 from shardwright.ops.language import cores
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
-from shardwright.steps.compute import compute_defaults, math_fidelity
+from shardwright.steps.compute import compute_defaults
 from shardwright.steps.context import FEATURES
 from shardwright.steps.records import Value
 from shardwright.target.expressions import DRAM, Expression, call
@@ -37,7 +37,7 @@ def multiply(
     into_l1: bool = False,
 ) -> Value:
     """As `matmul.multiply`, whose `pinned` blocks are for prefill. `x` may be in L1, cut by width."""
-    inner, columns = (div_up(spec.local[FEATURES], TILE) for spec in (x.spec, result))
+    columns = div_up(result.local[FEATURES], TILE)
     grid = max(cores.COLUMNS, x.spec.l1.grid[0] if x.spec.l1 else 0), b.mesh.matmul_chip.rows
     share = div_up(columns, grid[0] * grid[1])
     shards = _result_shards(b, result, share) if into_l1 else None
@@ -71,9 +71,7 @@ def multiply(
         memory_config=on_chip.memory_config(b, shards) if shards else DRAM,
         compute_kernel_config=b.compute_config(defaults),
     )
-    flops = 2 * inner * share * TILE**3 * b.mesh.chip.cores  # idle cores count towards the time
-    fidelity = math_fidelity(b.context, defaults)
-    y = b.emit("matmul", expression, result, name, flops=flops, fidelity=fidelity, l1_bytes=l1_bytes)
+    y = b.emit("matmul", expression, result, name, l1_bytes=l1_bytes)
     return on_chip.activate(b, y, activation, name) if activation and activation not in _FUSED else y
 
 

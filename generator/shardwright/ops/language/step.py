@@ -53,9 +53,8 @@ def attend_step(
             update_idxs_tensor=cache.offsets,
             page_table=cache.new_pages,
         )
-        rows = stored.spec.per_chip((new.spec.local[1], plan.kv_heads_per_chip, TILE, plan.padded_head_dim))
         l1_bytes = 12 * plan.padded_head_dim // TILE * _TILE + SPLIT_L1_BYTES
-        b.effect("update_cache", expression, l1_bytes=l1_bytes, dram_traffic=2 * rows.bytes)
+        b.effect("update_cache", expression, l1_bytes=l1_bytes)
     attended = _join_heads(b, _attend(b, spec, q, cache, options))
     y = replace(stream, tokens=replace(x.spec, l1=attended.spec.l1)).output(attended)
     stream.allow_checkpoint_forms()
@@ -103,8 +102,7 @@ def _rotate(b: Builder, x: Value, cos: Value, sin: Value, rope: Rope, plan: Head
 
 
 def _attend(b: Builder, spec: CachedAttentionSpec, q: Value, cache: Cache, options: Mapping[str, Expression]) -> Value:
-    """Its cost is that of a cache which is half full."""
-    _, users, heads, size = q.spec.local
+    users = q.spec.local[1]
     grid, kv_heads = (cores.COLUMNS, b.mesh.chip.rows), cache.keys.spec.local[1]
     sharing = min(max(grid[0] * grid[1] // (users * kv_heads), 1), _CORES_PER_HEAD)
     chunk, l1_bytes = _key_chunk(b, spec, q.spec, cache, sharing)
@@ -129,15 +127,11 @@ def _attend(b: Builder, spec: CachedAttentionSpec, q: Value, cache: Cache, optio
         memory_config=DRAM,
         compute_kernel_config=b.compute_config(defaults),
     )
-    seen = min(spec.cache_pages * spec.page_size // 2, users * min(spec.context // 2, spec.window or spec.context))
     return b.emit(
         "attention",
         expression,
         q.spec.per_chip(),
         "heads",
-        flops=4 * kv_heads * div_up(heads, TILE) * TILE * seen * size,
-        fidelity=compute.fidelity or "hifi4",
-        dram_traffic=2 * cache.keys.spec.per_chip((1, kv_heads, seen, size)).bytes,
         l1_bytes=l1_bytes,
     )
 

@@ -63,7 +63,6 @@ def look_up(
         ttnn_call("ttnn.embedding", ids, table, layout=layout_name(found.layout)),
         found,
         name,
-        dram_traffic=2 * found.bytes,
         l1_bytes=min(4 * (width // TILE + 1) * TILE_BYTES[result.dtype], b.mesh.l1_budget // 2),
         comment=comment,
     )

@@ -134,7 +134,7 @@ def _gathered(b: Builder, norm: RowNorm, x: Value, footprints: Footprints) -> Va
     if spec.local[FEATURES] % TILE:
         why = "The kernel sums whole tiles. This changes only their padding."
         expression = call("ttnn.fill_implicit_tile_padding", x, 0.0)
-        x = b.emit("fill", expression, spec, x.name, shares=x, dram_traffic=0, comment=why)
+        x = b.emit("fill", expression, spec, x.name, shares=x, comment=why)
     dtype: DType = "float32" if footprints.fp32_accumulation else "bfloat16"
     sums = b.emit(
         "statistics",

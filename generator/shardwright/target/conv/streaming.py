@@ -27,7 +27,6 @@ class StreamPlan:
     l1_bytes: int
     weight_dram_bytes: int
     scratch_dram_bytes: int  # beyond the result, while the first call prepares the weights
-    read_bytes: int  # each block of output channels reads the input again, with each pixel block's halo
 
 
 def _unmet_need(problem: ConvProblem, chip: Chip) -> str | None:
@@ -88,10 +87,8 @@ def _as_plan(problem: ConvProblem, chip: Chip, pixels: tuple[int, int], in_block
     matrix = dram.tensor_bytes(chip, 1, rows, problem.out_channels, "bfloat16", "row_major")
     preparing = dram.raw_weight_bytes(problem, chip) + 2 * matrix
     scratch = max(0, preparing - weights - dram.output_bytes(problem, chip, "row_major"))
-    blocks = problem.batch * prod(map(div_up, problem.output_size, pixels)) * (problem.out_channels // out_block)
-    read = blocks * _window(problem, pixels) * problem.in_channels * VALUE
     l1_bytes = _l1_bytes(problem, pixels, in_block, out_block)
-    return StreamPlan(pixels, in_block, out_block, l1_bytes, weights, scratch, read)
+    return StreamPlan(pixels, in_block, out_block, l1_bytes, weights, scratch)
 
 
 def _channel_block(channels: int, limit: int) -> int:

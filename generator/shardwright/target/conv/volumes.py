@@ -117,17 +117,6 @@ def l1_bytes(conv: Filter, blocks: Blocks) -> int:
     return tiles * tile + sums + windows
 
 
-def occupied_flops(conv: Filter, outputs: Triple, blocks: Blocks, chip: Chip) -> int:
-    """As if every core had the tiles of the busiest."""
-    return 2 * TILE**3 * chip.cores * _rounds(conv, outputs, blocks, chip) * prod(_tiles(conv, blocks))
-
-
-def read_bytes(conv: Filter, outputs: Triple, blocks: Blocks) -> int:
-    """Each block of output channels reads the input again, with each pixel block's halo."""
-    count = prod(map(div_up, outputs, blocks.pixels)) * (conv.out_channels // blocks.out_channels)
-    return count * _pixels_read(conv, blocks) * conv.in_channels * VALUE_BYTES[conv.dtype]
-
-
 def _kernel_parts(kernel: Triple) -> Iterator[Triple]:
     """Ever smaller, halving its frames, then its rows, then its columns."""
     sizes = list(kernel)

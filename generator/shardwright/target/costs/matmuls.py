@@ -1,0 +1,85 @@
+"""Matrix products. Sizes are in tiles."""
+
+from typing import NamedTuple
+
+from shardwright.target.costs.cost import Arithmetic, Cost, in_dram, kernel, on_cores, slowest
+from shardwright.target.costs.rates import rates_of
+from shardwright.target.hardware import TILE_BYTES, Chip, DType, Fidelity, div_up
+
+# Tenstorrent's report "Saturating DRAM bandwidth" has 82 to 90% for a weight that is sharded over DRAM's banks.
+BANK_SHARDED_SHARE = 0.86
+DEFAULT_BLOCK = 8
+
+
+class Product(NamedTuple):
+    rows: int
+    inner: int
+    columns: int
+    fidelity: Fidelity
+    dtype: DType = "bfloat16"
+    weight_dtype: DType = "bfloat16"
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic(self.fidelity, (TILE_BYTES[self.dtype] + TILE_BYTES[self.weight_dtype]) / 2)
+
+    @property
+    def operand_bytes(self) -> int:
+        return self.inner * (self.rows * TILE_BYTES[self.dtype] + self.columns * TILE_BYTES[self.weight_dtype])
+
+    @property
+    def tile_products(self) -> int:
+        return self.rows * self.inner * self.columns
+
+
+def matmul(
+    chip: Chip, product: Product, dram_bytes: float, cores: int | None = None, *, stays_in_l1: bool = False
+) -> Cost:
+    """`ttnn.matmul`, which reads each operand once and multicasts it. `stays_in_l1`: the result is sharded."""
+    results = div_up(product.rows * product.columns, cores or chip.cores)
+    multiplying = product.arithmetic.of(chip, results * product.inner, product.tile_products)
+    writing = on_cores(chip, 0 if stays_in_l1 else results * rates_of(chip).tile_cycles)
+    return kernel(
+        chip, multiplying, slowest(in_dram(chip, dram_bytes), writing, _feeding(chip, product, dram_bytes, cores))
+    )
+
+
+def _feeding(chip: Chip, product: Product, dram_bytes: float, cores: int | None) -> Cost:
+    """A core reads whole rows or whole columns, so a small result leaves few cores to read."""
+    readers = min(product.rows + product.columns, product.rows * product.columns, cores or chip.cores)
+    return on_cores(chip, min(product.operand_bytes, dram_bytes) / readers / rates_of(chip).feed_bytes_per_cycle)
+
+
+def bank_sharded_matmul(chip: Chip, product: Product, dram_bytes: float) -> Cost:
+    """One core beside each bank of DRAM reads its shard of the weight, and multiplies by it."""
+    busiest = product.rows * product.inner * div_up(product.columns, chip.arch.dram_banks)
+    multiplying = product.arithmetic.of(chip, busiest, product.tile_products)
+    return kernel(chip, multiplying, in_dram(chip, dram_bytes, BANK_SHARDED_SHARE)).backed_if(False)
+
+
+def minimal_matmul(
+    chip: Chip,
+    product: Product,
+    other_bytes: float,
+    grid: tuple[int, int] | None = None,
+    blocks: tuple[int, int] = (DEFAULT_BLOCK, DEFAULT_BLOCK),
+) -> Cost:
+    """One core of each row, and one of each column, reads blocks and hands them on. Each block is read again for each
+    block of the other operand.
+
+    Args:
+        other_bytes: of the result, and of any operand that an epilogue reads.
+        grid: columns and rows of cores.
+        blocks: a block's rows and columns.
+    """
+    grid = grid or (chip.columns, chip.rows)
+    # ttnn lays the longer side of the result along the grid's columns.
+    row_cores, column_cores = grid if product.rows > product.columns else grid[::-1]
+    down, across = div_up(product.rows, row_cores), div_up(product.columns, column_cores)
+    row_bytes = product.inner * TILE_BYTES[product.dtype] * div_up(across, blocks[1])
+    column_bytes = product.inner * TILE_BYTES[product.weight_dtype] * div_up(down, blocks[0])
+    read_bytes = product.rows * row_bytes + product.columns * column_bytes
+    fed_cycles = max(down * row_bytes, across * column_bytes) / rates_of(chip).feed_bytes_per_cycle
+    reading = slowest(on_cores(chip, fed_cycles), in_dram(chip, read_bytes + other_bytes))
+    reading = reading._replace(roofline=in_dram(chip, product.operand_bytes + other_bytes).roofline)
+    return kernel(chip, product.arithmetic.of(chip, down * product.inner * across, product.tile_products), reading)
