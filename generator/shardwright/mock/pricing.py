@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from functools import partial, reduce
-from typing import Any
+from typing import Any, cast
 
 import ttnn
 
@@ -11,7 +11,7 @@ from shardwright.mock.call import Call, tensors_in
 from shardwright.mock.signatures import bind
 from shardwright.mock.store import is_live, on_device
 from shardwright.target.costs.calls import OpCall, Tensor
-from shardwright.target.hardware import BLACKHOLE, TILE_BYTES, WORMHOLE, Chip
+from shardwright.target.hardware import BLACKHOLE, TILE_BYTES, WORMHOLE, Chip, DType
 
 END_OF_CALL = "shardwright.end_of_call"  # a node of ttnn's graph
 _ARCHITECTURES = {arch.name: arch for arch in (WORMHOLE, BLACKHOLE)}
@@ -49,7 +49,7 @@ def _held(tensor: Any) -> Tensor:
     memory, name = tensor.memory_config(), tensor.dtype.name.lower()
     shards = memory.shard_spec.num_cores() if memory.shard_spec else 0
     in_dram = memory.buffer_type == ttnn.BufferType.DRAM
-    dtype = next((known for known in TILE_BYTES if known == name), "uint16")
+    dtype = cast(DType, name if name in TILE_BYTES else "uint16")
     return Tensor(
         tuple(tensor.shape), dtype, "tile" if tensor.layout == ttnn.TILE_LAYOUT else "row_major", in_dram, shards
     )

@@ -11,7 +11,7 @@ from shardwright.target.conv import dram
 from shardwright.target.conv.records import ConvProblem
 from shardwright.target.conv.refusals import l1_shortfall
 from shardwright.target.expressions import MESH_DEVICE, Attribute, Expression, call, dtype_name
-from shardwright.target.hardware import TILE, TILE_BYTES, VALUE_BYTES, Chip, div_up
+from shardwright.target.hardware import TILE, TILE_BYTES, VALUE_BYTES, Chip
 
 # Largest first. ttnn needs a block's rows of tiles to divide into sub-blocks, which a power of two always does.
 PIXEL_BLOCKS = ((8, 16), (8, 8), (4, 8))

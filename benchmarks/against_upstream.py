@@ -1,0 +1,154 @@
+"""Generated code beside Tenstorrent's hand-written code and our own release, each priced by the same estimate.
+
+    python benchmarks/against_upstream.py [NAME ...] [--profile] [--device]
+
+Programs and bytes are counted from the calls that ttnn gets on the mock. Times are estimates, unless `--device` times
+each contender on cards. A NAME picks the contenders whose names contain it.
+"""
+
+import argparse
+import statistics
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, NamedTuple
+
+from shardwright.mock.measure import Kernel, Measurement
+from shardwright.mock.opening import part_of_system
+from shardwright.testing import measure, mock_mesh
+
+# isort: split
+# Importing `measure` has by now turned ttnn's logs away from the working directory.
+import ttnn
+
+from baselines import channel_decoder, generated, spatial_decoder
+
+RUNS = 21
+MIB = 2**20
+L1_SMALL_SIZE = 32768
+
+
+class Contender(NamedTuple):
+    shape: tuple[int, int]  # of a part of a T3K
+    warm: Callable[[Any], Callable[[], None]]  # given the mesh, it gives a warm forward
+    fabric: str = "line"
+    work: int = 1  # what a time is divided by before it is compared
+
+
+class Target(NamedTuple):
+    ours: str
+    others: tuple[str, ...]  # the fastest of them counts
+    least: float  # times as fast
+
+
+def decoder_module(height: int = 1024, width: int = 1024) -> dict[str, Any]:
+    sizes = {"input": [1, height // 8, width // 8, 16], "block_out_channels": [128, 256, 512, 512]}
+    return {"kind": "vae_decoder", "layers_per_block": 2, **sizes}
+
+
+def t3k(shape: tuple[int, int], **fields: Any) -> dict[str, Any]:
+    return {"system": "t3k", "shape": list(shape), **fields}
+
+
+def decoder(shape: tuple[int, int], height: int = 1024, width: int = 1024, **mesh: Any) -> Contender:
+    document = generated.manifest(decoder_module(height, width), t3k(shape, **mesh))
+    return Contender(shape, partial(generated.current, document), work=height * width)
+
+
+CONTENDERS = {
+    "decoder, channel split": Contender(
+        (1, 4), partial(channel_decoder.decoder, decoder_module(), t3k((1, 4))), work=1024**2
+    ),
+    "decoder, upstream": Contender((1, 4), spatial_decoder.decoder, work=1024**2),
+    "decoder, release": Contender(
+        (1, 4), partial(generated.released, generated.manifest(decoder_module(), t3k((1, 4)))), work=1024**2
+    ),
+    "decoder, ours": decoder((1, 4)),
+    "decoder on 1x8": decoder((1, 8)),
+    "decoder on 2x4": decoder((2, 4)),
+    "decoder on 2x4, height and width": decoder((2, 4), parallel={"height": 0, "width": 1}),
+    "decoder on 1x8, 1000x1000": decoder((1, 8), 1000, 1000),
+    "decoder on 2x4, 1080x1000": decoder((2, 4), 1080, 1000),
+}
+TARGETS = [
+    Target("decoder, ours", ("decoder, upstream",), 1.3),
+    Target("decoder, ours", ("decoder, release",), 1.6),
+    *(Target(name, ("decoder on 1x8",), 1 / 1.3) for name in CONTENDERS if name.startswith("decoder on 2x4")),
+    Target("decoder on 1x8, 1000x1000", ("decoder on 1x8",), 1 / 1.3),
+]
+
+
+def counted(contender: Contender) -> Measurement:
+    with mock_mesh(
+        "t3k", contender.shape, fabric=contender.fabric, l1_small_size=L1_SMALL_SIZE, values=False
+    ) as device:
+        forward = contender.warm(device)
+        with measure(device) as found:
+            forward()
+    return found
+
+
+def timed(contender: Contender) -> float:
+    """A trace is replayed, so that the host's time does not count."""
+    opened: AbstractContextManager[Any] = part_of_system(contender.shape, contender.fabric, L1_SMALL_SIZE)
+    with opened as device:
+        forward, times = contender.warm(device), []
+        trace = ttnn.begin_trace_capture(device)
+        forward()
+        ttnn.end_trace_capture(device, trace)
+        for _ in range(RUNS):
+            start = time.perf_counter()
+            ttnn.execute_trace(device, trace, blocking=True)
+            times.append(time.perf_counter() - start)
+        ttnn.release_trace(device, trace)
+    return statistics.median(times)
+
+
+def print_profile(kernels: list[Kernel]) -> None:
+    """By op and first operand, longest first."""
+    groups = defaultdict(list)
+    for kernel in kernels:
+        groups[kernel.op, kernel.shapes[:2], kernel.cost.bound].append(kernel.cost.seconds)
+    for (op, shapes, bound), times in sorted(groups.items(), key=lambda item: -sum(item[1])):
+        operands = " ".join("x".join(map(str, shape)) for shape in shapes)
+        print(f"    {1000 * sum(times):8.3f} ms {len(times):3} x {op:42} {bound:10} {operands}")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--profile", action="store_true", help="list where each one's estimated time goes")
+    parser.add_argument("--device", action="store_true", help="run on a T3K, and measure real time")
+    options = parser.parse_args()
+    chosen = [name for name in CONTENDERS if any(part in name for part in options.names or [""])]
+    seconds = {}
+    columns = "ms on cards" if options.device else "estimated ms  unbacked  programs  MiB received"
+    print(f"{'per warm forward':40}{columns}")
+    for name in chosen:
+        if options.device:
+            seconds[name] = timed(CONTENDERS[name])
+            print(f"{name:40}{1000 * seconds[name]:11.3f}", flush=True)
+            continue
+        found = counted(CONTENDERS[name])
+        seconds[name] = found.seconds
+        unbacked = sum(kernel.cost.seconds for kernel in found.kernels if not kernel.cost.is_backed) / found.seconds
+        figures = f"{1000 * found.seconds:12.3f}{unbacked:10.0%}{found.programs:10}{found.received_bytes / MIB:14.2f}"
+        print(f"{name:40}{figures}", flush=True)
+        if options.profile:
+            print_profile(found.kernels)
+    each = {name: found / CONTENDERS[name].work for name, found in seconds.items()}
+    misses = 0
+    for ours, others, least in TARGETS:
+        if {ours, *others} <= each.keys():
+            best = min(others, key=each.__getitem__)
+            gain = each[best] / each[ours]
+            misses += gain < least
+            print(f"`{ours}` is {gain:.2f} times as fast as `{best}` (at least {least:.2f})")
+    return int(misses > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
