@@ -11,7 +11,6 @@ from shardwright.ops.functions.function import Function, Operands
 from shardwright.ops.norm_parts import MATMUL_L1_BYTES, unblocked
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
-from shardwright.steps.compute import math_fidelity
 from shardwright.steps.context import Context
 from shardwright.steps.records import Value
 from shardwright.target.expressions import call as ttnn_call
@@ -52,14 +51,6 @@ class Matmul(Function):
         x, other = operands
         columns = other.spec.shape[_COLUMNS]
         expression = ttnn_call("ttnn.matmul", x, other, compute_kernel_config=b.compute_config())
-        spec, flops = x.spec.resized(_COLUMNS, columns).soiled(), 2 * prod(x.spec.local) * columns
-        y = b.emit(
-            "matmul",
-            expression,
-            spec,
-            "product",
-            flops=flops,
-            fidelity=math_fidelity(b.context),
-            l1_bytes=MATMUL_L1_BYTES,
-        )
+        spec = x.spec.resized(_COLUMNS, columns).soiled()
+        y = b.emit("matmul", expression, spec, "product", l1_bytes=MATMUL_L1_BYTES)
         return [on_chip.typecast(b, y, b.context.dtype)]

@@ -33,7 +33,7 @@ def _clear_tile_padding(b: Builder, x: Value) -> Value:
     if not any(size % TILE for size in x.spec.local[-2:]):
         return x
     expression, why = ttnn_call("ttnn.fill_implicit_tile_padding", x, 0.0), "ttnn.max leaves minus infinity there."
-    return b.emit("fill", expression, x.spec, x.name, shares=x, dram_traffic=0, comment=why)
+    return b.emit("fill", expression, x.spec, x.name, shares=x, comment=why)
 
 
 class Largest(Mean):
