@@ -41,6 +41,21 @@ def test_the_schedule_is_in_order_and_adds_up(cli, demo):
     assert cli("explain", demo, "--module", "Block").stdout.count(" halo ") == 6
 
 
+def test_steps_add_up_and_say_what_bounds_them(cli, demo):
+    block = f"  Block: {{kind: sequential, input: [1, 64, 64, 32], repeat: 3, layers: {{b: {CONV}, a: {CONV}}}}}\n"
+    demo.write_text(demo.read_text() + block)
+    case = first_case(meshes_of(cli, demo, "--module", "Block")["rows"])
+    steps = case["steps"]
+    assert sum(step["runs"] * step["estimated_seconds"] for step in steps) == pytest.approx(case["estimated_seconds"])
+    assert sum(step["runs"] * step["programs"] for step in steps) == case["programs"]
+    assert all(0 < step["roofline_seconds"] < step["estimated_seconds"] for step in steps)
+    assert {step["is_backed"] for step in steps if step["op"].startswith("neighbor_pad")} == {False}
+    lines = cli("explain", demo, "--module", "Block", "--mesh", "rows").stdout.splitlines()
+    for step in steps:
+        marks = (f" {step['op']} ", f" {step['bound']} ")
+        assert any(all(m in line for m in marks) and line.endswith("unbacked") != step["is_backed"] for line in lines)
+
+
 def test_layouts_are_ranked_with_why_each_lost(cli, demo, edit):
     edit(demo, "{height: 1}", "auto")
     mesh, text = meshes_of(cli, demo)["rows"], cli("explain", demo).stdout

@@ -7,6 +7,7 @@ from shardwright.explain.caches import CacheReport, describe_cache
 from shardwright.explain.graphs import GraphReport, describe_graphs
 from shardwright.explain.heads import HeadsReport, describe_heads
 from shardwright.explain.holdings import Holding, TensorReport, describe_tensor, holdings
+from shardwright.explain.steps import StepReport, steps_of
 from shardwright.explain.traffic import CollectiveReport, collectives_of
 from shardwright.passes.plan import Alternative, MeshPlan, ModulePlan, Plan, Specialisation, roles_text
 from shardwright.steps.context import Mesh
@@ -14,7 +15,10 @@ from shardwright.steps.liveness import own_frees
 from shardwright.steps.records import LayerPlan, join_path
 from shardwright.target.decisions import Decision
 
-BASIS = "Figures are planned, not measured: per chip, and L1 per core. Times are estimates, calibrated on no card."
+BASIS = (
+    "Figures are planned, not measured: per chip, and L1 per core. "
+    "Times are estimates, fitted to Tenstorrent's published times; no card has run this plan."
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,7 @@ class CaseReport:
     layers: tuple[LayerReport, ...]
     collectives: tuple[CollectiveReport, ...]  # in the order in which they run
     graphs: tuple[GraphReport, ...] = ()  # the module's own, and each distinct one within it
+    steps: tuple[StepReport, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -173,6 +178,7 @@ def _case(module: ModulePlan, case: LayerPlan, mesh: Mesh) -> CaseReport:
         layers=tuple(_layers(_Call(case, module.layer), mesh, {})),
         collectives=tuple(collectives_of(case.steps)),
         graphs=describe_graphs(case),
+        steps=steps_of(case),
     )
 
 

@@ -69,6 +69,9 @@ def _case(case: CaseReport, module: str) -> Iterator[str]:
     if case.collectives:
         rows = [wording.collective_cells(row, module) for row in collective_rows(case)]
         yield from _section("Collectives, in order", _table(wording.COLLECTIVE_COLUMNS, rows, right={0, 9, 10}))
+    if case.steps:
+        steps = _table(wording.STEP_COLUMNS, [wording.step_cells(step, module) for step in case.steps], {2, 3, 4, 6})
+        yield from _section("Time of each step", [*steps, wording.unbacked_text(case)])
     for layer in (layer for layer in case.layers if layer.same_as is None):
         if layer.decisions:
             yield from _section(f"Decisions for {layer.path or module}", _decisions(layer.decisions))

@@ -4,6 +4,7 @@ from shardwright.explain.folding import CollectiveRow
 from shardwright.explain.heads import HeadsReport
 from shardwright.explain.holdings import span_text
 from shardwright.explain.report import CaseReport, LayerReport, MeshReport
+from shardwright.explain.steps import StepReport
 from shardwright.target.decisions import Decision
 from shardwright.target.placement import shape_text
 from shardwright.target.sizes import KIB, size_text
@@ -13,6 +14,7 @@ COLLECTIVE_COLUMNS = (
     *("#", "layer", "op", "axis", "dim", "topology", "links", "layout", "sync"),
     *("received", "est. time", ""),
 )
+STEP_COLUMNS = ("layer", "op", "runs", "programs", "est. time", "bound by", "over roofline", "")
 
 
 def bytes_text(size: int) -> str:
@@ -75,6 +77,18 @@ def totals_text(case: CaseReport) -> str:
         f"peak L1 {l1_text(case.peak_l1_bytes)}, peak DRAM {size_text(case.peak_dram_bytes)}, "
         f"estimated {time_text(case.estimated_seconds)}"
     )
+
+
+def unbacked_text(case: CaseReport) -> str:
+    unbacked = sum(step.runs * step.estimated_seconds for step in case.steps if not step.is_backed)
+    return f"Ops that no published time backs take {unbacked / case.estimated_seconds:.0%} of the estimate."
+
+
+def step_cells(step: StepReport, module: str) -> tuple[str, ...]:
+    """One for each of `STEP_COLUMNS`."""
+    distance = f"{step.estimated_seconds / step.roofline_seconds:,.1f}x" if step.roofline_seconds else "-"
+    counts = (str(step.runs), str(step.programs), time_text(step.estimated_seconds))
+    return (step.layer or module, step.op, *counts, step.bound, distance, "" if step.is_backed else "unbacked")
 
 
 def waste_text(heads: HeadsReport) -> str:

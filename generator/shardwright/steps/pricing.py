@@ -19,10 +19,7 @@ def cost_of(
 ) -> Cost:
     if not programs:
         return Cost()
-    while isinstance(expression, Index):
-        expression = expression.owner
-    assert isinstance(expression, Call), expression
-    op = expression.function.path.rpartition(".")[2] if isinstance(expression.function, Name) else ""
+    expression, op = _outermost_call(expression), op_name(expression)
     keywords = _keywords(expression)
     positional = enumerate(item for argument in expression.arguments for item in _items(argument))
     arguments: list[tuple[int | str, Expression]] = [*positional, *keywords.items()]
@@ -31,6 +28,18 @@ def cost_of(
     received = collective.received_bytes if collective else 0
     made = tuple(map(_held, results))
     return price(OpCall(mesh.chip, op, tensors, made, partial(_setting, keywords), programs, axis, received))
+
+
+def op_name(expression: Expression) -> str:
+    function = _outermost_call(expression).function
+    return function.path.rpartition(".")[2] if isinstance(function, Name) else ""
+
+
+def _outermost_call(expression: Expression) -> Call:
+    while isinstance(expression, Index):
+        expression = expression.owner
+    assert isinstance(expression, Call), expression
+    return expression
 
 
 def _items(argument: Expression) -> Sequence[Expression]:

@@ -1,0 +1,50 @@
+"""The planner prices its steps, and the mock the calls that ttnn gets. The two must agree."""
+
+import pytest
+
+from baselines import generated
+from shardwright.testing import measure, mock_mesh
+
+TOKENS, IMAGE = [1, 2048, 1024], [1, 128, 128, 128]
+CONV = {"kind": "conv2d", "input": IMAGE, "out_channels": 128, "kernel_size": 3, "padding": 1}
+CASES = {
+    "sliced conv": ({**CONV, "op": "conv2d", "slices": {"count": 2}}, "height"),
+    "streamed conv": ({**CONV, "op": "conv3d"}, "height"),
+    "group norm": ({"kind": "group_norm", "input": IMAGE, "groups": 32}, "height"),
+    "mlp": ({"kind": "mlp", "input": TOKENS, "hidden_features": 4096, "activation": "gelu"}, "tensor"),
+    "attention": ({"kind": "attention", "input": TOKENS, "heads": 8}, "sequence"),
+    "causal attention": ({"kind": "attention", "input": TOKENS, "heads": 8, "causal": True}, "tensor"),
+    "rms norm": ({"kind": "rms_norm", "input": TOKENS, "eps": 1e-6}, "tensor"),
+}
+
+
+def document(module, role):
+    return generated.manifest(module, {"system": "t3k", "shape": [1, 4], "parallel": {role: 1}})
+
+
+def planned(module, role):
+    return generated.plan(document(module, role)).meshes[0].modules[0].cases[0]
+
+
+@pytest.mark.filterwarnings("ignore:Weights on torch")
+@pytest.mark.parametrize("name", CASES)
+def test_a_plan_costs_what_its_calls_do(name):
+    with mock_mesh("t3k", (1, 4), values=False) as device:
+        forward = generated.current(document(*CASES[name]), device)
+        with measure(device) as found:
+            forward()
+    assert sum(kernel.programs for kernel in found.kernels) == found.programs
+    assert found.seconds == pytest.approx(planned(*CASES[name]).seconds, rel=0.05)
+
+
+@pytest.mark.parametrize("name", ["sliced conv", "streamed conv", "mlp", "attention"])
+def test_a_higher_fidelity_takes_longer(name):
+    module, role = CASES[name]
+    low, high = (planned({**module, "compute": {"fidelity": its}}, role).seconds for its in ("lofi", "hifi3"))
+    assert low < high
+
+
+def test_a_causal_mask_saves_time():
+    module, role = CASES["causal attention"]
+    module = {**module, "input": [1, 16384, 1024]}
+    assert planned(module, role).seconds < planned({**module, "causal": False}, role).seconds
