@@ -21,7 +21,7 @@ def test_a_random_graph_matches_torch_without_rounding(seed):
 def test_a_wrong_function_shows(monkeypatch):
     module = {"kind": "graph", "inputs": {"x": [1, 7, 8]}, "forward": "return pad(x, sequence, 1, 2)"}
     monkeypatch.setitem(
-        functions._FUNCTIONS, "pad", lambda x, dim, before, after: functions._pad(x, dim, after, before)
+        functions._FUNCTIONS, "pad", lambda x, dim, before, after, mode: functions._pad(x, dim, after, before, mode)
     )
     assert "differs from torch" in checked(module, {"shape": [1, 2], "parallel": {"sequence": 1}})[0].failure
 

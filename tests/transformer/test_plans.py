@@ -102,7 +102,7 @@ def test_linear_chooses_its_split(fields, split, exchanges):
         ({"rope": {"theta": 100, "dims": 256}}, "cannot turn 256 values of a head of 128"),
         ({"rope": {}}, "either `theta`, or `tables: true`"),
         ({"joint": 77, "causal": True}, "joint attention cannot be causal"),
-        ({"input": [1, 8, 8, 1024]}, r"takes \[B, S, D\]"),
+        ({"input": [1, 1024]}, r"takes \[B, S, D\]"),
     ],
 )
 def test_what_cannot_be_planned_is_refused_with_advice(fields, message):

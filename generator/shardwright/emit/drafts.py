@@ -86,7 +86,7 @@ def _code(layer: Specialisation, children: Mapping[str, Draft], mesh_shape: Shap
     if len(set(runs)) == 1:
         bodies: tuple[Body, ...] = (Body(FORWARD, runs[0]),)
     elif layer.cases[-1].continues_video:
-        bodies = _dispatching(runs, labels, arguments, Name("self.continues_video"))
+        bodies = _dispatching(runs, labels, arguments, Name("self._continues_video"))
     elif is_exported:
         bodies = _dispatching(runs, labels, arguments, call("self.case_index", *arguments))
     else:

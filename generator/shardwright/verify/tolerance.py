@@ -23,7 +23,7 @@ BY_KIND = {
     **dict.fromkeys(("conv2d", "linear"), Tolerance(ONE_OP, 0.015)),
     **dict.fromkeys(("conv1d", "conv_transpose1d", "conv_transpose2d"), Tolerance(ONE_OP, 0.015)),
     **dict.fromkeys(("max_pool2d", "adaptive_max_pool2d"), Tolerance(0.0, 0.0)),
-    **dict.fromkeys(("avg_pool2d", "adaptive_avg_pool2d", "batch_norm", "bilinear"), Tolerance(ONE_OP, 0.015)),
+    **dict.fromkeys(("avg_pool2d", "adaptive_avg_pool2d", "batch_norm"), Tolerance(ONE_OP, 0.015)),
     "snake": Tolerance(0.015, 0.02),  # rounding alpha * x shifts the sine's phase
     **dict.fromkeys(("conv3d", "upsample_time"), Tolerance(ONE_OP, 0.015)),
     "group_norm": Tolerance(ONE_OP, 0.03),  # its kernels truncate their statistics to bfloat16
@@ -35,6 +35,7 @@ BY_KIND = {
     "language_model": Tolerance(0.03, 0.06),  # for up to DEPTH_OF_TOLERANCE layers
     "vae_decoder": Tolerance(0.05, 0.05),
 }
+BILINEAR = Tolerance(ONE_OP, 0.015)  # any other upsampling only copies
 DEPTH_OF_TOLERANCE = 8
 COARSE_FACTOR = 3  # for bfloat8_b, and on real kernels for settings that keep fewer bits
 LARGEST = 0.15
@@ -62,7 +63,7 @@ def _tolerance(spec: LayerSpec, on_kernels: bool, inherits_coarse: bool) -> floa
         return math.hypot(ONE_OP, *parts) * math.sqrt(spec.repeat or 1)
     if spec.kind not in BY_KIND:
         raise LookupError(f"the kind `{spec.kind}` has no tolerance. Measure its error, and add it to {__name__}.")
-    both = BY_KIND["bilinear" if getattr(spec, "mode", None) == "bilinear" else spec.kind]
+    both = BILINEAR if getattr(spec, "mode", None) == "bilinear" else BY_KIND[spec.kind]
     own = both.on_kernels if on_kernels else both.on_mock
     if isinstance(spec, LanguageModelSpec):
         own *= math.sqrt(max(spec.depth / DEPTH_OF_TOLERANCE, 1))

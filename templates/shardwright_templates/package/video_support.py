@@ -97,7 +97,7 @@ class Streamed(_Mixin):
         if self._has_begun and not all(layer._residents.has_state() for layer in layers):
             raise Unplanned(f"{self._title} has lost its carried frames with its weights. Call `reset()` first.")
         for layer in layers:
-            layer.continues_video = self._has_begun
+            layer._continues_video = self._has_begun
         self._is_interrupted = self._has_begun
         result = self.chunk(frames, free_input=free_input)
         self._has_begun, self._is_interrupted = True, False

@@ -34,7 +34,7 @@ def in_runs(runs: Iterable[tuple[Callable[..., "Part"], int]]) -> list[Callable[
 class Part(Weights):
     """A layer inside a module. It was planned together with its caller, and so does not check its inputs."""
 
-    continues_video = False  # set by a module that runs in chunks, for each after the first
+    _continues_video = False  # set by a module that runs in chunks, for each after the first
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None) -> None:
         super().__init__()
