@@ -19,7 +19,7 @@ def test_the_stored_constants_meet_the_published_times():
     assert judged(FITTED)
 
 
-@pytest.mark.parametrize("name", ["group_norm_cycles", "gather_share", "operand_cycles"])
+@pytest.mark.parametrize("name", ["group_cycles", "gather_share", "operand_cycles"])
 def test_a_wrong_constant_shows(name):
     assert not judged(calibrate.scaled(FITTED, name, list(FITTED), 3))
 
