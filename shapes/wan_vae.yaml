@@ -50,6 +50,7 @@ modules:
   # As the autoencoder's `decode`: the caller first undoes `latents_mean` and `latents_std`.
   Decoder:
     kind: graph
+    copies: 1  # loaded at once: the plan leaves room for them all
     inputs:
       z:
         - [1, 21, 60, 104, 16]  # the latent (N, T, H, W, C) of 81 by 480x832 pixels

@@ -7,6 +7,7 @@ meshes:
   height: {system: n300, shape: [1, 2], parallel: {height: 1}}
   time: {system: n300, shape: [1, 2], parallel: {time: 1}}
   sequence: {system: n300, shape: [1, 2], parallel: {sequence: 1}}
+  shared_axis: {system: t3k, shape: [1, 4], parallel: {height: 1, width: 1}}
   ring: {system: t3k, shape: [1, 8], fabric: ring, parallel: {tensor: 1}}
   ring_of_rows: {system: t3k, shape: [1, 8], fabric: ring, parallel: {height: 1}}
 
@@ -31,6 +32,7 @@ modules:
     conv_in_blocks: {<<: *conv, shard_layout: block, slices: {count: 2, direction: height}}
     conv_by_width: {<<: *conv, input: [1, 4, 8, 64], shard_layout: width}
     conv_as_conv3d: {<<: *conv, op: conv3d}
+    conv_by_strides: {kind: conv1d, input: [2, 700, 1], out_channels: 34, kernel_size: 96, stride: 80, op: matmul}
     conv_as_matmul: {<<: *conv, input: [1, 4, 4, 32], kernel_size: 2, stride: 2, padding: 0, op: matmul}
     conv3d_causal: {<<: *conv3d, input: [1, 3, 4, 6, 12], out_channels: 3, causal: true}
     conv3d_in_float32: {<<: *conv3d, dtype: float32, stride: 2, dilation: [1, 1, 2], padding_mode: replicate, bias: false}
@@ -250,6 +252,8 @@ modules:
     embedding_over_chips: {<<: *embedding, input: [2, 45]}
     masked_attention_over_chips: {<<: *attention, input: [2, 45, 64], mask: true, causal: true}
     attention_over_chips: {<<: *attention, input: [1, 50, 64], causal: true}
+  shared_axis:
+    conv3d_on_a_shared_axis: {<<: *conv3d, input: [1, 2, 3, 5, 32], causal: true, output_placement: replicated}
   ring:
     ring_collectives: {<<: *linear, input: [1, 32, 256], out_features: 256, split: in, output_placement: replicated}
     ring_rms_norm: *rms

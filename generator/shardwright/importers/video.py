@@ -69,7 +69,7 @@ def video_decoder(config: Config, sizes: Sizes, options: ModuleOptions) -> list[
     ]
     shapes = [[sizes.batch, *_latent_size(decoder, video), decoder.latent_channels] for video in videos]
     call = {"method": "decode", "arguments": ["z"], "channels_first": ["z", "y"], "returns": {"sample": "y"}}
-    module = ["kind: graph", *options.lines(), "inputs:", "  z:"]
+    module = ["kind: graph", *options.lines(1), "inputs:", "  z:"]
     for shape, (frames, height, width) in zip(shapes, videos, strict=True):
         module.append(f"    - {flow(shape)}  # the latent (N, T, H, W, C) of {frames} by {height}x{width} pixels")
     if len(shapes) == 1 and shapes[0][1] > 1:
