@@ -56,6 +56,8 @@ def test_steps_go_on_for_any_length_and_reset_begins_anew():
             with pytest.raises(Exception, match=r"later chunk.*`reset\(\)` begins a new video"):
                 layer.shard_chunk(video[:, :3])
             layer.reset()
+        with pytest.raises(Exception, match=r"permute\(0, 2, 3, 4, 1\)"):
+            layer.shard_input(video[:, :7].movedim(-1, 1))
         x = layer.shard_input(video[:, :7])
         with measure(device) as measured:
             layer(x)

@@ -9,10 +9,14 @@ import torch
 import yaml
 from torch import nn
 
-from shardwright.importers.examples import Example
+from shardwright.importers.examples import Example, Sizes
 from shardwright.importers.whole import import_modules
 from shardwright.testing import mock_mesh
-from support import generated_class, relative_error
+from shardwright.verify.against.check import SourceCheck
+from shardwright.verify.against.request import compared_with
+from shardwright.verify.packages import import_plan
+from shardwright.verify.subject import subject_of
+from support import generated_class, plan_of, relative_error
 from video_decoders import error_against_diffusers, imported
 
 ONE, PATCHES = {"shape": [1, 1]}, {"shape": [2, 4], "parallel": {"height": 0, "width": 1}}
@@ -31,6 +35,19 @@ def test_against_diffusers(model, mesh, fields, rounding):
     pytest.importorskip("diffusers")
     error = error_against_diffusers(model, random.Random(1), mesh, rounding=rounding, **fields)
     assert error < (0.05 if rounding else 1e-3)
+
+
+def test_verify_compares_a_decoder_with_its_config(tmp_path):
+    pytest.importorskip("diffusers")
+    config = {"_class_name": "AutoencoderKLWan", "base_dim": 8, "dim_mult": [1], "num_res_blocks": 1}
+    (source := tmp_path / "config.json").write_text(json.dumps(config))
+    module, blocks = imported(config, Sizes([(3, 5)], [3]))
+    plan = plan_of(module, blocks=blocks)
+    (mesh,), decoder = plan.meshes, import_plan(plan).Layer
+    subject = compared_with(str(source), subject_of(mesh, mesh.modules[0], "auto"), mesh.modules[0], is_alone=True)
+    with mock_mesh("t3k", (1, 1)) as device:
+        (result,) = SourceCheck(subject, device, decoder, lambda event: None).run(decoder)
+    assert result.passed and result.error > 0, result
 
 
 def test_the_manifest_in_shapes_is_what_import_writes():

@@ -16,6 +16,7 @@ from shardwright.importers.examples import Example, Sizes
 from shardwright.importers.known_fields import refuse_other_models
 from shardwright.importers.pipelines import DENOISERS, pipeline_class, pipeline_parts
 from shardwright.importers.source import require
+from shardwright.importers.video import latent_channels
 from shardwright.importers.weightless import without_weights
 from shardwright.manifest.scalars import show
 
@@ -24,6 +25,9 @@ _UNGUIDED = ("Flux", "LatentConsistency")  # pipelines that do not double the ba
 
 def from_config(config: Config, sizes: Sizes, weights: bool) -> dict[str, list[Example]]:
     model = build_model(config, weights)
+    if channels := latent_channels(config):  # it is not traced. `verify` draws latents of the planned size from this
+        latent = torch.randn(1, channels, 2, 16, 16, generator=torch.Generator().manual_seed(0))
+        return {"Decoder": [Example(model, (latent,), {}, "decode")]}
     try:
         return example_inputs.examples(model, sizes)
     except example_inputs.UnknownInputs as error:

@@ -87,6 +87,12 @@ def video_decoder(config: Config, sizes: Sizes, options: ModuleOptions) -> list[
     ]
 
 
+def latent_channels(config: Config) -> int | None:
+    """None, unless it is one of these models."""
+    model = _MODELS.get(config.get("_class_name", str, "").lower())
+    return model.read(config).latent_channels if model else None
+
+
 def _latent_size(decoder: _Decoder, video: Sequence[int]) -> list[int]:
     frames, *plane = video
     if extra := (frames - 1) % decoder.in_time:

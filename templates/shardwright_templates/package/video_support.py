@@ -57,6 +57,8 @@ class Streamed(_Mixin):
 
     def shard_chunk(self, frames: torch.Tensor) -> ttnn.Tensor:
         """As `shard_input`, for the next `step`."""
+        if not isinstance(frames, torch.Tensor):
+            raise Unplanned(f"`shard_chunk` takes a torch tensor, and got {type(frames).__name__}.")
         if tuple(frames.shape) != self._next_input.shape:
             raise self._not_next(str(list(frames.shape)))
         return self._next_input.upload(frames, self.mesh_device)
@@ -87,7 +89,7 @@ class Streamed(_Mixin):
         place = "later" if self._has_begun else "first"
         return Unplanned(
             f"{self._title} takes {list(self._next_input.shape)} as a video's {place} chunk, and got {given}. "
-            "Pass `next_frames` frames through `shard_chunk`. `reset()` begins a new video."
+            "Pass `next_frames` frames through `shard_chunk`, with channels last. `reset()` begins a new video."
         )
 
     def _run_chunk(self, frames: ttnn.Tensor, *, free_input: bool) -> ttnn.Tensor:

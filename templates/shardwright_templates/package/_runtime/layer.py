@@ -181,8 +181,8 @@ class Stateful(_Mixin):
 def _advice_on_shape(shape: Shape, planned: list[Shape]) -> str:
     if shape in planned:
         return "Check `name` and `mode`."
-    if len(shape) == 4 and (shape[0], *shape[2:], shape[1]) in planned:
-        return "Channels come last here: pass `tensor.permute(0, 2, 3, 1)`."
+    if len(shape) > 3 and (shape[0], *shape[2:], shape[1]) in planned:
+        return f"Channels come last here: pass `tensor.permute{(0, *range(2, len(shape)), 1)}`."
     for other in planned:
         if [size for size in other if size > 1] == [size for size in shape if size > 1]:
             return f"Pass `tensor.reshape{other}`."
