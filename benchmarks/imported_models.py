@@ -1,4 +1,4 @@
-"""Imported models against their libraries: `python benchmarks/imported_models.py small|trained|simulator|full|speed`.
+"""Imported models against their libraries: `imported_models.py small|split|trained|simulator|full|speed`.
 
 It exits with 1 if a target is missed.
 """
@@ -40,6 +40,30 @@ def small(names: list[str]) -> Iterator[Row]:
 
     for name in names or SMALL:
         yield from _against_library(getattr(models, name), ((1, 1), (1, 4), (2, 4)), name)
+
+
+def split(names: list[str]) -> Iterator[Row]:
+    """The same models with their roles pinned, since `auto` may run a small one whole on every chip."""
+    from importing import models
+    from importing.checks import example_of, manifest_text, split_by, worst_error
+
+    for name in names or SMALL:
+        example = example_of(*getattr(models, name)())
+        text, is_of_pixels = manifest_text(example), name in ("sd15", "sdxl", "vae_encoder")
+        along = "height" if is_of_pixels else "sequence"
+        both = {"height": 0, "width": 1} if is_of_pixels else {"batch": 0, "tensor": 1}
+        for shape, roles in (
+            ((1, 4), {"tensor": 1}),
+            ((1, 4), {along: 1}),
+            ((2, 4), {"tensor": 0, along: 1}),
+            ((2, 4), both),
+        ):
+            pinned = split_by(text, shape, roles)
+            rounded, exact = (worst_error(example, shape=shape, rounding=its, text=pinned) for its in (True, False))
+            yield (
+                f"{name} on {shape[0]}x{shape[1]} with {roles}: {rounded:.2%}, or {exact:.1e} unrounded",
+                rounded < 0.05 and exact < 1e-3,
+            )
 
 
 def trained(names: list[str]) -> Iterator[Row]:
@@ -95,7 +119,7 @@ def speed(names: list[str]) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (small, trained, simulator, full, speed)}
+    parts = {part.__name__: part for part in (small, split, trained, simulator, full, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("names", nargs="*", help="Only these models.")

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Mapping
 
 import torch
+import yaml
 
 from shardwright.importers.examples import Example
 from shardwright.importers.whole import import_modules
@@ -22,6 +23,13 @@ def example_of(module, args, kwargs=None):
 def manifest_text(*examples, mesh="{system: t3k, shape: [1, 1]}"):
     lines = import_modules({"Model": examples}).lines()
     return "\n".join(["version: 1", "name: imported", f"meshes: {{mesh: {mesh}}}", *lines, ""])
+
+
+def split_by(text, shape, roles):
+    """The manifest, with every layer held to these roles. Left to itself, the planner does not split a small model."""
+    manifest = yaml.safe_load(text) | {"meshes": {"mesh": {"system": "t3k", "shape": list(shape), "parallel": roles}}}
+    manifest["modules"]["Model"]["pins"] = {"*": {"parallel": dict(roles)}}
+    return yaml.safe_dump(manifest, sort_keys=False)
 
 
 def tensors(result):
@@ -44,4 +52,4 @@ def worst_error(*examples, shape=(1, 1), rounding=False, text=None, mesh=None):
         for example in examples:
             pairs = zip(tensors(example._replace(module=ours).call()), tensors(example.call()), strict=True)
             errors += [relative_error(*pair) for pair in pairs]
-    return max(errors)
+    return torch.tensor(errors).max().item()  # which, unlike `max`, keeps a NaN
