@@ -109,6 +109,36 @@ def choices(m, x):
     return either.masked_fill(~(x[:, :1] <= 0.5), 3), x.min(1).values, x.log_softmax(1), x[:, [8, 0, 1, -2]]
 
 
+def through_views(m, x):
+    y = m.a(x)
+    earlier, turned = y[:, 1:3] + 0, y.mT
+    y[:, 0] *= 2
+    turned[:, 5:9] = 0
+    y.chunk(2, -1)[1].relu_()
+    y.view(2, 9, 2, 16)[:, :, 0] += 1
+    y[..., 1::2] = x[..., :16]
+    return earlier, y, turned
+
+
+def edited_scores(m, x):
+    q = m.a(x)
+    scores = q @ q.mT
+    scores[:, :, 0] = 5
+    return scores.softmax(-1) @ q
+
+
+def overwritten_table(m, x):
+    rows, table = torch.arange(70.0)[:, None], torch.zeros(70, 70)
+    table[:, ::2] = rows * torch.arange(35.0)
+    rows[3] = 0
+    return x[:, :1, :1] * table + rows
+
+
+def patches(m, x):
+    columns = F.unfold(F.pad(x, (1, 1), value=0.5), 2, stride=2) * m.gain
+    return F.fold(columns.flip(-1), (4, 8), 2, stride=2).unfold(3, 4, 4), x + x[:, :8].repeat_interleave(4, 1)
+
+
 def activations():
     kinds = (nn.SELU(), nn.CELU(0.5), nn.ELU(2), nn.Softplus(3), nn.LogSigmoid(), nn.PReLU(8), nn.LeakyReLU(0.2))
     return nn.Sequential(nn.Conv2d(32, 8, 1), *(its for kind in kinds for its in (nn.Conv2d(8, 8, 1), kind)), nn.GLU(1))
@@ -179,6 +209,10 @@ EXACT = {
         TOKENS,
         (1, 9, 32),
     ),
+    "writes through views": lambda: net(through_views, TOKENS, a=nn.Linear(32, 32)),
+    "scores that are changed in place": lambda: net(edited_scores, TOKENS, a=nn.Linear(32, 32)),
+    "a table that is filled in place": lambda: net(overwritten_table, TOKENS),
+    "patches, and a scalar parameter": lambda: net(patches, IMAGE, gain=()),
     "constants": lambda: net(lambda m, x: F.normalize((x - torch.arange(32.0)[:, None, None]) / 7, dim=1), IMAGE),
 }
 
@@ -189,24 +223,11 @@ def test_it_computes_what_torch_does(name):
     assert worst_error(EXACT[name]()) < 1e-5
 
 
-def through_a_view(m, x):
-    y = m.a(x)
-    y[:, 0] *= 2
-    return y
-
-
-def overwritten_table(m, x):
-    rows = torch.arange(70.0)[:, None]
-    table = rows * torch.arange(70.0)
-    rows[3] = 0
-    return x[:, :1, :1] * table
-
-
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (through_a_view, "writes in place"),
-        (overwritten_table, "a table of 4,900 values"),
+        (lambda m, x: x[:, :1, :1] * torch.arange(4900.0).view(70, 70), "a table of 4,900 values"),
+        (lambda m, x: ((y := x * 2).diagonal().zero_(), y)[1], "in place through `diagonal`"),
         (lambda m, x: x + torch.randn(32), "`randn`"),
         (lambda m, x: F.dropout(x), "at random"),
         (lambda m, x: x.long().float(), "torch.int64"),
@@ -233,6 +254,21 @@ def test_all_refusals_come_at_once_with_their_paths():
         "`4` (Softshrink) calls `softshrink`",
     ]
     assert raised.value.problems[0].location.file == __file__
+
+
+def test_from_torch_compares_a_window_that_has_become_a_bias():
+    def model(window):
+        def attend(m, x):
+            q, k, v = (its(x)[:, None] for its in (m.q, m.k, m.v))
+            return F.scaled_dot_product_attention(q, k, v, torch.ones(9, 9).triu(1 - m.sliding_window).bool())
+
+        layers = {name: nn.Linear(32, 32) for name in "qkv"}
+        return net(lambda m, x: m.attn(x), TOKENS, attn=Net(attend, sliding_window=window, **layers))
+
+    text = manifest_text(model(3))
+    assert worst_error(model(3), text=text) < 1e-5
+    with pytest.raises(Exception, match="`attn` has `sliding_window` 4, and the manifest 3"):
+        worst_error(model(4), text=text)
 
 
 def test_an_op_that_no_result_needs_is_not_refused():

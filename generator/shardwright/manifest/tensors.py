@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from shardwright.manifest.fields import MAX_DIMENSION, Amount, Record, Shape
+from shardwright.manifest.fields import MAX_DIMENSION, MAX_RANK, Amount, Record, Size
 from shardwright.manifest.layer import NamedShape
 
 MAX_LISTED_VALUES = 4096
@@ -20,13 +20,19 @@ class _Tensor(Record):
 
 
 class ParameterSpec(_Tensor):
-    stored: Shape | None = Field(None, description="Its shape in the checkpoint. Default: `shape`.")
+    stored: Annotated[tuple[Size, ...], Field(max_length=MAX_RANK)] | None = Field(
+        None, description="Its shape in the checkpoint. Default: `shape`."
+    )
     permute: tuple[Amount, ...] | None = Field(None, description="Of the stored dims, before they are reshaped.")
     dtype: Literal["float32"] | None = None
 
+    @property
+    def stored_sizes(self) -> tuple[int, ...]:
+        return self.sizes if self.stored is None else self.stored
+
     @model_validator(mode="after")
     def _check_stored(self) -> "ParameterSpec":
-        stored = self.stored or self.sizes
+        stored = self.stored_sizes
         if prod(stored) != prod(self.sizes):
             raise ValueError(f"`stored` has {prod(stored)} values, and `shape` {prod(self.sizes)}. They must be equal.")
         if self.permute is not None and sorted(self.permute) != list(range(len(stored))):

@@ -189,7 +189,7 @@ class _Typing:
             return HeldTensor(name, replace(its_type, dtype=constant.dtype), constant.values)
         parameter = self._spec.parameters[name]
         its_type = checked_type(parameter.shape, "parameters", name)
-        stored, permute = parameter.stored or its_type.shape, parameter.permute or ()
+        stored, permute = parameter.stored_sizes, parameter.permute or ()
         return HeldTensor(name, replace(its_type, dtype=parameter.dtype), stored=stored, permute=permute)
 
     def _with_bounds(self, call: FunctionCall, operands: Mapping[str, int]) -> tuple[FunctionCall, tuple[int, ...]]:

@@ -14,6 +14,12 @@ from torch import nn
 
 Settings = dict[str, Any]
 
+BEYOND_ATTENTION = {
+    "attn_logit_softcapping": None,
+    "clip_qkv": None,
+    "add_zero_attn": False,
+}  # with what turns each off
+
 _ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "silu": F.silu,
     "relu": F.relu,

@@ -20,6 +20,7 @@ from shardwright.errors import Location, Problem, ShardwrightError
 from shardwright.importers.examples import Example
 from shardwright.importers.known import Unsupported
 from shardwright.importers.traced import signatures
+from shardwright.importers.traced.in_place import without_writes
 from shardwright.importers.traced.nodes import Call, Node, Site, Trace
 from shardwright.importers.traced.stand_ins import known_values, stand_ins
 from shardwright.importers.traced.stops import Stop, stopping
@@ -78,8 +79,9 @@ def export(example: Example) -> Trace:
     nodes = list(starts)
     results = _read(program.graph_module, starts, nodes, _Model(stops, _members(modules)))
     _name_tied_weights(example.module, starts)
-    inputs = {node.target: node for node in starts if node.op == "input"}
-    return Trace(nodes, inputs, list(results), returns[-1], modules)
+    nodes, results = without_writes(nodes, results)
+    inputs = {node.target: node for node in nodes if node.op == "input"}
+    return Trace(nodes, inputs, results, returns[-1], modules)
 
 
 def _members(modules: Mapping[str, nn.Module]) -> set[str]:
@@ -141,7 +143,7 @@ def _node(node: fx.Node, args: Any, kwargs: Any, inputs: tuple[Node, ...], model
     if schema := getattr(node.target, "_schema", None):
         namespace, name = schema.name.split("::")
         made.is_in_place = schema.is_mutable
-        made.op = name.removesuffix("_") if made.is_in_place and not name.startswith("__") else name
+        made.op = re.sub("^(__)i|(?<!_)_$", r"\1", name) if made.is_in_place else name  # `add_`, or `__iand__`
         defaults = {its.name: its.default_value for its in schema.arguments}
         made.named = defaults | dict(zip(defaults, args, strict=False)) | dict(kwargs)
         if namespace == "shardwright":

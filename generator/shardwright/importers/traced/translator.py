@@ -27,7 +27,17 @@ _BEFORE_SOFTMAX = (
     *("add", "masked_fill", "where", "triu", "tril", "cat", "pad", "slice", "repeat", "repeat_interleave", "baddbmm"),
     *("view", "reshape", "unsqueeze", "expand", "max", "maximum", *CASTS, *COPIES),
 )
-_SHAPE_ONLY = ("zeros_like", "ones_like", "full_like", "empty_like", "new_zeros", "new_ones", "new_full", "new_empty")
+_SHAPE_ONLY = (
+    "zeros_like",
+    "ones_like",
+    "full_like",
+    "empty_like",
+    "new_zeros",
+    "new_ones",
+    "new_full",
+    "new_empty",
+    "zero",
+)
 
 
 def translates(*ops: str) -> Callable[[Rule], Rule]:
@@ -59,17 +69,20 @@ class Translator:
         self.starts: dict[Node, frozenset[Node | None]] = {}  # the inputs that it depends on, and None for weights
         self.recognised: dict[object, Any] = {}  # what rules have worked out, and may need again
         self.side_effects: list[Value] = []  # refused even if no result depends on them
-        self._sharing: dict[int, list[Node]] = {}  # by torch's storage
-        self._overwritten: set[Node] = set()
 
     def run(self) -> None:
         for node in self.trace.nodes:
             self.program.site = node.site
             own: Any = {"input": [node], "stored": [None]}.get(node.op, [])
             self.starts[node] = frozenset(own).union(*(self.starts[its] for its in _read_inputs(node)))
-            if node not in self.found:
+            if node.op == "known" and not self.starts[node]:  # a layer of constants is still run on the chips
+                self.starts[node] = frozenset([None])
+            if node.is_in_place:
+                cause = "it changes a tensor of the model, and an imported module keeps nothing between calls."
+                self.found[node] = self.missing(node.site, f"{node.op}_", cause)
+                self.side_effects.append(self.found[node].value)
+            elif node not in self.found:
                 self.found[node] = self._translated(node)
-            self._note_sharing(node)
 
     def tracked(self, node: Any, channels: int | None = None) -> Tracked:
         """A layer says where it expects its `channels`. It can then be checked even if its operand is missing."""
@@ -110,12 +123,12 @@ class Translator:
         """Really computes a node that depends only on `given` and on constants."""
         values: dict[Node, Any] = {}
         for its in ancestors(node, lambda its: its in given or not self.starts[its]):
-            if its in self._overwritten or (its not in given and (its.op in ("input", "stored", "known"))):
+            if its not in given and its.op in ("input", "stored", "known"):
                 raise Unsupported("its operand is computed in a way that the importer cannot follow.")
             if its in given or not self.starts[its]:
                 if isinstance(found := given.get(its, self.found[its]), Missing):
                     raise Blocked
-                values[its] = found.clone() if isinstance(found, torch.Tensor) else found
+                values[its] = found
             else:
                 values[its] = its.run(values)
         result: torch.Tensor = values[node]
@@ -162,16 +175,9 @@ class Translator:
         if (key := (node, "replayed")) not in self.recognised:
             self.recognised[key] = None
             with suppress(Blocked, Unsupported), self.program.at(node.site):
-                if node.op in RULES and self._is_as_computed(node):
+                if node.op in RULES:
                     self.recognised[key] = _checked(node, RULES[node.op](self, node))
         return self.recognised[key]
-
-    def _is_as_computed(self, node: Node) -> bool:
-        """Not if an op in place has since changed this constant, or one of its operands."""
-        if node.is_in_place:
-            return False
-        then, now = (its if isinstance(its, list) else [its] for its in (self.found[node], self._computed(node)))
-        return all(map(torch.equal, then, now))
 
     def _literal(self, node: Node) -> Any:
         if node.target.is_meta:
@@ -198,29 +204,13 @@ class Translator:
             raise Unsupported(f"it fails on its constants: {error}") from error
         return list(result) if isinstance(result, tuple) else result
 
-    def _note_sharing(self, node: Node) -> None:
-        """Export points later readers of a tensor at the op that wrote to it, but not the readers of its views."""
-        if not isinstance(node.example, torch.Tensor):
-            return
-        sharing = self._sharing.setdefault(node.example.untyped_storage()._cdata, [])
-        for other in sharing if node.is_in_place else ():
-            if other is not node.first or (not self.starts[other] and other.users[1:]):
-                self._overwritten.add(other)
-            if other.op == "stored":
-                cause = f"it changes `{other.target}`, and an imported module keeps nothing between calls."
-                self.side_effects.append(self.missing(node.site, f"{node.op}_", cause).value)
-            is_read_later = other in self.trace.results or any(its not in self.found for its in other.users)
-            if is_read_later and (self.starts[node] or self.starts[other]):
-                cause = "it writes in place to a tensor that is also read through a view. Use the op that copies."
-                self.found[other] = self.missing(node.site, f"{node.op}_", cause)
-                self.starts[other] |= self.starts[node]
-        sharing.append(node)
-
 
 def _read_inputs(node: Node) -> tuple[Node, ...]:
     """Those whose values count."""
     if node.op in _SHAPE_ONLY:
         return ()
+    if node.op in ("copy", "fill"):
+        return tuple(its for its in node.args[1:2] if isinstance(its, Node))
     return node.inputs[:1] if node.op in ("expand_as", "view_as", "reshape_as", "type_as") else node.inputs
 
 

@@ -1,12 +1,22 @@
 """The settings that `from_torch` would refuse, since no layer has them, and that an imported `forward` spells out."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from torch import nn
 
-from shardwright.importers.traced.nodes import is_within, join
+from shardwright.importers.traced.nodes import is_within, join, parent
 from shardwright.importers.traced.program import Op
-from shardwright_templates.package._torch_settings import Settings, activations_in, any_number, output_factors
+from shardwright.importers.traced.result_types import layer_spec
+from shardwright.ops.registry import PRIMITIVES
+from shardwright_templates.package._torch_settings import (
+    BEYOND_ATTENTION,
+    Settings,
+    activations_in,
+    any_number,
+    attention_settings,
+    output_factors,
+)
 
 
 def written_out(modules: Mapping[str, nn.Module], ops: Sequence[Op], unused: Sequence[str]) -> dict[str, Settings]:
@@ -20,6 +30,22 @@ def written_out(modules: Mapping[str, nn.Module], ops: Sequence[Op], unused: Seq
             for name, function in activations_in(module).items():
                 if function not in functions:
                     by_path.setdefault(join(path, name), {})["activation"] = function
+    for op in (op for op in ops if op.sort == "layer" and op.fields["kind"] == "attention"):
+        for path in {op.name, *(parent(its.prefix) for its in op.sources.values())} & by_path.keys():
+            by_path[path] |= _beyond_the_layer(op, attention_settings(modules[path])) if op.sources else {}
     firsts: dict[str, Settings] = {}
     mixed = {any_number(path) for path, its in by_path.items() if firsts.setdefault(any_number(path), its) != its}
     return {path if any_number(path) in mixed else any_number(path): its for path, its in by_path.items() if its}
+
+
+def _beyond_the_layer(attention: Op, theirs: Settings) -> Settings:
+    """Such as a sliding window that has become a bias, or a scale that the model applies before the projection."""
+    settings = PRIMITIVES["attention"].settings(layer_spec(attention.fields), {"x": attention.operands[0].type})
+    ours: Settings = {"sliding_window": None, **BEYOND_ATTENTION, **settings}
+
+    def differ(one: object, other: object) -> bool:
+        are_numbers = isinstance(one, int | float) and isinstance(other, float)
+        return not math.isclose(one, other, rel_tol=1e-4) if are_numbers else one != other  # type: ignore[arg-type]
+
+    plain = {name: its for name, its in theirs.items() if name in ours and isinstance(its, int | float | str)}
+    return {name: its for name, its in plain.items() if differ(its, ours[name])}

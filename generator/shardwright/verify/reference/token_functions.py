@@ -19,7 +19,7 @@ def held(spec: GraphSpec, name: str, scope: Scope) -> Named:
         tensor.view(-1)[:] = torch.tensor(constant.values, dtype=torch.float64)
         return named(tensor, constant.shape)
     parameter = spec.parameters[name]
-    tensor = scope.tensor(name, parameter.stored or parameter.sizes)
+    tensor = scope.tensor(name, parameter.stored_sizes)
     return named(
         tensor.permute(parameter.permute or tuple(range(tensor.ndim))).reshape(parameter.sizes), parameter.shape
     )

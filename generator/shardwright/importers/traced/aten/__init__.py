@@ -12,6 +12,7 @@ from shardwright.importers.traced.aten import (
     products,
     sampling,
     shapes,
+    writes,
 )
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "products",
     "sampling",
     "shapes",
+    "writes",
 ]

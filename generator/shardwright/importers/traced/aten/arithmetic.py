@@ -114,9 +114,8 @@ def _bases(program: Program, left: Tracked, right: Tracked) -> Iterator[tuple[Tr
 def _meeting(program: Program, base: Tracked, other: Tracked) -> Value:
     """`other`'s values, in dims that broadcast by name with `base`'s."""
     groups = conformed(base, other.view)
-    if any(views.real(group) not in ((), group) for group in groups):
-        raise Unsupported("one of its tensors repeats within a dim of the other.")
-    *lead, features = map(views.real, groups)
+    # What repeats within a dim is copied, and only what repeats along all of one is broadcast.
+    *lead, features = (group if views.real(group) else () for group in groups)
     names = [name for name, group in zip(base.value.names, lead, strict=False) if group]
     own = views.plain(other.value.shape)
     if not other.is_unsettled and [*filter(None, own[:-1]), own[-1]] == [*filter(None, lead), features]:

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
+import torch
+
 from shardwright.importers.known import Unsupported
 from shardwright.importers.traced import views
-from shardwright.importers.traced.arranging import Tracked, arranged, conformed, isolated, settled, spelt_out
+from shardwright.importers.traced.arranging import Tracked, arranged, conformed, isolated, literal, settled, spelt_out
 from shardwright.importers.traced.nodes import Node
 from shardwright.importers.traced.program import Program, Value
 from shardwright.importers.traced.translator import Translator, translates
@@ -167,14 +169,17 @@ def concatenated(program: Program, parts: Sequence[Tracked], dim: int) -> Tracke
 @translates("pad", "constant_pad_nd")
 def _pad(t: Translator, node: Node) -> Tracked:
     x, mode = t.tracked(node.first), PAD_MODES[node.named.get("mode", "constant")]
-    if node["value"] and any(amount > 0 for amount in node["pad"]):
-        raise Unsupported(f"it pads with {node['value']}, and a manifest only with zeros.")
     for back, (before, after) in enumerate(zip(node["pad"][::2], node["pad"][1::2], strict=True)):
         dim = len(x.view) - 1 - back
         if min(before, after) < 0 and mode != "zeros":
             raise Unsupported("it pads by a negative amount.")
         x = cut(t.program, x, dim, max(-before, 0), min(after, 0) or None)
-        if max(before, after) > 0:
+        if max(before, after) > 0 and node["value"]:
+            fill = torch.tensor(t.finite(node["value"], node))
+            shapes = ([(*x.shape[:dim], size, *x.shape[dim + 1 :])] * (size > 0) for size in (before, after))
+            first, last = ([literal(t.program, fill.expand(shape)) for shape in side] for side in shapes)
+            x = concatenated(t.program, [*first, x, *last], dim)
+        elif max(before, after) > 0:
             x = _padded(t.program, x, dim, max(before, 0), max(after, 0), mode)
     return x
 

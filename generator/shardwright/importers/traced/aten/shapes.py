@@ -1,7 +1,5 @@
 """Ops that only change the view of a tensor."""
 
-from collections.abc import Sequence
-
 import torch
 
 from shardwright.importers.known import Unsupported
@@ -10,6 +8,10 @@ from shardwright.importers.traced.arranging import Tracked
 from shardwright.importers.traced.aten.logic import compared
 from shardwright.importers.traced.nodes import Node
 from shardwright.importers.traced.translator import CASTS, COPIES, DROPOUTS, Translator, translates
+
+RESHAPES = ("view", "reshape", "_unsafe_view", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as", "reshape_as")
+PERMUTES = ("permute", "transpose", "swapaxes", "swapdims", "t", "numpy_T", "mT", "movedim", "moveaxis")
+_WHOLE_PATCHES = "its patches must cover its input exactly once."
 
 
 def viewed(x: Tracked, view: views.View, node: Node) -> Tracked:
@@ -37,9 +39,7 @@ def _cast(t: Translator, node: Node) -> Tracked:
     return x
 
 
-@translates(
-    *("view", "reshape", "_unsafe_view", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as", "reshape_as")
-)
+@translates(*RESHAPES)
 def _reshape(t: Translator, node: Node) -> Tracked:
     if node.example.dtype != node.first.example.dtype:
         raise Unsupported("it reads the bits of a tensor as another dtype.")
@@ -71,12 +71,41 @@ def _repeat_interleave(t: Translator, node: Node) -> Tracked:
     return viewed(x, tuple(groups), node)
 
 
-@translates("permute", "transpose", "swapaxes", "swapdims", "t", "numpy_T", "mT", "movedim", "moveaxis")
+@translates(*PERMUTES)
 def _permute(t: Translator, node: Node) -> Tracked:
-    # torch itself says where each dim goes: here each has a size of its own.
-    marked = torch.empty(tuple(range(2, 2 + len(node.shape))), device="meta")
-    return _permuted(t.tracked(node.first), [size - 2 for size in node.run({node.first: marked}).shape], node)
+    x = t.tracked(node.first)
+    return viewed(x, tuple(x.view[dim] for dim in order_of(node)), node)
 
 
-def _permuted(x: Tracked, order: Sequence[int], node: Node) -> Tracked:
-    return viewed(x, tuple(x.view[dim] for dim in order), node)
+def order_of(permute: Node) -> list[int]:
+    """torch itself says where each dim goes: here each has a size of its own."""
+    marked = torch.empty(tuple(range(2, 2 + len(permute.shape))), device="meta")
+    return [size - 2 for size in permute.run({permute.first: marked}).shape]
+
+
+@translates("unfold")
+def _unfold(t: Translator, node: Node) -> Tracked:
+    x, dim, size = t.tracked(node.first), node["dimension"] % len(node.first.shape), node["size"]
+    if node["step"] != size or x.shape[dim] % size:
+        raise Unsupported(_WHOLE_PATCHES)
+    patches, within = views.reshaped([x.view[dim]], (x.shape[dim] // size, size))
+    return viewed(x, (*x.view[:dim], patches, *x.view[dim + 1 :], within), node)
+
+
+@translates("im2col", "col2im")
+def _patches(t: Translator, node: Node) -> Tracked:
+    x, (down, across), is_cutting = t.tracked(node.first), node["kernel_size"], node.op == "im2col"
+    *lead, height, width = node.first.shape if is_cutting else node.shape
+    if (
+        node["stride"] != [down, across]
+        or any(node["padding"])
+        or max(node["dilation"]) > 1
+        or height % down
+        or width % across
+    ):
+        raise Unsupported(_WHOLE_PATCHES)
+    rows, columns = height // down, width // across
+    parts = (rows, down, columns, across) if is_cutting else (down, across, rows, columns)
+    view = views.reshaped(x.view, (*lead, *parts))
+    moved = (view[len(lead) + part] for part in ((1, 3, 0, 2) if is_cutting else (2, 0, 3, 1)))
+    return viewed(x, views.reshaped([*view[:-4], *moved], node.shape), node)
