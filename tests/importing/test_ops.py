@@ -79,7 +79,7 @@ def sinusoids(m, x, time):
 
 def windowed(m, x, kept):
     q, places = m.a(x).unflatten(-1, (2, 16)).transpose(1, 2), torch.arange(x.shape[1])
-    seen = ((places - places[:, None]).abs() < 4) & kept[:, None, None] | (places == 0)
+    seen = ((places - places[:, None]).abs() < 4) & kept[:, None, None] | (places < 0)
     return F.scaled_dot_product_attention(q, q, q, seen)
 
 
@@ -137,6 +137,16 @@ def overwritten_table(m, x):
 def patches(m, x):
     columns = F.unfold(F.pad(x, (1, 1), value=0.5), 2, stride=2) * m.gain
     return F.fold(columns.flip(-1), (4, 8), 2, stride=2).unfold(3, 4, 4), x + x[:, :8].repeat_interleave(4, 1)
+
+
+def complex_turns(m, x):
+    angles = torch.arange(3.0, 303)[:, None] * 100 ** -torch.linspace(0, 1, 16)
+    turns = torch.polar(torch.ones_like(angles), angles)
+    q, k, v = (its(x).unflatten(-1, (-1, 32)).transpose(1, 2) for its in (m.q, m.k, m.v))
+    q, k, alone = (
+        torch.view_as_real(torch.view_as_complex(its.unflatten(-1, (-1, 2))) * turns).flatten(-2) for its in (q, k, x)
+    )
+    return F.scaled_dot_product_attention(q, k, v), alone
 
 
 def activations():
@@ -213,6 +223,9 @@ EXACT = {
     "scores that are changed in place": lambda: net(edited_scores, TOKENS, a=nn.Linear(32, 32)),
     "a table that is filled in place": lambda: net(overwritten_table, TOKENS),
     "patches, and a scalar parameter": lambda: net(patches, IMAGE, gain=()),
+    "rotary embeddings as complex numbers": lambda: net(
+        complex_turns, (1, 300, 32), **{name: nn.Linear(32, 64) for name in "qkv"}
+    ),
     "constants": lambda: net(lambda m, x: F.normalize((x - torch.arange(32.0)[:, None, None]) / 7, dim=1), IMAGE),
 }
 

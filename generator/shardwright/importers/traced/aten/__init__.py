@@ -3,6 +3,7 @@
 from shardwright.importers.traced.aten import (
     arithmetic,
     attention,
+    complex_turns,
     composites,
     cutting,
     ids,
@@ -18,6 +19,7 @@ from shardwright.importers.traced.aten import (
 __all__ = [
     "arithmetic",
     "attention",
+    "complex_turns",
     "composites",
     "cutting",
     "ids",

@@ -9,7 +9,7 @@ import torch
 from shardwright.importers.known import Unsupported
 from shardwright.importers.traced import views
 from shardwright.importers.traced.arranging import Tracked, arranged, renamed
-from shardwright.importers.traced.aten.arithmetic import combined, operand
+from shardwright.importers.traced.aten.arithmetic import combined, operand, reduced
 from shardwright.importers.traced.aten.layers import linear, required_source, row_layer, stored_source
 from shardwright.importers.traced.aten.logic import chosen, triangle
 from shardwright.importers.traced.aten.masks import Masking, Term, add_term, hiding
@@ -41,9 +41,23 @@ def _fused(t: Translator, node: Node) -> Tracked:
     terms = [Term(node["attn_mask"], (*node.shape[:-1], k.shape[-2]))] if node["attn_mask"] else []
     scale = q.shape[-1] ** -0.5 if node["scale"] is None else node["scale"]
     try:
-        return _attended(t, node, (q, k, v), scale, terms, node["is_causal"])
+        y = _attended(t, node, (q, k, v), scale, terms, node["is_causal"])
     except Unsupported:
-        return _spelt_out(t, node, (q, k, v), scale)
+        y = _spelt_out(t, node, (q, k, v), scale)
+    is_pattern = y.value.op["score_bias"] or y.value.made_by("matmul")
+    return _without_blind_queries(t, y, node["attn_mask"]) if terms and is_pattern else y
+
+
+def _without_blind_queries(t: Translator, y: Tracked, mask: Node) -> Tracked:
+    """torch gives zeros for a query that sees no key, such as padding that lies beyond a sliding window."""
+    if mask.example.dtype != torch.bool or ((fixed := t.constant(mask)) is not None and fixed.any(-1).all()):
+        return y
+    seen = t.tracked(mask)
+    if len(seen.view) < 2 or not views.real(seen.view[-2]):
+        return y
+    with t.program.at(mask.site):
+        sees = reduced(t.program, "amax", seen, [len(seen.view) - 1])
+    return combined(t.program, "multiply", y, sees._replace(view=views.expanded(sees.view, y.shape)))
 
 
 def _spelt_out(t: Translator, node: Node, given: Sequence[Tracked], scale: float) -> Tracked:

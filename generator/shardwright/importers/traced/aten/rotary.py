@@ -1,5 +1,6 @@
 """Recognises `x * cos + turned(x) * sin`, however the model spells `turned`."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -31,7 +32,10 @@ def rotation(t: Translator, total: Node) -> Tracked | None:
             for turned, sin in (crossed.args, crossed.args[::-1]):
                 are_tensors = all(isinstance(its, Node) for its in (x, cos, turned, sin))
                 if are_tensors and x.shape == turned.shape == total.shape and (pairs := _pairs(t, x, turned)):
-                    return _rotated(t, t.tracked(before_copies(x)), cos, sin, pairs)
+                    tables = t.constant(cos), t.constant(sin)
+                    return rotated(
+                        t, t.tracked(before_copies(x)), pairs, tables, (t.tracked(its) for its in (cos, sin))
+                    )
     return None
 
 
@@ -55,7 +59,10 @@ def _pairs(t: Translator, x: Node, turned: Node) -> str | None:
     return t.recognised[key]  # type: ignore[no-any-return]
 
 
-def _rotated(t: Translator, x: Tracked, cos: Node, sin: Node, pairs: str) -> Tracked | None:
+def rotated(
+    t: Translator, x: Tracked, pairs: str, values: Sequence[torch.Tensor | None], tables: Iterable[Tracked]
+) -> Tracked | None:
+    """`tables` are the cosines and the sines, and `values` theirs, if those are constant."""
     shape, last = x.shape, len(x.value.shape) - 1
     tokens = views.flat(views.plain(x.value.shape)[1:-1])
     if x.view[-1] != views.whole(last, shape[-1]) or tokens not in x.view[:-1]:
@@ -63,11 +70,10 @@ def _rotated(t: Translator, x: Tracked, cos: Node, sin: Node, pairs: str) -> Tra
     dim = max(place for place, group in enumerate(x.view[:-1]) if group == tokens)
     fields: dict[str, Any] = {"pairs": pairs, "head_dim": shape[-1]}
     arguments = {"x": x.value}
-    if theta := _theta(t.constant(cos), t.constant(sin), shape, dim, pairs):
+    if theta := _theta(values[0], values[1], shape, dim, pairs):
         fields["theta"] = theta
     else:
-        for name, node in (("cos", cos), ("sin", sin)):
-            table = t.tracked(node)
+        for name, table in zip(("cos", "sin"), tables, strict=True):
             view = views.expanded(table.view, shape)
             if any(views.real(group) for place, group in enumerate(view[:-1]) if place != dim):
                 return None  # attention has one table for all heads, and for the whole batch
