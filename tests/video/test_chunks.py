@@ -8,6 +8,8 @@ import torch
 
 from shardwright.emit import render_package
 from shardwright.errors import ShardwrightError
+from shardwright.explain import build_report
+from shardwright.explain.text import render_text
 from shardwright.manifest import parse_manifest
 from shardwright.passes.planner import plan_manifest
 from shardwright.target.hardware import SYSTEMS
@@ -38,6 +40,19 @@ DECODER = {
 )
 def test_chunks_give_what_the_whole_video_does(frames, parallel):
     verified({**DECODER, "chunk_frames": frames}, {"shape": [2, 2] if parallel else [1, 1], "parallel": parallel})
+
+
+def test_explain_counts_the_collectives_of_every_chunk():
+    report = build_report(plan_manifest(manifest_of(DECODER, {"shape": [1, 2], "parallel": {"height": 1}})))
+    (case,) = report.meshes[0].modules[0].cases
+    assert {(its.layer.partition(".")[0], its.runs) for its in case.collectives} == {
+        ("first_chunk", 1),
+        ("later_chunks", 2),
+    }
+    assert sum(its.runs * its.received_bytes for its in case.collectives) == case.received_bytes
+    links = {layer.path: layer.estimated_link_seconds for layer in case.layers}
+    assert links[""] == pytest.approx(links["first_chunk"] + 2 * links["later_chunks"])
+    assert "in each of 2 chunks" in render_text(report)
 
 
 def test_steps_go_on_for_any_length_and_reset_begins_anew():

@@ -155,7 +155,7 @@ def verify(paths: tuple[Path, ...], simulator: str | None, **options: Any) -> in
 @click.option("--parallel", metavar="ROLES", help="Pins the roles, such as batch=0,tensor=1. Default: auto.")
 @click.option("--fabric", metavar="line|ring", help="As the pipeline opens the device. Default: line.")
 @click.option("--dtype", metavar="DTYPE", help="Of activations: bfloat16 (the default), bfloat8_b or float32.")
-@click.option("--weight-dtype", metavar="DTYPE", help="Of weights, likewise.")
+@click.option("--weight-dtype", metavar="DTYPE", help="Of weights: the same, or bfloat4_b.")
 @click.option("--copies", metavar="N", help="Of each module, loaded at once. Default: as many as the model has.")
 @click.option("--dram-reserve", type=click.IntRange(min=0), metavar="BYTES", help="Per chip, left to the pipeline.")
 @click.option("--name", metavar="NAME", help="Of the generated package. Default: from the output file, or the model.")

@@ -218,7 +218,7 @@ def _layers(call: _Call, mesh: Mesh, first_paths: dict[LayerPlan, str]) -> Itera
         weight_bytes=call.owner.dram_bytes,
         received_bytes=layer.received_bytes,
         estimated_seconds=layer.seconds,
-        estimated_link_seconds=sum(collective.estimated_seconds for collective in collectives),
+        estimated_link_seconds=sum(its.runs * its.estimated_seconds for its in collectives),
         decisions=layer.decisions,
         heads=describe_heads(layer, mesh),
         same_as=None if is_first else first_paths[layer],

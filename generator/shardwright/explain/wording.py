@@ -103,9 +103,10 @@ def collective_cells(row: CollectiveRow, module: str) -> tuple[str, ...]:
     number, c = span_text(row.first, row.first + len(row.collectives) - 1), row.collectives[0]
     received = size_text(sum(its.received_bytes for its in row.collectives))
     totals = (received, time_text(sum(its.estimated_seconds for its in row.collectives)))
+    runs = f"in each of {c.runs} chunks" if c.runs > 1 else ""
     if row.run:
-        note = repeat_text(row.run.total, len(row.run.layers))
-        note += f", with {count_text(row.between, 'collective')} between them" if row.between else ""
+        between = f"with {count_text(row.between, 'collective')} between them" if row.between else ""
+        note = ", ".join(filter(None, (repeat_text(row.run.total, len(row.run.layers)), between, runs)))
         return (number, row.run.name, "...", *[""] * 6, *totals, note)
     where = (number, c.layer or module, c.op, ", ".join(map(str, c.axes)), "-" if c.dim is None else str(c.dim))
-    return (*where, c.topology, str(c.links), c.layout, c.sync or "its own", *totals, "")
+    return (*where, c.topology, str(c.links), c.layout, c.sync or "its own", *totals, runs)

@@ -134,8 +134,11 @@ class _Planner:
         spec = spec.resized(TIME, result.shape[TIME])
         empty = call("runtime.allocate", MESH_DEVICE, spec.local, dtype_name(spec.dtype), layout_name(spec.layout))
         y = b.emit("allocate", empty, spec, name, programs=0)
-        for method, plan, calls in (("self._run_first_chunk", first, 1), ("self._run_later_chunks", later, count)):
-            b.call_in_loop(Child("chunk"), plan, call(method, b.inputs[0], y), calls, *self._moves(plan))
+        for title, method, plan, calls in (
+            ("first_chunk", "self._run_first_chunk", first, 1),
+            ("later_chunks", "self._run_later_chunks", later, count),
+        ):
+            b.call_in_loop(Child("chunk", title), plan, call(method, b.inputs[0], y), calls, *self._moves(plan))
         layout = self._whole.spec.output_layout or ("tile" if self._context.dtype == "bfloat8_b" else "row_major")
         y = route(b, y, asked_for(y.spec, None, layout, self._context, "output"))
         check(whole := b.finish("graph", later.purpose, [y], self._whole.results, {}))
