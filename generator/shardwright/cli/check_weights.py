@@ -8,7 +8,7 @@ import click
 
 from shardwright.cli.selection import plan_selected
 from shardwright.files.safetensors_headers import StoredTensor, read_headers
-from shardwright.manifest.scalars import printable
+from shardwright.manifest.scalars import printable, some
 from shardwright.verify.checkpoints import match_module, quantised
 from shardwright_templates.package._prefixes import Match
 
@@ -36,14 +36,14 @@ def run_check_weights(
         fitting = len(match.names.keys() - {*match.misshapen, *quantised(match, stored), *unordered})
         lines += [f"{name}: {fitting} of {len(match.names) + len(match.missing)} tensors match{place}", *faults]
         if rivals:
-            lines.append(f"  It fits as well under {_some(rivals)}. Choose with --prefix.")
+            lines.append(f"  It fits as well under {some(rivals, _NAMES_IN_A_NOTE)}. Choose with --prefix.")
         if checkpoint_prefix is None and (others := _unlike_neighbours(match, rivals, stored)):
-            lines.append(f"  It fits less well under {_some(others)}. See why with --prefix.")
+            lines.append(f"  It fits less well under {some(others, _NAMES_IN_A_NOTE)}. See why with --prefix.")
     seen = taken.union(*(match.extra for match, _ in matches.values()))
     if not matches:
         lines.append("No module has weights.")
     elif elsewhere := [name for name in stored if name not in seen]:
-        lines.append(f"Outside these modules, and not checked: {_some(elsewhere)}.")
+        lines.append(f"Outside these modules, and not checked: {some(elsewhere, _NAMES_IN_A_NOTE)}.")
     if failed:
         lines.append("Mend the manifest's sizes, map other names with `keys`, or say where a module is with --prefix.")
     click.echo("\n".join(map(printable, lines)))
@@ -70,8 +70,3 @@ def _unlike_neighbours(match: Match, rivals: Collection[str], stored: Mapping[st
     item = re.compile(rf"{re.escape(parent + dot)}[0-9]+(?=\.)")
     items = dict.fromkeys(found.group() for name in stored if number.isdigit() and (found := item.match(name)))
     return [prefix for prefix in items if prefix not in (match.prefix, *rivals)]
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_IN_A_NOTE
-    return ", ".join(names[:_NAMES_IN_A_NOTE]) + (f" and {more} more" if more > 0 else "")

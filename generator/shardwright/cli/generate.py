@@ -64,7 +64,7 @@ def build_package(path: Path) -> Package:
 
 @contextmanager
 def _collecting_seldom() -> Iterator[None]:
-    """Plans and syntax trees are many small objects that stay alive. Searching them for cycles took 20% of the time."""
+    """Plans and syntax trees are many small objects that stay alive. A search for cycles finds little to free."""
     usual = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:

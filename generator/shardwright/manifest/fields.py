@@ -16,7 +16,12 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
-def _as_pair(value: Any) -> Any:
+def as_list(value: Any) -> Any:
+    """One item may stand for a list of it."""
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+def as_pair(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else (value, value)
 
 
@@ -34,5 +39,5 @@ Size = Annotated[int, Field(ge=1, le=MAX_DIMENSION)]
 Amount = Annotated[int, Field(ge=0, le=MAX_DIMENSION)]
 Count = Annotated[int, Field(ge=1, le=4096)]
 PositiveNumber = Annotated[float, Field(gt=0)]
-SizePair = Annotated[tuple[Size, Size], BeforeValidator(_as_pair)]
+SizePair = Annotated[tuple[Size, Size], BeforeValidator(as_pair)]
 Shape = Annotated[tuple[Size, ...], Field(min_length=1, max_length=MAX_RANK)]

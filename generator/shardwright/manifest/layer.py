@@ -93,6 +93,6 @@ class LayerSpec(Record):
 
     @model_validator(mode="after")
     def _check_roles(self) -> "LayerSpec":
-        for _, message in role_conflicts(self.parallel) if isinstance(self.parallel, dict) else ():
-            raise ValueError(message)
+        if isinstance(self.parallel, dict) and (conflict := next(role_conflicts(self.parallel), None)):
+            raise ValueError(conflict[1])
         return self

@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from shardwright.errors import FieldPath
-from shardwright.manifest.manners import Schema, branches
 from shardwright.manifest.scalars import did_you_mean, either, nearest, show
+from shardwright.manifest.spellings import Schema, branches
 
 _TYPE_NAMES = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "a name"}
 _BOUNDS = {

@@ -16,6 +16,6 @@ def overridden(layer: LayerSpec, fields: Mapping[str, Any]) -> LayerSpec:
         merges = isinstance(value, dict) and isinstance(getattr(layer, name), Record)
         given[name] = given.get(name, {}) | value if merges else value
     changed, faults = validate(type(layer), given)
-    for fault in faults:
-        raise PlanError(fault.message, *fault.path)
+    if faults:
+        raise PlanError(faults[0].message, *faults[0].path)
     return cast(LayerSpec, changed)

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 Scalar = str | int | float | bool | None
@@ -57,6 +57,11 @@ def printable(text: str) -> str:
 def either(choices: Iterable[object]) -> str:
     *others, last = map(str, choices)
     return f"{', '.join(others)} or {last}" if others else last
+
+
+def some(items: Sequence[str], shown: int, separator: str = ", ") -> str:
+    """The first few, and how many more there are."""
+    return separator.join(items[:shown]) + (f" and {len(items) - shown} more" if len(items) > shown else "")
 
 
 def nearest(word: object, choices: Iterable[str]) -> str | None:

@@ -9,7 +9,7 @@ from shardwright.manifest import names
 from shardwright.manifest.document import Document
 from shardwright.manifest.kinds import KINDS
 from shardwright.manifest.loader import ANCHOR_PREFIX
-from shardwright.manifest.manners import PRODUCT
+from shardwright.manifest.spellings import PRODUCT
 
 
 class _WithShortForms(GenerateJsonSchema):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from shardwright.manifest.fields import MAX_DIMENSION, MAX_RANK, Amount, Record, Size
+from shardwright.manifest.fields import MAX_DIMENSION, MAX_RANK, Amount, Record, Size, as_list
 from shardwright.manifest.layer import NamedShape
 
 MAX_LISTED_VALUES = 4096
@@ -40,15 +40,11 @@ class ParameterSpec(_Tensor):
         return self
 
 
-def _as_values(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else (value,)
-
-
 class ConstantSpec(_Tensor):
     values: Annotated[
         tuple[Annotated[float, Field(ge=-3e38, le=3e38)], ...],
         Field(min_length=1, max_length=MAX_LISTED_VALUES),
-        BeforeValidator(_as_values),
+        BeforeValidator(as_list),
     ]
     dtype: Literal["ids", "float32"] | None = None
 

@@ -89,8 +89,12 @@ class TorchCall(Record):
             ((*self.channels_first, *self.dims), "`channels_first` and `dims`"),
             ((*self.defaults, *self.fixed, *self.unused, *self.shapes), "`defaults`, `fixed`, `unused` and `shapes`"),
         ):
-            for name in (name for name in names if names.count(name) > 1):
-                raise ValueError(f"`{name}` is named twice in {fields}. Keep one.")
-        for name in (name for name in self.arguments if "." in name):
-            raise ValueError(f"`arguments` lists whole parameters, and `{name}` is a part of one. Name it in `inputs`.")
+            for name in names:
+                if names.count(name) > 1:
+                    raise ValueError(f"`{name}` is named twice in {fields}. Keep one.")
+        for name in self.arguments:
+            if "." in name:
+                raise ValueError(
+                    f"`arguments` lists whole parameters, and `{name}` is a part of one. Name it in `inputs`."
+                )
         return self

@@ -1,4 +1,4 @@
-"""pydantic validates. This gives its validators our manners, and turns its errors into one fault for each mistake."""
+"""Validates with pydantic, accepts the forms of spellings.py, and turns errors into one fault for each mistake."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -10,8 +10,8 @@ from pydantic_core import SchemaValidator, core_schema
 
 from shardwright.errors import FieldPath
 from shardwright.manifest import messages
-from shardwright.manifest.manners import Schema, respelt
 from shardwright.manifest.scalars import nearest, show
+from shardwright.manifest.spellings import Schema, respelt
 
 # One of pydantic's errors, with the innermost `schema` that it passed through and the value `written` for that.
 Error = dict[str, Any]
@@ -48,16 +48,16 @@ def validate(annotation: Any, value: Any, path: FieldPath = ()) -> tuple[Any, li
 
 @functools.cache
 def _validator(annotation: Any) -> SchemaValidator:
-    return SchemaValidator(_mannered(dict(TypeAdapter(annotation).core_schema)))
+    return SchemaValidator(_with_spellings(dict(TypeAdapter(annotation).core_schema)))
 
 
-def _mannered(schema: Any) -> Any:
+def _with_spellings(schema: Any) -> Any:
     """A copy of a core schema in which every value passes through `_read`."""
     if isinstance(schema, list):
-        return [_mannered(item) for item in schema]
+        return [_with_spellings(item) for item in schema]
     if not isinstance(schema.get("type"), str):
-        return {name: _mannered(item) for name, item in schema.items()}
-    inner = {key: _mannered(part) if key in _PARTS else part for key, part in schema.items() if key != "ref"}
+        return {name: _with_spellings(item) for name, item in schema.items()}
+    inner = {key: _with_spellings(part) if key in _PARTS else part for key, part in schema.items() if key != "ref"}
     inner.update(_SETTINGS.get(schema["type"], {}))
     if schema["type"] in _PASSED_THROUGH:
         return inner

@@ -144,14 +144,17 @@ class _Wirer:
                 message = f"the result of `{operation.name}` is never used. Use it, or remove the line."
                 raise ForwardError(message, operation.at)
             needed.update(operation.operands.values())
-        for name in (name for name, tensor in self._inputs.items() if tensor not in needed):
-            section, noun = ("state", "state") if name in self._state else ("inputs", "input")
-            raise Unused(f"`forward` never uses the {noun} `{name}`. Use it, or remove it.", section, name)
-        for name, noun in self._unread.items():
+        for name, tensor in self._inputs.items():
+            if tensor not in needed:
+                section, noun = ("state", "state") if name in self._state else ("inputs", "input")
+                raise Unused(f"`forward` never uses the {noun} `{name}`. Use it, or remove it.", section, name)
+        if self._unread:
+            name, noun = next(iter(self._unread.items()))
             raise Unused(f"`forward` never uses the {noun} `{name}`. Use it, or remove it.", f"{noun}s", name)
         called = {operation.name for operation in self._operations if operation.is_layer}
-        for name in (name for name in self._layers if name not in called):
-            raise Unused(f"`forward` never calls the layer `{name}`. Call it, or remove it.", "layers", name)
+        for name in self._layers:
+            if name not in called:
+                raise Unused(f"`forward` never calls the layer `{name}`. Call it, or remove it.", "layers", name)
 
     def _values(self, terms: Sequence[Term]) -> Sequence[Tensor | int | float]:
         if len(terms) == 1 and isinstance(terms[0], Apply) and terms[0].name not in OPERATORS:
@@ -227,9 +230,8 @@ class _Wirer:
         parameters = FUNCTIONS[term.name]
         options = {name: parameter.default for name, parameter in parameters.items() if not parameter.is_required}
         operands = {}
-        for name, argument in _bound(
-            term, list(parameters), [name for name in parameters if name not in options]
-        ).items():
+        required = [name for name in parameters if name not in options]
+        for name, argument in _bound(term, list(parameters), required).items():
             sort = parameters[name].sort
             if name == "dim":
                 self._refuse_ambiguous_dims(argument)
@@ -311,8 +313,8 @@ def _bound(call: Apply, parameters: Sequence[str], required: Sequence[str]) -> d
             fault = "is given twice" if name.text in given else f"is no argument of `{call.name}`"
             raise ForwardError(f"{show(name.text)} {fault}. {usage}", name.at)
         given[name.text] = value
-    for missing in (name for name in required if name not in given):
-        raise ForwardError(f"`{call.name}` needs `{missing}`. {usage}", call.at)
+    if missing := [name for name in required if name not in given]:
+        raise ForwardError(f"`{call.name}` needs `{missing[0]}`. {usage}", call.at)
     return {name: given[name] for name in parameters if name in given}
 
 

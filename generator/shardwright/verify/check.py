@@ -259,12 +259,9 @@ class ModuleCheck:
             raise CheckFailed(f"{what} has the shape {list(first.shape)}, and torch's has {list(expected.shape)}")
         self._record(result, what, first, compare(first, expected, usual_size))
         shape = self._subject.mesh.shape
-        replicas = itertools.product(
-            *(
-                range(n if dim is None else 1)
-                for n, dim in zip(getattr(spread, "mesh_view", None) or shape, spread.split, strict=True)
-            )
-        )
+        view = getattr(spread, "mesh_view", None) or shape  # packages of earlier releases have none
+        copies = (chips if dim is None else 1 for chips, dim in zip(view, spread.split, strict=True))
+        replicas = itertools.product(*map(range, copies))
         for replica in itertools.islice(replicas, 1, None):
             if not torch.equal(copy := spread.download(output, shape, replica), first):
                 self._record(

@@ -15,6 +15,7 @@ from shardwright.errors import ShardwrightError, warn
 from shardwright.files.text import file_error
 from shardwright.manifest import Manifest, find_manifests, load_manifest
 from shardwright.manifest.scalars import did_you_mean, show
+from shardwright.mock.runtime_root import CHECKED_RELEASE as CHECKED_TTNN
 from shardwright.mock.tools import SFPI_RELEASES
 from shardwright.passes.plan import Plan
 from shardwright.passes.planner import plan_manifest
@@ -31,8 +32,6 @@ from shardwright.verify.simulation import divide
 from shardwright.verify.subject import Job, Values, subject_of
 from shardwright.verify.supervisor import Supervisor
 from shardwright.verify.weights import Checkpoint
-
-CHECKED_TTNN = "0.81.1"
 
 
 def run_verify(paths: Sequence[Path], *, as_json: bool = False, **options: Any) -> int:
@@ -185,9 +184,10 @@ def _module_names(manifest: Manifest) -> Collection[str]:
 
 
 def _require_known(noun: str, names: Collection[str], known: Sequence[str]) -> None:
-    for name in (name for name in names if name not in known):
-        advice = did_you_mean(name, known) or f" Choose from {', '.join(dict.fromkeys(known))}."
-        raise ShardwrightError(f"there is no {noun} {show(name)} to verify.{advice}")
+    for name in names:
+        if name not in known:
+            advice = did_you_mean(name, known) or f" Choose from {', '.join(dict.fromkeys(known))}."
+            raise ShardwrightError(f"there is no {noun} {show(name)} to verify.{advice}")
 
 
 def _package(plan: Plan, generated: Path | None, scratch: Path) -> Path:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from shardwright.mock.mesh import mock_mesh
-from shardwright.mock.opening import part_of_system
+from shardwright.mock.opening import occupied_l1, part_of_system
 from shardwright.mock.runtime_root import grid_override
 from shardwright.simulator.mesh import simulated_mesh
 from shardwright.steps.context import Mesh
@@ -48,14 +48,9 @@ def occupied(device: Any, *, l1_bytes: int = 0, dram_bytes: int = 0) -> Iterator
     """Takes memory that the rest of the pipeline would: L1 on each core, and DRAM on each chip. Nothing is written."""
     import ttnn
 
-    cores = ttnn.get_memory_view(device, ttnn.BufferType.L1).num_banks
-    with ExitStack() as stack:
-        for memory, rows, row_bytes in (
-            (ttnn.L1_MEMORY_CONFIG, cores, l1_bytes),
-            (ttnn.DRAM_MEMORY_CONFIG, dram_bytes // DRAM_PAGE_BYTES, DRAM_PAGE_BYTES),
-        ):
-            if rows > 0 and row_bytes >= 4:
-                shape = ttnn.Shape([rows, row_bytes // 4])
-                tensor = ttnn.allocate_tensor_on_device(shape, ttnn.uint32, ttnn.ROW_MAJOR_LAYOUT, device, memory)
-                stack.callback(tensor.deallocate)
+    with occupied_l1(device, l1_bytes), ExitStack() as stack:
+        if (pages := dram_bytes // DRAM_PAGE_BYTES) > 0:
+            shape, layout = ttnn.Shape([pages, DRAM_PAGE_BYTES // 4]), ttnn.ROW_MAJOR_LAYOUT
+            tensor = ttnn.allocate_tensor_on_device(shape, ttnn.uint32, layout, device, ttnn.DRAM_MEMORY_CONFIG)
+            stack.callback(tensor.deallocate)
         yield

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from shardwright.files.safetensors_headers import StoredTensor, read_headers
 from shardwright.files.text import file_error
+from shardwright.manifest.scalars import some
 from shardwright.passes.plan import ModulePlan
 from shardwright.verify.checkpoints import match_module, quantised
 from shardwright_templates.package._prefixes import Match
@@ -26,11 +27,12 @@ class Checkpoint:
         if faults := _faults(match, self._stored):
             raise file_error(
                 self._path,
-                f"does not have the weights of `{module.name}`: {_some(faults, '; ')}. Choose the layer with "
-                "--checkpoint-prefix, or a module with --module. `shardwright check-weights` lists every difference.",
+                f"does not have the weights of `{module.name}`: {some(faults, NAMES_SHOWN, '; ')}. "
+                "Choose the layer with --checkpoint-prefix, or a module with --module. "
+                "`shardwright check-weights` lists every difference.",
             )
         where = f"`{match.prefix}` in " if match.prefix else ""
-        rivals = f" {_some(others, ', ')} would fit too: choose with --checkpoint-prefix." if others else ""
+        rivals = f" {some(others, NAMES_SHOWN)} would fit too: choose with --checkpoint-prefix." if others else ""
         self.notes.append(f"{module.name} has the weights of {where}{self._path}.{rivals}")
         return self._places(module, match)
 
@@ -53,8 +55,8 @@ class Checkpoint:
                 orders[f"`{name}` as {', '.join(part for part, _ in source.stored_parts)}"] = None
         if orders:
             self.notes.append(
-                f"{module.name} reads {_some(tuple(orders), '; ')}. A checkpoint does not show the order, so this "
-                "check cannot either: compare one result with the torch model's."
+                f"{module.name} reads {some(list(orders), NAMES_SHOWN, '; ')}. A checkpoint does not show the order, "
+                "so this check cannot either: compare one result with the torch model's."
             )
         return places
 
@@ -65,8 +67,3 @@ def _faults(match: Match, stored: Mapping[str, StoredTensor]) -> tuple[str, ...]
         *(f"`{name}` is missing" for name in match.missing),
         *(f"`{name}` is {list(stored[name].shape)}, not {list(shape)}" for name, shape in match.misshapen.items()),
     )
-
-
-def _some(items: tuple[str, ...], separator: str) -> str:
-    more = f" and {len(items) - NAMES_SHOWN} more" if len(items) > NAMES_SHOWN else ""
-    return separator.join(items[:NAMES_SHOWN]) + more

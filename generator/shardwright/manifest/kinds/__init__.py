@@ -49,7 +49,7 @@ class SequentialSpec(LayerSpec):
 
     @model_validator(mode="after")
     def _check_layers(self) -> "SequentialSpec":
-        _refuse_copies(self.layers)
+        _refuse_module_fields(self.layers)
         return self
 
 
@@ -89,29 +89,34 @@ class GraphSpec(LayerSpec):
 
     @model_validator(mode="after")
     def _check_names(self) -> "GraphSpec":
-        _refuse_copies(self.layers)
+        _refuse_module_fields(self.layers)
         if self.first and (not self.repeat or any(ours.split(".")[0].isdigit() for ours in self.keys)):
             raise ValueError("`first` numbers the copies of a `repeat`. It needs that, and no `keys` that name a copy.")
-        for name in (name for name in self.dtypes if name not in self.inputs):
-            raise ValueError(f"`dtypes` names `{name}`, and the inputs are {', '.join(self.inputs)}.")
+        for name in self.dtypes:
+            if name not in self.inputs:
+                raise ValueError(f"`dtypes` names `{name}`, and the inputs are {', '.join(self.inputs)}.")
         taken = {name.replace(".", "_") for name in (*self.inputs, *self.state, *self.layers)}
         for name in (*self.parameters, *self.constants):
             if name.replace(".", "_") in taken or not name[0].isalpha():
                 raise ValueError(f"`{name}` must begin with a letter, and be no other tensor's or layer's name.")
             taken.add(name.replace(".", "_"))
         names = [*self.inputs, *self.state]
-        for name in (name for name in names if names.count(name) > 1):
-            raise ValueError(f"`{name}` is named twice among the inputs and the state. Rename one.")
+        for name in names:
+            if names.count(name) > 1:
+                raise ValueError(f"`{name}` is named twice among the inputs and the state. Rename one.")
         return self
 
 
-def _refuse_copies(layers: "dict[str, AnyLayer]") -> None:
-    for name in (name for name, layer in layers.items() if layer.copies > 1):
-        raise ValueError(f"`{name}` has `copies`, which only a module can. Move it there, or use `repeat`.")
-    for name in (name for name, layer in layers.items() if getattr(layer, "chunk_frames", None)):
-        raise ValueError(f"`{name}` has `chunk_frames`, which only a module can. Move it there.")
-    for name in (name for name, layer in layers.items() if isinstance(layer, LanguageModelSpec)):
-        raise ValueError(f"`{name}` is a `language_model`, which only a module can be. Move it there.")
+def _refuse_module_fields(layers: "dict[str, AnyLayer]") -> None:
+    for name, layer in layers.items():
+        if layer.copies > 1:
+            raise ValueError(f"`{name}` has `copies`, which only a module can. Move it there, or use `repeat`.")
+    for name, layer in layers.items():
+        if getattr(layer, "chunk_frames", None):
+            raise ValueError(f"`{name}` has `chunk_frames`, which only a module can. Move it there.")
+    for name, layer in layers.items():
+        if isinstance(layer, LanguageModelSpec):
+            raise ValueError(f"`{name}` is a `language_model`, which only a module can be. Move it there.")
 
 
 AnyLayer = Annotated[

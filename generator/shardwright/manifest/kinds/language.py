@@ -1,10 +1,10 @@
 """`language_model`: a decoder-only transformer with its KV cache."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from shardwright.manifest.fields import Amount, Count, Flag, PositiveNumber, Record, Size
+from shardwright.manifest.fields import Amount, Count, Flag, PositiveNumber, Record, Size, as_list
 from shardwright.manifest.kinds.transformer import AttentionProjection, QkNorm, Rope
 from shardwright.manifest.layer import Activation, LayerSpec, Signature
 from shardwright.target.hardware import TILE, div_up, round_up
@@ -14,10 +14,6 @@ LEAST_BUCKET, USUAL_BUCKETS = 2 * TILE, (128, 512, 2048)
 TABLE_MULTIPLE = 16  # entries of a page table, so that its rows are aligned in every chip's DRAM
 INPUTS = ("tokens", "positions", "offsets", "pages", "new_pages", "picks")
 RESULTS = ("logits", "best", "best_ids")
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else (value,)
 
 
 class Sliding(Record):
@@ -47,7 +43,7 @@ class LanguageModelSpec(LayerSpec):
     post_norms: Flag = Field(False, description="Attention and the MLP each end in a norm too, as Gemma 3's do.")
     embedding_scale: PositiveNumber = 1.0
     tied: Flag = Field(False, description="The head has the embedding's weight.")
-    stop_tokens: Annotated[tuple[Amount, ...], BeforeValidator(_as_list)] = ()
+    stop_tokens: Annotated[tuple[Amount, ...], BeforeValidator(as_list)] = ()
     pad_token: Amount | None = Field(None, description="Fills a row after its stop token. Default: the first of those.")
 
     context: Size = Field(description="The most tokens of one user.")
@@ -55,7 +51,7 @@ class LanguageModelSpec(LayerSpec):
     cache_tokens: Size | None = Field(None, description="Of all users together. Default: a whole context for each.")
     cache_dtype: Literal["bfloat16", "bfloat8_b"] = "bfloat16"
     page_size: Annotated[int, Field(ge=TILE, le=512)] = 64
-    buckets: Annotated[tuple[Size, ...], Field(max_length=16), BeforeValidator(_as_list)] = Field(
+    buckets: Annotated[tuple[Size, ...], Field(max_length=16), BeforeValidator(as_list)] = Field(
         (), description="The lengths that prefill is planned for. A longer prompt goes in chunks of the longest."
     )
 

@@ -104,6 +104,7 @@ def _leave_to_ttnn(problem: ConvProblem, chip: Chip, budget: int, pins: ConvPins
     problem = replace(problem, input_layout=layout, output_layout="tile")
     estimate = _as_plan(_find(Search(problem, chip, budget, pins)), budget, pins)
     flattens = dram.has_ragged_output(problem)
+    table_bytes = dram.flattening_table_bytes(problem, chip) if flattens else 0
     decisions = [decide("slices", "ttnn", "slices are left to ttnn, which searches on every call", pinned=True)]
     # It prepares a 1-D conv's weights as if for one piece, so it might take other shards there than in the call.
     # Nor does it know that a wide pixel in too few shards does not compile.
@@ -120,8 +121,8 @@ def _leave_to_ttnn(problem: ConvProblem, chip: Chip, budget: int, pins: ConvPins
         output_in_l1=False,
         programs=max(estimate.programs, 5 * estimate.slice_count),
         l1_bytes=budget,
-        config_dram_bytes=estimate.config_dram_bytes + flattens * dram.flattening_table_bytes(problem, chip),
-        scratch_dram_bytes=flattens * dram.flattening_scratch_bytes(problem, chip),
+        config_dram_bytes=estimate.config_dram_bytes + table_bytes,
+        scratch_dram_bytes=dram.flattening_scratch_bytes(problem, chip) if flattens else 0,
         decisions=(*decisions, *(decision for decision in estimate.decisions if decision.origin == "pinned")),
         move_halo=True,
         untilize_result=flattens,

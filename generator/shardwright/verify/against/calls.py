@@ -95,9 +95,10 @@ def results_of(layer: Any, case: Any, returned: Any) -> Tensors:
     if not found:
         raise ValueError("the source returns none of the module's results. Check `torch.returns`.")
     results = {name: call.from_torch(name, tensor, case.outputs[name].shape) for name, tensor in found.items()}
-    for name in (name for name, tensor in results.items() if tensor is None):
-        ours = list(call.torch_shape(name, case.outputs[name].shape))
-        raise ValueError(f"the source returns {list(found[name].shape)} as `{name}`, and the module gives {ours}.")
+    for name, tensor in results.items():
+        if tensor is None:
+            ours = list(call.torch_shape(name, case.outputs[name].shape))
+            raise ValueError(f"the source returns {list(found[name].shape)} as `{name}`, and the module gives {ours}.")
     return results
 
 

@@ -31,11 +31,12 @@ class Against:
 
 def compared_with(source: str, subject: "Subject", module: ModulePlan, *, is_alone: bool) -> "Subject":
     """Values are the whole point here, so every case gets them, however long that takes."""
-    for trial in (trial for trial in subject.trials if trial.why_no_values == TOO_MUCH_MEMORY):
-        raise ShardwrightError(
-            f"comparing `{subject.module}` for input {list(trial.shape)} on mesh `{subject.mesh.name}` would take "
-            "several GB of the host's memory. Pass --all-values if it has that, or import a smaller config."
-        )
+    for trial in subject.trials:
+        if trial.why_no_values == TOO_MUCH_MEMORY:
+            raise ShardwrightError(
+                f"comparing `{subject.module}` for input {list(trial.shape)} on mesh `{subject.mesh.name}` would take "
+                "several GB of the host's memory. Pass --all-values if it has that, or import a smaller config."
+            )
     trials = tuple(replace(its, valued_calls=its.valued_calls or 1, why_no_values=None) for its in subject.trials)
     layers = {trial.key: tuple(_inner_layers(case)) for trial, case in zip(trials, module.cases, strict=True)}
     return replace(subject, trials=trials, against=Against(source, is_alone, _is_coarse(module), layers))

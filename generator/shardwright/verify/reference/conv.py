@@ -39,13 +39,8 @@ def conv1d(spec: Conv1dSpec, x: torch.Tensor, scope: Scope) -> torch.Tensor:
     weight = _weight_1d(spec, (spec.out_channels, x.shape[-1] // spec.groups), scope)
     bias = scope.bias("bias", spec.out_channels) if spec.bias else None
     reach = spec.dilation * (spec.kernel_size - 1)
-    sides = (
-        (reach // 2, reach - reach // 2)
-        if spec.padding == "same"
-        else (0, 0)
-        if spec.padding == "valid"
-        else spec.padding
-    )
+    named = {"same": (reach // 2, reach - reach // 2), "valid": (0, 0)}
+    sides = named[spec.padding] if isinstance(spec.padding, str) else spec.padding
     padded = F.pad(x.mT, sides, "constant" if spec.padding_mode == "zeros" else spec.padding_mode)
     return activate(F.conv1d(padded, weight, bias, spec.stride, 0, spec.dilation, spec.groups).mT, spec.activation)
 

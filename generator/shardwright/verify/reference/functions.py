@@ -62,12 +62,6 @@ def _upsample(x: Named, factor: int, mode: str) -> Named:
     return Named(y.movedim(1, 3), x.names)
 
 
-def _mean(x: Named, dim: tuple[int | str, ...]) -> Named:
-    positions = sorted(set(map(x.position, dim)))
-    names = tuple(name for position, name in enumerate(x.names) if position not in positions or name == "features")
-    return Named(Named(x.tensor.mean(positions, keepdim=True), x.names).under(names), names)
-
-
 def _rename(x: Named, dim: int | str, name: str) -> Named:
     return Named(x.tensor, tuple(usual_name(name) if old == x.names[x.position(dim)] else old for old in x.names))
 
@@ -92,7 +86,6 @@ _FUNCTIONS: dict[str, Callable[..., Named | list[Named]]] = {
     "depth_to_space": _channels_first(F.pixel_shuffle),
     "depth_to_volume": depth_to_volume,
     "leaky_relu": lambda x, negative_slope: Named(F.leaky_relu(x.tensor, negative_slope), x.names),
-    "mean": _mean,
     "pad": _pad,
     "rearrange": lambda x, parts, order, shape: named(x.tensor.reshape(parts).permute(order).reshape(shape), shape),
     "rename": _rename,

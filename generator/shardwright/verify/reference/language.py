@@ -37,19 +37,16 @@ def logits(spec: LanguageModelSpec, tokens: torch.Tensor, scope: Scope) -> torch
 
 
 def _attention(spec: LanguageModelSpec, number: int, x: torch.Tensor, scope: Scope) -> torch.Tensor:
-    sliding = spec.sliding if spec.sliding and number in (spec.sliding.layers or range(spec.depth)) else None
-    if spec.sliding and spec.sliding.layers == ():
+    sliding = spec.sliding
+    if sliding and sliding.layers is not None and number not in sliding.layers:
         sliding = None
     fields = {name: getattr(spec, name) for name in ("heads", "kv_heads", "head_dim", "scale")}
     plain = AttentionSpec(kind="attention", **fields, qk_norm=spec.head_norm, bias=spec.attention_bias)
     q, k, v = transformer.heads_of(plain, x, scope, "", spec.head_size)
     q, k = (transformer.rotate(its, (sliding and sliding.rope) or spec.rope, scope, "", 0) for its in (q, k))
     k, v = (its.repeat_interleave(spec.heads // its.shape[1], 1) for its in (k, v))
-    seen = (
-        torch.ones(x.shape[1], x.shape[1], dtype=torch.bool)
-        .tril()
-        .triu(1 - (sliding.window if sliding else x.shape[1]))
-    )
+    tokens = x.shape[1]
+    seen = torch.ones(tokens, tokens, dtype=torch.bool).tril().triu(1 - (sliding.window if sliding else tokens))
     y = torch.nn.functional.scaled_dot_product_attention(q, k, v, attn_mask=seen, scale=spec.scale)
     is_biased = spec.attention_bias is True or "o_proj" in (spec.attention_bias or ())
     return scope.linear("o_proj", y.transpose(1, 2).flatten(2), spec.features, is_biased)

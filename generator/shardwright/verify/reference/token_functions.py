@@ -42,14 +42,12 @@ def _without(x: Named, kept: torch.Tensor, positions: list[int]) -> Named:
     return Named(Named(kept, x.names).under(names), names)
 
 
-def _sum(x: Named, dim: tuple[int | str, ...]) -> Named:
-    positions = sorted(set(map(x.position, dim)))
-    return _without(x, x.tensor.sum(positions, keepdim=True), positions)
+def _reduction(function: Callable[..., torch.Tensor]) -> Callable[..., Named]:
+    def reduced(x: Named, dim: tuple[int | str, ...]) -> Named:
+        positions = sorted(set(map(x.position, dim)))
+        return _without(x, function(x.tensor, positions, keepdim=True), positions)
 
-
-def _amax(x: Named, dim: tuple[int | str, ...]) -> Named:
-    positions = sorted(set(map(x.position, dim)))
-    return _without(x, x.tensor.amax(positions, keepdim=True), positions)
+    return reduced
 
 
 def _select(x: Named, dim: int | str, index: int) -> Named:
@@ -86,7 +84,7 @@ def _unpatchify(x: Named, factor: int) -> Named:
 FUNCTIONS: dict[str, Callable[..., Named]] = {
     **{name: _of_each_value(getattr(torch, name)) for name in _OF_TORCH},
     **{name: _of_each_value(getattr(F, name)) for name in _OF_NN},
-    "amax": _amax,
+    **{name: _reduction(getattr(torch, name)) for name in ("amax", "mean", "sum")},
     "argmax": lambda x: Named(x.tensor.argmax(-1, keepdim=True), x.names),
     "cast": lambda x, dtype: Named(x.tensor.float(), x.names),
     "expand": _expand,
@@ -98,7 +96,6 @@ FUNCTIONS: dict[str, Callable[..., Named]] = {
     "select": _select,
     "softmax": lambda x, dim: Named(x.tensor.softmax(x.position(dim)), x.names),
     "split_features": _split_features,
-    "sum": _sum,
     "take": _take,
     "transpose": lambda x: Named(x.tensor.mT, x.names),
     "unpatchify": _unpatchify,
