@@ -7,6 +7,7 @@ import torch
 import ttnn
 
 from ._runtime import pad_to, upload
+from ._runtime.tensors import split_over
 
 
 def row_offsets(
@@ -49,5 +50,4 @@ def relative_bias(
 
 
 def _upload(tensor: torch.Tensor, device: ttnn.MeshDevice, dim: int, axes: Sequence[int]) -> ttnn.Tensor:
-    split = [dim if axis in axes else None for axis in (0, 1)]
-    return upload(tensor, device, split=split, dtype=ttnn.bfloat16, layout=ttnn.TILE_LAYOUT)
+    return upload(tensor, device, split=split_over(dim, axes), dtype=ttnn.bfloat16, layout=ttnn.TILE_LAYOUT)

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import torch
 import ttnn
 
-from ._runtime import Case, Layer, Unplanned, upload, width_sharded
+from ._runtime import Case, Unplanned, upload, width_sharded
+from ._runtime.layer import LayerMixin
 from .candidates import CANDIDATES, NO_LOGIT, PIECE
 from .causal_lm import TIED, require_tied, require_tied_files, text_model
 from .paging import Pages
@@ -20,12 +21,6 @@ SKIP = -1  # as a user's offset, or as a page to fill
 Results = Mapping[str, ttnn.Tensor]
 Read = Callable[[Results, Sequence[int]], tuple[torch.Tensor, ...]]  # what the host wants of some rows
 
-# A mixin must not bring a `Layer` of its own.
-if TYPE_CHECKING:
-    _Mixin = Layer
-else:
-    _Mixin = object
-
 
 def height_sharded(*, grid: tuple[int, int], shard: tuple[int, int]) -> ttnn.MemoryConfig:
     """L1 of a rectangle of (columns, rows) cores, each with one shard of (height, width)."""
@@ -33,7 +28,7 @@ def height_sharded(*, grid: tuple[int, int], shard: tuple[int, int]) -> ttnn.Mem
     return ttnn.MemoryConfig(ttnn.TensorMemoryLayout.HEIGHT_SHARDED, ttnn.BufferType.L1, spec)
 
 
-class CachedModel(_Mixin):
+class CachedModel(LayerMixin):
     layers: Any
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None) -> None:

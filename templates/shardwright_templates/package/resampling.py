@@ -8,6 +8,7 @@ import torch
 import ttnn
 
 from ._runtime import upload
+from ._runtime.tensors import split_over
 
 
 def real_limits(
@@ -56,4 +57,4 @@ def _along(
     layout: ttnn.Layout,
 ) -> ttnn.Tensor:
     tensor = values.reshape([-1 if index == dim else 1 for index in range(4)])
-    return upload(tensor, device, split=[dim if axis in axes else None for axis in (0, 1)], dtype=dtype, layout=layout)
+    return upload(tensor, device, split=split_over(dim, axes), dtype=dtype, layout=layout)

@@ -4,22 +4,18 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 import ttnn
 
-from ._runtime import Case, Layer, LoadingError, Parameter, Semaphores, Unplanned, labels
+from ._runtime import Case, LoadingError, Parameter, Semaphores, Unplanned, labels
+from ._runtime.layer import LayerMixin
 
 AnyNorm = TypeVar("AnyNorm", bound="RMSNorm")
 
-if TYPE_CHECKING:
-    _PlannedNorm = Layer
-else:
-    _PlannedNorm = object
 
-
-class RMSNorm(_PlannedNorm):
+class RMSNorm(LayerMixin):
     """Comes before the planned class among the bases.
 
     A planned input runs the planned code. A pipeline also brings other lengths, and configs of its own, and for

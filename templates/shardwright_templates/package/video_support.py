@@ -3,18 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import ttnn
 
-from ._runtime import Layer, Spread, Unplanned, members, pad_to, upload
-
-# A mixin must not bring a `Layer` of its own.
-if TYPE_CHECKING:
-    _Mixin = Layer
-else:
-    _Mixin = object
+from ._runtime import Spread, Unplanned, members, pad_to, upload
+from ._runtime.layer import LayerMixin
 
 TIME = 1
 
@@ -26,7 +21,7 @@ class ChunkLengths(NamedTuple):
     later: tuple[int, int]
 
 
-class Streamed(_Mixin):
+class Streamed(LayerMixin):
     """A causal layer that runs in chunks, and carries the frames that its convolutions need from one to the next.
 
     `forward` takes a whole video. `step` takes the next chunk of a video of any length, which `reset()` begins.

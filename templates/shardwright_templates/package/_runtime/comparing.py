@@ -159,12 +159,9 @@ class _Comparison:
         whole, inner = self._place(prefix + key for key in layer.CHECKPOINT.tensors), self._place(iter([first]))
         for place in {whole, max(whole, inner.rpartition(".")[0], key=len)} & self._modules.keys():
             theirs = attention_settings(self._modules[place])
+            compared_elsewhere = {"activation", *output_factors(self._modules[place])}
             for name, planned in self._written(place).items():
-                if (
-                    name not in output_factors(self._modules[place])
-                    and name != "activation"
-                    and (its := theirs.pop(name, None)) != planned
-                ):
+                if name not in compared_elsewhere and (its := theirs.pop(name, None)) != planned:
                     yield _fault(place, name, its, planned)
             for name in weightless_head_norms(self._modules[place]):
                 yield f"`{join(place, name)}` is a norm without weights, which `attention` does not have"

@@ -62,8 +62,9 @@ class Layer(Part):
 
         `like` is the source, its config or the path of that, where the weights did not come with one.
         """
-        for other in (other for other in other_half if not hasattr(other, "_torch_call")):
-            raise TypeError(f"`as_torch` joins generated layers. Give a {type(other).__name__} as `like=...`.")
+        for other in other_half:
+            if not hasattr(other, "_torch_call"):
+                raise TypeError(f"`as_torch` joins generated layers. Give a {type(other).__name__} as `like=...`.")
         layers = (self, *other_half)
         known = (layer._source for layer in layers if layer._source is not None)
         source = source_of(next(known, None) if like is None else like, self._table)
@@ -157,14 +158,14 @@ class Layer(Part):
             raise Unplanned(f"{self._title} was given a tensor that is on another mesh device than the layer.")
 
 
-# A mixin must not bring a `Layer` of its own.
+# The base of mixins. Type checkers see a `Layer`, which at run time only the generated class brings.
 if TYPE_CHECKING:
-    _Mixin = Layer
+    LayerMixin = Layer
 else:
-    _Mixin = object
+    LayerMixin = object
 
 
-class Stateful(_Mixin):
+class Stateful(LayerMixin):
     """A layer with tensors that keep their values from one call to the next."""
 
     def reset(self) -> None:
