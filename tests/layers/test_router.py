@@ -95,7 +95,7 @@ def test_a_layer_with_all_to_alls_has_the_values_and_the_costs_of_its_plan(mesh)
         "a": {"kind": "upsample", "output_layout": "tile"},
         "b": {"kind": "halo", "dim": "height", "left": 1, "right": 2},
     }
-    _, steps = verified({"kind": "sequential", "input": [8, 9, 32, 32], "layers": layers}, mesh)
+    _, steps = verified({"kind": "sequential", "input": [8, 9, 32, 128], "layers": layers}, mesh)
     assert steps.count("all_to_all") == 2
 
 
