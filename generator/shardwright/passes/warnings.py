@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from shardwright.errors import FieldPath, Location, Problem
 from shardwright.manifest.document import Manifest
-from shardwright.passes.costs import surprising_costs
+from shardwright.passes.dram_warnings import surprising_costs
 from shardwright.passes.plan import MeshPlan, ModulePlan
 from shardwright.target.decisions import PlanWarning
 
