@@ -53,6 +53,12 @@ class Solution:
     end: End
     all_ends: Sequence[End]
     stages: Sequence[Sequence[Partial]]  # after each node, with those that were dropped
+    lead: LayerPlan | None
+
+    @property
+    def subject(self) -> tuple[Graph, Context, LayerPlan | None]:
+        """Solutions with one subject can stand in for each other, once their inputs and results are converted."""
+        return self.graph, self.context.with_next_layout(None), self.lead
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -82,8 +88,9 @@ class Solution:
 
 
 class Search:
-    def __init__(self, lowering: Lowering, freedom: Freedom) -> None:
-        self.lowering, self.freedom = lowering, freedom
+    def __init__(self, lowering: Lowering, freedom: Freedom, fixed: tuple[Solution, ...] = ()) -> None:
+        """Each of the `fixed` plans is taken for every call of its block."""
+        self.lowering, self.freedom, self._fixed = lowering, freedom, fixed
         self.chooser = Chooser(lowering, freedom, self._inner)
         self._held: list[Held] = []
         self._numbers: dict[Held, int] = {}
@@ -112,7 +119,9 @@ class Search:
                 made, spec.output_placement, spec.output_layout, context.for_type(graph.results[name]), "output"
             )
 
-        key = (self.freedom, graph, given, context, lead)
+        if fixed := [its for its in self._fixed if its.subject == (graph, context.with_next_layout(None), lead)]:
+            return fixed
+        key = (self.freedom, self._fixed, graph, given, context, lead)
         return self.lowering.remembered(key, lambda: self._solved(graph, given, context, lead, as_asked))
 
     def _solved(
@@ -144,7 +153,7 @@ class Search:
         )
         best = {(end.inputs, end.results): end for end in reversed(ends)}
         kept = [end for end in ends if best[end.inputs, end.results] is end][: self._block_width]
-        return [Solution(graph, context, end, ends, stages) for end in kept]
+        return [Solution(graph, context, end, ends, stages, lead) for end in kept]
 
     @property
     def _block_width(self) -> int:

@@ -1,6 +1,7 @@
 """Plans one module, for all its input shapes, under one parallel plan."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -28,6 +29,7 @@ from shardwright.passes.lower_graph import lower_graph
 from shardwright.passes.lowering import Lowering
 from shardwright.passes.memory import check_call
 from shardwright.passes.plan import ModulePlan, Specialisation
+from shardwright.passes.repeats import NEGLIGIBLE, usual_plans
 from shardwright.passes.specialise import LookAlikes, Specialiser
 from shardwright.passes.streaming import plan_stream
 from shardwright.steps.context import Context
@@ -174,7 +176,14 @@ def _searched(
     search = Search(lowering, _widened(freedom, graph))
     given = _inputs(graph, context, lowering)
     if isinstance(graph.spec, GraphSpec):
-        return lower_graph(search.module(graph, given, context, lead, _ending(graph, context)), search, is_module=True)
+        best = search.module(graph, given, context, lead, _ending(graph, context))
+        if usual := usual_plans(best):
+            with suppress(PlanError):
+                alike = Search(lowering, search.freedom, usual)
+                plainer = alike.module(graph, given, context, lead, _ending(graph, context))
+                if plainer.cost <= best.cost * (1 + NEGLIGIBLE):
+                    best, search = plainer, alike
+        return lower_graph(best, search, is_module=True)
     # Other kinds keep the input and result placements that their layers would choose one by one, as callers expect.
     greedy = Search(lowering, Freedom(is_greedy=True))
     first = greedy.module(graph, given, context, lead, _ending(graph, context))
