@@ -136,7 +136,8 @@ def overwritten_table(m, x):
 
 def patches(m, x):
     columns = F.unfold(F.pad(x, (1, 1), value=0.5), 2, stride=2) * m.gain
-    return F.fold(columns.flip(-1), (4, 8), 2, stride=2).unfold(3, 4, 4), x + x[:, :8].repeat_interleave(4, 1)
+    repeated = F.pad(x[:, :1], (0, 0, 0, 0, 3, 4)).repeat_interleave(4, 1)
+    return F.fold(columns.flip(-1), (4, 8), 2, stride=2).unfold(3, 4, 4), x + repeated
 
 
 def complex_turns(m, x):
@@ -225,6 +226,9 @@ EXACT = {
     "patches, and a scalar parameter": lambda: net(patches, IMAGE, gain=()),
     "rotary embeddings as complex numbers": lambda: net(
         complex_turns, (1, 300, 32), **{name: nn.Linear(32, 64) for name in "qkv"}
+    ),
+    "similarity, and a norm of order 1": lambda: net(
+        lambda m, x: F.cosine_similarity(x, x[:1], -1) / x.norm(1, -1), TOKENS
     ),
     "constants": lambda: net(lambda m, x: F.normalize((x - torch.arange(32.0)[:, None, None]) / 7, dim=1), IMAGE),
 }

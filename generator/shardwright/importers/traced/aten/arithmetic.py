@@ -266,6 +266,8 @@ def _reduction(t: Translator, node: Node) -> Tracked:
         y = each(program, "sqrt", y) if node.op == "std" else y
     elif node.named.get("ord", node.named.get("p")) in (2, None):
         y = each(program, "sqrt", reduced(program, "sum", each(program, "square", x), dims))
+    elif node.named.get("ord", node.named.get("p")) == 1:
+        y = reduced(program, "sum", each(program, "abs", x), dims)
     else:
-        raise Unsupported("a manifest has only the Euclidean norm.")
+        raise Unsupported("a manifest has only the norms of order 1 and 2.")
     return y._replace(view=views.reshaped(y.view, node.shape))

@@ -2,10 +2,12 @@
 
 import math
 
+import torch
+
 from shardwright.importers.known import Unsupported
 from shardwright.importers.traced import views
 from shardwright.importers.traced.arranging import Tracked
-from shardwright.importers.traced.aten.arithmetic import Operand, combined, each, operand
+from shardwright.importers.traced.aten.arithmetic import Operand, combined, each, operand, reduced
 from shardwright.importers.traced.aten.cutting import cut
 from shardwright.importers.traced.nodes import Node
 from shardwright.importers.traced.program import Program
@@ -78,3 +80,14 @@ def _near_zero(t: Translator, node: Node) -> Tracked:
     if node.op == "log1p":
         return each(t.program, "log", combined(t.program, "add", x, 1))
     return combined(t.program, "subtract", each(t.program, "exp", x), 1)
+
+
+@translates("cosine_similarity")
+def _cosine_similarity(t: Translator, node: Node) -> Tracked:
+    program, shape = t.program, torch.broadcast_shapes(*(its.shape for its in node.args[:2]))
+    sides, dims = [operand(t, its, shape) for its in node.args[:2]], [node["dim"] % len(shape)]
+    y = reduced(program, "sum", _times(program, *sides), dims)
+    for x in sides:
+        length = each(program, "sqrt", reduced(program, "sum", each(program, "square", x), dims))
+        y = combined(program, "divide", y, each(program, "clamp", length, min=node["eps"]))
+    return y._replace(view=views.reshaped(y.view, node.shape))

@@ -174,8 +174,8 @@ def _pad(t: Translator, node: Node) -> Tracked:
         if min(before, after) < 0 and mode != "zeros":
             raise Unsupported("it pads by a negative amount.")
         x = cut(t.program, x, dim, max(-before, 0), min(after, 0) or None)
-        if max(before, after) > 0 and node["value"]:
-            fill = torch.tensor(t.finite(node["value"], node))
+        if max(before, after) > 0 and (node["value"] or (mode == "zeros" and not x.view[dim])):
+            fill = torch.tensor(t.finite(node["value"] or 0, node))
             shapes = ([(*x.shape[:dim], size, *x.shape[dim + 1 :])] * (size > 0) for size in (before, after))
             first, last = ([literal(t.program, fill.expand(shape)) for shape in side] for side in shapes)
             x = concatenated(t.program, [*first, x, *last], dim)
