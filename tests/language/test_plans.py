@@ -43,7 +43,7 @@ def test_a_decode_layer_takes_no_more_than_upstreams():
     (mesh,) = plan_manifest(load_manifest(SHAPE), meshes=["t3k"]).meshes
     decode, *prefills = mesh.modules[0].cases
     layer = decode.children["layers.0"]
-    assert (layer.programs, layer.received_bytes) == (22, 0.875 * 2**20)
+    assert (layer.programs, layer.received_bytes) == (21, 0.875 * 2**20)
     assert all(value.spec.l1 for value in (layer.inputs[0], *layer.outputs))
     for path, part in decode.walk():
         if part.kind in ("decoder_linear", "cached_attention", "language_head"):
@@ -72,6 +72,19 @@ def test_four_bit_weights_are_checked_as_closely_as_others():
 def test_more_heads_than_cores():
     _, kinds = verified(SMALL | {"heads": 66, "kv_heads": 2, "head_dim": 32, "context": 40}, {"shape": [1, 1]})
     assert "concat_heads" not in kinds
+
+
+def test_more_kv_heads_than_a_tile():
+    _, kinds = verified(SMALL | {"heads": 36, "head_dim": 32, "context": 40}, {"shape": [1, 1]})
+    assert kinds.count("update_cache") == 4
+
+
+@pytest.mark.parametrize(
+    ("fields", "softmax"), [({"kv_heads": 1}, ["exact"]), ({}, ["approximate"]), ({"heads": 18, "head_dim": 32}, [])]
+)
+def test_a_step_says_where_ttnn_would_approximate_its_softmax(fields, softmax):
+    attention = dict(module_plan(SMALL | fields).cases[0].walk())["layers.0.self_attn"]
+    assert [its.value for its in attention.decisions if its.name == "step_softmax"] == softmax
 
 
 @pytest.mark.parametrize(
@@ -106,7 +119,6 @@ def test_verify_finds_a_mistake(old, new, failing):
         ({"dtype": "float32"}, {}, "bfloat16 activations"),
         ({"input": [1, 32]}, {}, "has no `input`"),
         ({"sliding": {"window": 4, "layers": [1]}}, {}, "lists layer 1"),
-        ({"heads": 40, "head_dim": 32}, {}, "40 KV heads"),
         ({}, {"shape": [1, 2], "parallel": {"sequence": 1}}, "no use for the role `sequence`"),
         ({"users": 32}, {"grid": [8, 3]}, "8x4 cores"),
     ],

@@ -3,6 +3,7 @@
 A cache is [pages, KV heads, page size, head size], and a step's heads are [1, users, heads, head size].
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from shardwright.mock.ops.exchange import Axis, as_list, communicate, stored_byt
 from shardwright.mock.rounding import as_stored
 from shardwright.mock.rules import rule
 from shardwright.mock.shards import embed, per_chip
+from shardwright.mock.store import Traits
 from shardwright.target.hardware import TILE
 
 SKIP = -1  # as a user's position, or as a page to fill
@@ -31,7 +33,7 @@ def _places(call: Call, cache: torch.Tensor, table: torch.Tensor, positions: tor
     return chosen, positions % size
 
 
-def _write(call: Call, cache: Tensor, update: Callable[..., torch.Tensor], *operands: Tensor) -> Tensor:
+def _write(call: Call, cache: Tensor, update: Callable[..., torch.Tensor], *operands: Tensor) -> Any:
     """Only the new rows are rounded, since a cache is large."""
     result = call.run()
     call.store(cache, call.evaluate(update, cache, *operands), rounded=True)
@@ -72,6 +74,22 @@ def update_cache(call: Call, cache: Tensor, heads: Tensor, /, update_idxs_tensor
         return updated
 
     return _write(call, cache, update, heads, update_idxs_tensor, page_table)
+
+
+@rule("experimental.paged_fused_update_cache")
+def update_two_caches(
+    call: Call,
+    first: Tensor,
+    first_heads: Tensor,
+    second: Tensor,
+    second_heads: Tensor,
+    /,
+    update_idxs_tensor: Tensor,
+    page_table: Tensor,
+) -> Any:
+    """ttnn itself requires the two inputs to lie on different cores."""
+    update_cache(call, first, first_heads, update_idxs_tensor, page_table)
+    return update_cache(call, second, second_heads, update_idxs_tensor, page_table)
 
 
 def _attend(
@@ -141,10 +159,14 @@ def attend_step(
     return call.compute(attend, query, keys, values, page_table, cur_pos_tensor)
 
 
-@rule("experimental.nlp_create_qkv_heads_decode")
+@rule("experimental.nlp_create_qkv_heads_decode", ignore="overlap_qk_coregrid")
 def split_heads(call: Call, tensor: Tensor, /, num_heads: int, num_kv_heads: int | None) -> Any:
     counts = [num_heads, num_kv_heads or num_heads, num_kv_heads or num_heads]
-    return call.compute(lambda x: x[0].unflatten(-1, (sum(counts), -1)).split_with_sizes(counts, 2), tensor)
+
+    def split(x: torch.Tensor) -> Any:
+        return x[0].unflatten(-1, (sum(counts), -1)).split_with_sizes(counts, 2)
+
+    return call.compute(split, tensor, traits=Traits(padding=math.nan))  # the kernel writes only the heads' own rows
 
 
 @rule("experimental.nlp_concat_heads_decode")

@@ -6,12 +6,13 @@ from dataclasses import replace
 from shardwright.errors import DoesNotFit
 from shardwright.graph.library.language_parts import STEP_ROWS, CachedAttentionSpec
 from shardwright.manifest.kinds.transformer import Rope
+from shardwright.manifest.layer import Compute
 from shardwright.ops import matmul
 from shardwright.ops.attention import frequencies
 from shardwright.ops.attention.rotary import plain_name, quarter_turn
 from shardwright.ops.attention.stream import SPLIT_L1_BYTES, Stream
 from shardwright.ops.language import cores, row_matmul
-from shardwright.ops.language.cache import Cache, open_cache
+from shardwright.ops.language.cache import STEP_HEADS, Cache, add_step, open_cache
 from shardwright.ops.language.rotary_rows import rows_spec
 from shardwright.ops.projection import project_columns
 from shardwright.steps import on_chip
@@ -40,22 +41,13 @@ def attend_step(
         for name in ("cos", "sin")
     )
     q, k, v = _split_heads(b, plan, project_columns(b, x, stream.qkv(), "qkv"), users=cos.spec.shape[1])
+    q = _for_exact_softmax(b, plan, q)
     if spec.qk_norm:
         q, k = (stream.normalise(_in_dram(b, its), f"{its.name}_norm") for its in (q, k))
     q, k = (_rotate(b, its, cos, sin, spec.rope, plan) for its in (q, k))
     cache = open_cache(b, spec, plan)
-    for stored, new in ((cache.keys, k), (cache.values, v)):
-        new = cores.to_users(b, new)
-        expression = call(
-            "ttnn.experimental.paged_update_cache",
-            stored,
-            new,
-            update_idxs_tensor=cache.offsets,
-            page_table=cache.new_pages,
-        )
-        l1_bytes = 12 * plan.padded_head_dim // TILE * _TILE + SPLIT_L1_BYTES
-        b.effect("update_cache", expression, l1_bytes=l1_bytes)
-    attended = _join_heads(b, _attend(b, spec, q, cache, options))
+    add_step(b, cache, k, v)
+    attended = _join_heads(b, _attend(b, spec, plan, q, cache, options), plan.heads_per_chip)
     y = replace(stream, tokens=replace(x.spec, l1=attended.spec.l1)).output(attended)
     stream.allow_checkpoint_forms()
     return y
@@ -86,6 +78,32 @@ def _split_heads(b: Builder, plan: HeadPlan, qkv: Value, users: int) -> tuple[Va
     return b.emit_many("split_heads", expression, results, l1_bytes=SPLIT_L1_BYTES)
 
 
+def _for_exact_softmax(b: Builder, plan: HeadPlan, q: Value) -> Value:
+    """ttnn approximates the exponentials of up to half a tile of heads, whatever it is told.
+
+    It then errs four times as much. The tile's other rows can pass for heads only where all heads attend to the same keys.
+    """
+    if plan.heads_per_chip > TILE // 2 or b.compute(_attention_defaults(b)).approximate:
+        return q
+    if plan.kv_heads_per_chip > 1:
+        b.decide("step_softmax", "approximate", f"ttnn has no other for up to {TILE // 2} heads with several KV heads")
+        return q
+    b.decide("step_softmax", "exact", f"ttnn approximates it for up to {TILE // 2} heads, so it is shown {TILE}")
+    return _with_heads(b, q, TILE, "The tile's padding passes for more heads, which get ttnn's exact softmax.")
+
+
+def _with_heads(b: Builder, x: Value, heads: int, why: str | None = None) -> Value:
+    """A view of one tile of heads."""
+    shape, whole = (with_size(x.spec.local, STEP_HEADS, count) for count in (heads, TILE))
+    spec = replace(x.spec.per_chip(shape), l1=x.spec.l1)
+    return b.emit("view", call("ttnn.reshape", x, shape, whole), spec, x.name, shares=x, programs=0, comment=why)
+
+
+def _attention_defaults(b: Builder) -> Compute:
+    """The cache's traffic bounds a step's attention, so fewer bits would save no time."""
+    return compute_defaults(b.context, "attention").model_copy(update={"fp32_accumulation": True, "approximate": False})
+
+
 def _rotate(b: Builder, x: Value, cos: Value, sin: Value, rope: Rope, plan: HeadPlan) -> Value:
     name = f"rotated_{plain_name(x)}"
     if cos.spec.l1:
@@ -101,19 +119,22 @@ def _rotate(b: Builder, x: Value, cos: Value, sin: Value, rope: Rope, plan: Head
     return on_chip.elementwise(b, "addcmul", scaled, turned, sin, name=name, spec=x.spec)
 
 
-def _attend(b: Builder, spec: CachedAttentionSpec, q: Value, cache: Cache, options: Mapping[str, Expression]) -> Value:
+def _attend(
+    b: Builder, spec: CachedAttentionSpec, plan: HeadPlan, q: Value, cache: Cache, options: Mapping[str, Expression]
+) -> Value:
     users = q.spec.local[1]
     grid, kv_heads = (cores.COLUMNS, b.mesh.chip.rows), cache.keys.spec.local[1]
     sharing = min(max(grid[0] * grid[1] // (users * kv_heads), 1), _CORES_PER_HEAD)
     chunk, l1_bytes = _key_chunk(b, spec, q.spec, cache, sharing)
-    defaults = compute_defaults(b.context, "attention")
-    compute = b.compute(defaults)
+    defaults, heads = _attention_defaults(b), q.spec.per_chip()
+    if kv_heads == 1 and _joins_in_l1(b, plan.heads_per_chip):  # ttnn shards the result of no other
+        heads = replace(heads, l1=cores.by_user(heads))
     config = call(
         "ttnn.SDPAProgramConfig",
         compute_with_storage_grid_size=grid,
         q_chunk_size=0,
         k_chunk_size=chunk,
-        exp_approx_mode=bool(compute.approximate),
+        exp_approx_mode=bool(b.compute(defaults).approximate),
     )
     expression = call(
         "ttnn.transformer.paged_scaled_dot_product_attention_decode",
@@ -124,16 +145,10 @@ def _attend(b: Builder, spec: CachedAttentionSpec, q: Value, cache: Cache, optio
         cur_pos_tensor=cache.offsets,
         **options,
         program_config=b.constant("step_config", config),
-        memory_config=DRAM,
+        memory_config=cores.by_user_config(b, heads) if heads.l1 else DRAM,
         compute_kernel_config=b.compute_config(defaults),
     )
-    return b.emit(
-        "attention",
-        expression,
-        q.spec.per_chip(),
-        "heads",
-        l1_bytes=l1_bytes,
-    )
+    return b.emit("attention", expression, heads, "heads", l1_bytes=l1_bytes)
 
 
 def _key_chunk(b: Builder, spec: CachedAttentionSpec, q: TensorSpec, cache: Cache, sharing: int) -> tuple[int, int]:
@@ -155,12 +170,18 @@ def _key_chunk(b: Builder, spec: CachedAttentionSpec, q: TensorSpec, cache: Cach
     return fitting[0], l1_bytes(fitting[0])
 
 
-def _join_heads(b: Builder, y: Value) -> Value:
-    """Into one tile of rows. ttnn's op leaves each head on a core, so more heads than cores go through rows."""
-    _, users, heads, size = y.spec.local
+def _joins_in_l1(b: Builder, heads: int) -> bool:
+    """ttnn's op leaves each head on a core of the whole grid, where a matmul must find it."""
+    chip = b.mesh.matmul_chip
+    return heads <= (chip.cores if chip == b.mesh.chip else chip.columns)
+
+
+def _join_heads(b: Builder, y: Value, heads: int) -> Value:
+    """The first `heads`, into one tile of rows."""
+    _, users, given, size = y.spec.local
     chip, joined = b.mesh.matmul_chip, y.spec.per_chip((1, 1, STEP_ROWS, heads * size))
-    if heads > chip.cores or (heads > chip.columns and chip != b.mesh.chip):
-        rows = on_chip.to_layout(b, y, "row_major")
+    if not _joins_in_l1(b, heads):
+        rows = on_chip.to_layout(b, y if given == heads else _with_heads(b, y, heads), "row_major")
         rows = on_chip.reshape(b, rows, rows.spec.per_chip((1, 1, users, heads * size)))
         return b.rename(
             on_chip.to_layout(b, on_chip.pad_zeros(b, rows, SEQUENCE, 0, STEP_ROWS - users), "tile"), "attended"

@@ -127,7 +127,13 @@ def _product(call: OpCall) -> matmuls.Product:
 @_prices("matmul", "linear")
 def _matmul(call: OpCall) -> Cost:
     product, (_, *others) = _product(call), call.tensors.values()
-    if others and others[0].in_dram and others[0].shards:
+    # The other kernels read such a weight too, and their configs name a grid.
+    if (
+        others
+        and others[0].in_dram
+        and others[0].shards
+        and not call.setting("program_config.compute_with_storage_grid_size")
+    ):
         return matmuls.bank_sharded_matmul(call.chip, product, call.dram_bytes)
     down, across = (call.setting(f"program_config.per_core_{dim}") for dim in "MN")
     cores = div_up(product.rows, down) * div_up(product.columns, across) if down and across else call.chip.cores
