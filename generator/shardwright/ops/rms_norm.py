@@ -15,7 +15,7 @@ from shardwright.steps.builder import Builder
 from shardwright.steps.context import FEATURES, SEQUENCE, Context
 from shardwright.steps.records import Facade, Parameter, Value
 from shardwright.target.expressions import Attribute, DictOf, Expression, Name, call
-from shardwright.target.hardware import TILE
+from shardwright.target.hardware import TILE, DType
 from shardwright.target.placement import REPLICATED, Shape, Shard, TensorSpec, with_axes
 
 TT_TRANSFORMERS = Compute(fidelity="hifi2", fp32_accumulation=True, packer_accumulation=True, approximate=False)
@@ -56,8 +56,15 @@ class RmsNorm(Kind[RmsNormSpec]):
             weight = _stand_in(b, spec, x.spec)
         else:
             weight = _gamma(b, "weight", spec, x.spec)
-        norm = RowNorm("rms_norm", spec.eps * _real_share(x.spec), weight)
-        return decode.normalise(b, spec, norm, x) if mode == "decode" else normalise(b, norm, x, spec.form)
+        norm = RowNorm(
+            "rms_norm", spec.eps * _real_share(x.spec), weight, dtype=self.result_dtype(spec, x.spec, b.context)
+        )
+        y = decode.normalise(b, spec, norm, x) if mode == "decode" else normalise(b, norm, x, spec.form)
+        return on_chip.typecast(b, y, norm.dtype) if norm.dtype else y
+
+    def result_dtype(self, spec: RmsNormSpec, x: TensorSpec, context: Context) -> DType | None:
+        """None: the layer's own."""
+        return None
 
 
 def _without_weight(b: Builder, spec: RmsNormSpec, x: Value) -> Value:

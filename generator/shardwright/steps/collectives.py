@@ -11,13 +11,13 @@ from shardwright.errors import PlanError
 from shardwright.manifest.mesh import Sync
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context
-from shardwright.steps.on_chip import stream_l1_bytes
+from shardwright.steps.on_chip import memory_config, stream_l1_bytes
 from shardwright.steps.records import Collective, ProgramMemory, Value
 from shardwright.target import estimate
 from shardwright.target.costs.links import Axis, Exchange, exchange
 from shardwright.target.expressions import MESH_DEVICE, Call, Expression, Name, call, dtype_name, layout_name, list_of
 from shardwright.target.hardware import VALUE_BYTES, Architecture, Chip, DType, Layout, Topology, div_up, round_up
-from shardwright.target.placement import Replicate, Shape, Shard, TensorSpec, with_axes, with_size
+from shardwright.target.placement import L1Shards, Replicate, Shape, Shard, TensorSpec, with_axes, with_size
 
 # The circular buffers of a collective's workers, and the multiplexer that they share a link through.
 COLLECTIVE_L1_BYTES = 128 * 1024
@@ -97,11 +97,11 @@ def persistent_buffers(b: Builder, name: str, *specs: TensorSpec) -> Expression:
     return call(b.resident(name, make, dram_bytes=size, in_turn=True))
 
 
-def all_gather(b: Builder, x: Value, axis: int) -> Value:
-    """Of whole tiles, or of rows."""
+def all_gather(b: Builder, x: Value, axis: int, l1: L1Shards | None = None) -> Value:
+    """Of whole tiles, or of rows. Where `gathers_in_l1` allows it, `x` may be in L1, and `l1` may take the result."""
     on_axis = x.spec.placement[axis]
     assert isinstance(on_axis, Shard)
-    spec = replace(x.spec, placement=with_axes(x.spec.placement, (axis,), Replicate()))
+    spec = replace(x.spec, placement=with_axes(x.spec.placement, (axis,), Replicate()), l1=l1)
     collective = describe(b.context, "all_gather", axis, on_axis.dim, x.spec.bytes * (b.mesh.shape[axis] - 1))
     if spec.layout == "row_major":
         return _gather_rows(b, x, spec, replace(collective, sync=None, layout="row_major"))
@@ -111,6 +111,7 @@ def all_gather(b: Builder, x: Value, axis: int) -> Value:
         x,
         persistent_output_buffer=persistent_buffers(b, "gather_buffer", spec) if is_buffered else None,
         **_async_arguments(b, collective, "gather"),
+        **({"memory_config": memory_config(b, l1)} if l1 or x.spec.l1 else {}),
     )
     return b.emit(
         "all_gather",
@@ -121,6 +122,13 @@ def all_gather(b: Builder, x: Value, axis: int) -> Value:
         l1_bytes=COLLECTIVE_L1_BYTES,
         collective=collective,
     )
+
+
+def gathers_in_l1(context: Context, spec: TensorSpec, dim: int) -> bool:
+    """Whether a gather of `dim` can read or write this tensor where it lies. Persistent buffers are in DRAM."""
+    if not spec.l1 or spec.layout != "tile" or dim != len(spec.shape) - 1 or context.sync == "buffer":
+        return False
+    return (prod(spec.local[:-1]), spec.local[-1]) == (spec.l1.shard[0], prod(spec.l1.grid) * spec.l1.shard[1])
 
 
 def gather_programs(share: Shape, layout: Layout, dtype: DType, dim: int, chips: int, arch: Architecture) -> int:

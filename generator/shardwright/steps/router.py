@@ -25,10 +25,11 @@ def route(b: Builder, x: Value, target: TensorSpec, *, any_layout: bool = False)
     if any_layout and moves and moves[-1].op == "relayout":
         moves = moves[:-1]
     soiled = sorted(x.spec.dirty - target.dirty)
-    if moves or soiled or x.spec.l1 != target.l1:
+    if (moves or soiled or x.spec.l1 != target.l1) and not (moves and _gathers_in_l1(b, moves[0], x.spec)):
         x = on_chip.to_memory(b, x, None)
     for move in moves:
-        x = _take(b, x, move)
+        ends_in_l1 = move is moves[-1] and not soiled and _gathers_in_l1(b, move, target)
+        x = collectives.all_gather(b, x, move.axis, target.l1) if ends_in_l1 else _take(b, x, move)
     x = on_chip.zero_filler(b, x, soiled)
     return on_chip.to_memory(b, x, target.l1)
 
@@ -39,6 +40,12 @@ def find_route(context: Context, source: TensorSpec, target: TensorSpec) -> Rout
     if start == goal:
         return _STAY
     return cheapest_route(collectives.links_of(context), source.mesh, source.shape, start, goal)
+
+
+def _gathers_in_l1(b: Builder, move: Move, spec: TensorSpec) -> bool:
+    """Then a tensor in L1 need not pass through DRAM on its way to the move, or from it."""
+    is_gather = move.op == "all_gather" and not is_part(b.mesh.shape, move.axis)
+    return is_gather and collectives.gathers_in_l1(b.context, spec, move.dim)
 
 
 def _take(b: Builder, x: Value, move: Move) -> Value:

@@ -87,7 +87,7 @@ def decoder_layer(spec: parts.DecoderLayerSpec, tokens: TensorType) -> Blueprint
         (before_mlp, "mlp", spec.mlp, (), "post_feedforward_layernorm"),
     ]
     for norm, name, layer, operands, post_norm in halves:
-        (y,) = w.layer(norm, spec.norm, [x], "normed")
+        (y,) = w.layer(norm, spec.norm.model_copy(update={"feeds_projections": True}), [x], "normed")
         (y,) = w.layer(name, layer, [y, *operands], "update")
         if spec.post_norms:
             (y,) = w.layer(post_norm, spec.norm, [y], "update")

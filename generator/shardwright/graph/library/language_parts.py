@@ -20,6 +20,7 @@ def step_users(model: LanguageModelSpec) -> int:
 
 class StreamNormSpec(RmsNormSpec):
     kind: Literal["stream_norm"]  # type: ignore[assignment]
+    feeds_projections: bool = False
 
 
 class DecoderLinearSpec(LinearSpec):

@@ -11,7 +11,8 @@ from shardwright.ops.functions.function import Function, Operands
 from shardwright.ops.language.stream import look_up, placed
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
-from shardwright.steps.context import SEQUENCE, Context
+from shardwright.steps.collectives import gathers_in_l1
+from shardwright.steps.context import FEATURES, SEQUENCE, Context
 from shardwright.steps.records import Value
 
 
@@ -34,9 +35,10 @@ class EnterStream(_OnStream):
 
 class AddToStream(_OnStream):
     def strategies(self, call: FunctionCall, given: Operands, context: Context) -> Iterable[Operands]:
-        """The sum lies as the stream does, and the op reads its other operand from DRAM as well as from there."""
+        """The sum is like the stream. The op takes its other operand in any dtype, and from DRAM too."""
         stream = placed(given[0], context.for_type(call.results[0]))
-        return [(stream, stream if given[1].l1 == stream.l1 else replace(stream, l1=None))]
+        is_in_l1 = given[1].l1 == stream.l1 or (given[1].axes(FEATURES) and gathers_in_l1(context, stream, FEATURES))
+        return [(stream, replace(stream, dtype=given[1].dtype, l1=stream.l1 if is_in_l1 else None))]
 
     def lower(self, b: Builder, call: FunctionCall, operands: Sequence[Value]) -> Sequence[Value]:
         x, update = operands

@@ -14,8 +14,8 @@ from shardwright.ops.kind import Kind, Strategy
 from shardwright.ops.language import cores
 from shardwright.ops.language.cache import Cache, open_cache
 from shardwright.ops.language.step import attend_step
+from shardwright.ops.language.stream import for_projections
 from shardwright.ops.matmul import accumulator_bytes
-from shardwright.ops.projection import whole_features
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.compute import compute_defaults
@@ -34,7 +34,7 @@ class CachedAttention(Kind[CachedAttentionSpec]):
         return {name: given[name] for name in ATTENTION_INPUTS[1:]}
 
     def strategies(self, spec: CachedAttentionSpec, given: TensorSpec, context: Context) -> Iterable[Strategy]:
-        return [Strategy(given if cores.is_step(given) else whole_features(given, context))]
+        return [Strategy(for_projections(given, context))]
 
     def settings(self, spec: CachedAttentionSpec, inputs: Types) -> Mapping[str, Expression]:
         reach = {"longest_input": spec.context, "sliding_window": spec.window}

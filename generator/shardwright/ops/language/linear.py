@@ -8,8 +8,9 @@ from shardwright.graph.nodes import Types
 from shardwright.manifest.kinds.transformer import LinearSpec
 from shardwright.ops.kind import Strategy
 from shardwright.ops.language import cores, row_matmul
+from shardwright.ops.language.stream import for_projections
 from shardwright.ops.linear import Linear
-from shardwright.ops.projection import Projection, project_columns, project_rows, whole_features
+from shardwright.ops.projection import Projection, project_columns, project_rows
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context
 from shardwright.steps.records import Value
@@ -21,7 +22,7 @@ class DecoderLinear(Linear):
     """Its `split` is `out` or `in`, wherever an axis has the `tensor` role."""
 
     def strategies(self, spec: LinearSpec, given: TensorSpec, context: Context) -> Iterable[Strategy]:
-        return [Strategy(given if cores.is_step(given) or spec.split == "in" else whole_features(given, context))]
+        return [Strategy(given if spec.split == "in" else for_projections(given, context))]
 
     def settings(self, spec: LinearSpec, inputs: Types) -> Mapping[str, Expression]:
         return {**super().settings(spec, inputs), "kind": "linear"}

@@ -81,7 +81,7 @@ def _split_heads(b: Builder, plan: HeadPlan, qkv: Value, users: int) -> tuple[Va
 def _for_exact_softmax(b: Builder, plan: HeadPlan, q: Value) -> Value:
     """ttnn approximates the exponentials of up to half a tile of heads, whatever it is told.
 
-    It then errs four times as much. The tile's other rows can pass for heads only where all heads attend to the same keys.
+    It then errs four times as much. The tile's other rows can pass for heads only where all share their keys.
     """
     if plan.heads_per_chip > TILE // 2 or b.compute(_attention_defaults(b)).approximate:
         return q

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from shardwright.errors import PlanError
+from shardwright.graph.library.language_parts import StreamNormSpec
 from shardwright.graph.nodes import Types
 from shardwright.manifest.kinds.norms import RmsNormSpec
 from shardwright.ops.kind import Strategy
 from shardwright.ops.language import cores
-from shardwright.ops.projection import tiled_shares
+from shardwright.ops.projection import tiled_shares, whole_features
 from shardwright.ops.rms_norm import RmsNorm
 from shardwright.ops.row_norm.decode import USUAL_CORES
 from shardwright.steps import on_chip
@@ -17,7 +18,7 @@ from shardwright.steps.context import FEATURES, Context
 from shardwright.steps.records import Value
 from shardwright.target.expressions import Expression, layout_name
 from shardwright.target.expressions import call as ttnn_call
-from shardwright.target.hardware import TILE, TILE_BYTES
+from shardwright.target.hardware import TILE, TILE_BYTES, DType
 from shardwright.target.placement import REPLICATED, Shard, TensorSpec, with_axes
 
 
@@ -37,12 +38,21 @@ def placed(x: TensorSpec, context: Context) -> TensorSpec:
     return replace(whole, l1=min(even, key=lambda its: abs(USUAL_CORES - its.grid[0] * its.grid[1]), default=None))
 
 
+def for_projections(normed: TensorSpec, context: Context) -> TensorSpec:
+    """With all features on each chip. They travel in the dtype that the norm has written."""
+    return normed if cores.is_step(normed) else replace(whole_features(normed, context), dtype=normed.dtype)
+
+
 class StreamNorm(RmsNorm):
     def strategies(self, spec: RmsNormSpec, given: TensorSpec, context: Context) -> Iterable[Strategy]:
         return [Strategy(placed(given, context))]
 
     def settings(self, spec: RmsNormSpec, inputs: Types) -> Mapping[str, Expression]:
         return {**super().settings(spec, inputs), "kind": "rms_norm"}
+
+    def result_dtype(self, spec: RmsNormSpec, x: TensorSpec, context: Context) -> DType | None:
+        is_gathered = isinstance(spec, StreamNormSpec) and spec.feeds_projections and x.axes(FEATURES)
+        return context.preset.gather_dtype if is_gathered else None
 
     def lower(self, b: Builder, spec: RmsNormSpec, x: Value) -> Value:
         if x.spec.l1:

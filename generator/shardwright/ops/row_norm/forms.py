@@ -114,6 +114,7 @@ def _fused(b: Builder, norm: RowNorm, x: Value, footprints: Footprints) -> Value
     make = call(f"{function}_create_stats_buffer", axis, MESH_DEVICE, num_links=links)
     buffers = parts.statistics_buffers(b, make, pages, PACKET_BYTES)
     flat = on_chip.reshape(b, x, x.spec.per_chip((1, 1, prod(x.spec.local[:FEATURES]), x.spec.local[FEATURES])), "rows")
+    dtype = norm.dtype or x.spec.dtype
     exchange, collective = parts.fused_exchange(b, norm.op, axis, rows * row_bytes, links)
     expression = call(
         function,
@@ -124,9 +125,12 @@ def _fused(b: Builder, norm: RowNorm, x: Value, footprints: Footprints) -> Value
         **exchange,
         num_preferred_links=links,
         persistent_output_buffer=call(buffers, flat),
+        **({"dtype": dtype_name(dtype)} if dtype != x.spec.dtype else {}),
     )
-    y = b.emit(norm.op, expression, flat.spec, "y", l1_bytes=footprints.fused(), collective=collective)
-    return on_chip.reshape(b, y, norm.result(x.spec))
+    y = b.emit(
+        norm.op, expression, replace(flat.spec, dtype=dtype), "y", l1_bytes=footprints.fused(), collective=collective
+    )
+    return on_chip.reshape(b, y, replace(norm.result(x.spec), dtype=dtype))
 
 
 def _gathered(b: Builder, norm: RowNorm, x: Value, footprints: Footprints) -> Value:

@@ -23,6 +23,7 @@ class RowNorm:
     eps: float
     weight: Parameter | Value | None  # a value has one row, and any padding
     bias: Parameter | Value | None = None
+    dtype: DType | None = None  # that the result will be cast to. A form that can, writes it so
 
     @property
     def is_centred(self) -> bool:
