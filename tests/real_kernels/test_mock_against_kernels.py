@@ -29,10 +29,17 @@ MOVES = """
 """
 
 
-def allowed(op):
-    if op.endswith("attention_decode"):  # at any fidelity, its kernel is twice as far off as prefill's
+def allowed(op, name):
+    if op.endswith("attention_decode") and approximates_a_steps_softmax(name):
         return 2 * ARITHMETIC
     return 0 if op.rpartition(".")[2] in MOVES.split() else ARITHMETIC
+
+
+def approximates_a_steps_softmax(name):
+    layers = CASES[name].plan().meshes[0].modules[0].cases[0].walk()
+    return any(
+        (its.name, its.value) == ("step_softmax", "approximate") for _, layer in layers for its in layer.decisions
+    )
 
 
 def machine_of(name):
@@ -71,7 +78,7 @@ def require_agreement(op, by_case):
     gaps = {name: found for name, found in by_case.items() if is_gap(found)}
     for name in by_case.keys() - gaps.keys():
         assert isinstance(by_case[name], dict), f"{name}: {by_case[name]}"
-        assert by_case[name][op] <= allowed(op), name
+        assert by_case[name][op] <= allowed(op, name), name
     for name, stop in gaps.items():
         pytest.skip(f"{name}: {stop}")
 
