@@ -19,6 +19,9 @@ from shardwright.target.estimate import HOST_SYNC_SECONDS
 
 MEMORIES = {"dram": ttnn.BufferType.DRAM, "l1": ttnn.BufferType.L1, "l1_small": ttnn.BufferType.L1_SMALL}
 
+# Of the names in ttnn's graph that launch a program. Only matmuls that are fused with a collective end otherwise.
+_PROGRAM_ENDINGS = ("Operation", "AsyncOp", "Async")
+
 
 class Collective(NamedTuple):
     op: str
@@ -128,7 +131,7 @@ def _capturing_graph(mesh_device: Any, measurement: Measurement) -> Iterator[Non
         nodes = capture.end_graph_capture()
     started = [node["params"]["name"] for node in nodes if node["node_type"] == "function_start"]
     measurement.kernels = list(_kernels(started, iter(calls)))
-    measurement.programs = sum(name.endswith("Operation") for name in started)
+    measurement.programs = sum(name.endswith(_PROGRAM_ENDINGS) for name in started)
     banks = ttnn.get_memory_view(mesh_device, ttnn.BufferType.DRAM).num_banks
     measurement.peak_l1 = _peak_growth(nodes, ttnn.BufferType.L1)
     measurement.peak_dram = resident + banks * _peak_growth(nodes, ttnn.BufferType.DRAM)
@@ -137,7 +140,7 @@ def _capturing_graph(mesh_device: Any, measurement: Measurement) -> Iterator[Non
 def _kernels(started: list[str], calls: Iterator[OpCall]) -> Iterator[Kernel]:
     programs = 0
     for name in started:
-        programs += name.endswith("Operation")
+        programs += name.endswith(_PROGRAM_ENDINGS)
         if name == END_OF_CALL:
             call = replace(next(calls), programs=programs)
             if programs:
@@ -159,7 +162,7 @@ def _peak_growth(nodes: list[dict[str, Any]], memory: Any) -> int:
         elif kind == "circular_buffer_allocate" and memory == ttnn.BufferType.L1:
             if not int(params["globally_allocated"]):  # else it lies in a tensor
                 circular += int(params["address"]), int(params["address"]) + int(params["size"])
-        elif kind == "function_end" and params["name"].endswith("Operation"):
+        elif kind == "function_end" and params["name"].endswith(_PROGRAM_ENDINGS):
             circular.clear()
         peak = max(peak, level + (max(circular) - min(circular) if circular else 0))
     return peak
