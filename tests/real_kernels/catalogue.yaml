@@ -21,6 +21,7 @@ x-group: &group {kind: group_norm, input: [1, 8, 32, 64], groups: 8}
 x-attention: &attention {kind: attention, input: [1, 64, 64], heads: 2}
 x-language: &language {kind: language_model, context: 100, users: 32, buckets: [64], page_size: 32, vocabulary: 1100,
   features: 64, depth: 1, heads: 2, kv_heads: 1, hidden_features: 64, eps: 1e-5, rope: {theta: 100}}
+x-overlapped: &overlapped {input_placement: sharded, collectives: {overlap: true}}
 x-halo: &halo {kind: halo, input: [1, 8, 8, 32], dim: height, left: 1, right: 2}
 x-pool: &pool {kind: max_pool2d, input: [1, 7, 9, 32], kernel_size: 3, stride: 2, padding: 1}
 x-transposed: &transposed {kind: conv_transpose2d, input: [1, 4, 5, 32], out_channels: 8, kernel_size: 4, stride: 2, padding: 1}
@@ -121,6 +122,10 @@ modules:
     group_norm_composite: {<<: *group, input: [1, 3, 5, 12], groups: 3, form: composite, activation: silu}
     attention_causal: {<<: *attention, head_dim: 64, kv_heads: 1, causal: true, qk_norm: true, rope: {theta: 100}}
     attention_joint: {<<: *attention, joint: 32, rope: {tables: true, pairs: adjacent}, dtype: float32}
+    attention_accurate: {<<: *attention, precision: accurate}
+    attention_with_heads_from_norms: {<<: *attention, input: [1, 1024, 32], head_dim: 64, qk_norm: true, bias: true,
+                                      rope: {theta: 100, pairs: adjacent}}
+    few_rows: {<<: *linear, input: [2, 3, 1024], out_features: 2100, activation: gelu}
     attention_joint_ragged: {<<: *attention, input: [1, 50, 64], joint: 7}
     arithmetic:
       kind: graph
@@ -212,6 +217,11 @@ modules:
     modulation_gathered: {<<: *modulation, input_placement: sharded, pins: {norm: {form: gathered}, linear: {split: in}}}
     rms_modulation_fused: {<<: *rms_modulation, input_placement: sharded, pins: {norm: {form: fused}}}
     rms_modulation_gathered: {<<: *rms_modulation, input_placement: sharded, pins: {norm: {form: gathered}}}
+    gathering_product: {<<: [*linear, *overlapped], input: [2, 50, 600], split: out, activation: gelu_tanh}
+    gathering_block_floats: {<<: [*linear, *overlapped], input: [1, 32, 320], split: out, precision: fast,
+                             compute: {fidelity: hifi2}, activation: silu}
+    gathering_heads: {<<: [*attention, *overlapped], input: [1, 1000, 64], heads: 4, head_dim: 128, qk_norm: true,
+                      output_split: out}
     row_parallel: {<<: *linear, split: in, output_placement: replicated}
     row_parallel_with_buffers: {<<: *linear, split: in, output_placement: replicated, sync: buffer}
     cut: {<<: *linear, split: in, input_placement: replicated, sync: host}
@@ -251,10 +261,15 @@ modules:
     circular_conv1d: {kind: conv1d, input: [1, 41, 32], out_channels: 32, kernel_size: 5, padding: 2, padding_mode: circular}
     embedding_over_chips: {<<: *embedding, input: [2, 45]}
     masked_attention_over_chips: {<<: *attention, input: [2, 45, 64], mask: true, causal: true}
+    ring_attention: {<<: [*attention, *overlapped], input: [2, 100, 64], qk_norm: true}
+    ring_attention_with_a_prompt: {<<: [*attention, *overlapped], qk_norm: true, joint: 7}
+    ring_attention_with_a_split_prompt: {<<: [*attention, *overlapped], input: [1, 200, 64], qk_norm: true, q_chunk: 64,
+                                         k_chunk: 64, joint: {tokens: 64, split: true}}
     attention_over_chips: {<<: *attention, input: [1, 50, 64], causal: true}
   shared_axis:
     conv3d_on_a_shared_axis: {<<: *conv3d, input: [1, 2, 3, 5, 32], causal: true, output_placement: replicated}
   ring:
+    gathering_product_on_a_ring: {<<: [*linear, *overlapped], input: [1, 32, 768], out_features: 256, split: out}
     ring_collectives: {<<: *linear, input: [1, 32, 256], out_features: 256, split: in, output_placement: replicated}
     ring_rms_norm: *rms
     ring_layer_norm: *layer

@@ -38,7 +38,7 @@ def shadowed(device, mesh):
 
     def compare(op, tensor):
         entry = session.on_device.find(tensor)
-        if (believed := entry.seen_as(tensor)) is None:
+        if (believed := entry.seen_as(tensor)) is None or not believed[0].numel():
             return
         session.inside_call = True
         real = tuple(ttnn.to_torch(shard).float() for shard in ttnn.get_device_tensors(tensor))

@@ -14,6 +14,7 @@ from transformer_cases import checked, faults, random_layer, random_mesh
 
 SHAPES = Path(__file__).parents[2] / "shapes"
 TENSOR = {"shape": [1, 8], "parallel": {"tensor": 1}}
+APART = TENSOR | {"collectives": {"overlap": False}}
 ATTENTION = {"kind": "attention", "input": [1, 4096, 1024], "heads": 8}
 
 
@@ -24,7 +25,7 @@ def decisions(module, mesh=None):
 @pytest.mark.parametrize("features", [3584, 2800])  # whole tiles on each chip, and not
 def test_a_block_has_one_gather_and_one_reduction_each_for_attention_and_mlp(features):
     block = yaml.safe_load((SHAPES / "qwen25_7b_block.yaml").read_text())["modules"]["DecoderLayer"]
-    plan, results = checked(block | {"input": [1, 2048, features]}, TENSOR, values=False)
+    plan, results = checked(block | {"input": [1, 2048, features]}, APART, values=False)
     assert not faults(plan, results)
     exchanges = [(path.split(".")[0], step.collective) for path, step in plan.cases[0].schedule() if step.collective]
     statistics = [collective.received_bytes for path, collective in exchanges if path.endswith("layernorm")]
@@ -78,7 +79,7 @@ def test_pins_are_kept():
         ({"out_features": 4096}, "out", []),
         ({"out_features": 3}, "none", []),
         ({"out_features": 256, "input_placement": "sharded"}, "in", ["reduce_scatter"]),
-        ({"out_features": 16384, "input_placement": "sharded"}, "out", ["all_gather"]),
+        ({"out_features": 16384, "input_placement": "sharded"}, "out", ["all_gather_matmul"]),
     ],
 )
 def test_linear_chooses_its_split(fields, split, exchanges):
@@ -124,3 +125,16 @@ def test_auto_chooses_roles_for_a_joint_attention():
     plan, results = checked(module, {"shape": [2, 4]}, values=False)
     assert not faults(plan, results)
     assert plan.cases[0].seconds < module_plan(module).cases[0].seconds
+
+
+@pytest.mark.parametrize(("rows", "fields"), [(1, {}), (40, {"split": "in"}), (33, {"activation": "gelu"})])
+def test_every_core_reads_the_weight_of_a_product_of_few_rows(rows, fields):
+    module, mesh = (
+        {"kind": "linear", "input": [2, rows, 2048], "out_features": 3000, **fields},
+        TENSOR | {"shape": [1, 2]},
+    )
+    plan, results = checked(module, mesh)
+    assert not faults(plan, results) and decisions(module, mesh)["matmul_blocks"].value == "none"
+    pinned = module_plan(module | {"matmul_blocks": [1, 8, 8]}, mesh)
+    assert plan.cases[0].seconds < pinned.cases[0].seconds
+    assert decisions(module | {"input": [2, 65, 2048]}, mesh)["matmul_blocks"].value != "none"

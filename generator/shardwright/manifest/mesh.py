@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from shardwright.manifest.fields import Amount, Count, Record
+from shardwright.manifest.fields import Amount, Count, Flag, Record
 from shardwright.target.hardware import Topology
 
 SystemName = Literal["n150", "n300", "t3k", "galaxy", "p150", "p300", "p150x4", "p150x8", "bh_galaxy"]
@@ -47,6 +47,9 @@ class CollectivePins(Record):
     workers: Count | None = Field(default=None, description="Workers per link.")
     chunks: Count | None = Field(default=None, description="Chunks per synchronisation.")
     buffers: Count | None = Field(default=None, description="Buffers per channel.")
+    overlap: Flag | None = Field(
+        default=None, description="Gather within the op that reads the result. true: wherever it can. false: never."
+    )
 
 
 class MeshSpec(Record):

@@ -29,6 +29,7 @@ class Strategy(NamedTuple):
     takes: TensorSpec | None = None  # what the caller converts the first input to. None: it passes it as it is
     split: Split | None = None
     is_for_sharing: bool = False  # the layer would convert as much itself, so this pays only if others need it too
+    is_for_weights: bool = False  # it pays only if the module's first shape has stored its weights for it
 
 
 class Kind(ABC, Generic[Spec]):

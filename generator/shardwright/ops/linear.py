@@ -11,6 +11,8 @@ from shardwright.manifest.kinds.transformer import LinearSpec
 from shardwright.ops.kind import Kind, Spec, Strategy
 from shardwright.ops.projection import (
     Projection,
+    columns_input,
+    for_columns,
     project_chunks,
     project_columns,
     project_rows,
@@ -69,7 +71,15 @@ class Linear(ProjectingKind[LinearSpec]):
         if context.chips(FEATURES) > 1:
             alone = sorted(_REASONS, key=lambda split: _seconds_per_row(split, spec, given, context))
             splits = alone if spec.split == "auto" else [spec.split]
-        return [Strategy((split_features if its == "in" else whole_features)(given, context), its) for its in splits]
+        whole = whole_features(given, context)
+        for split in splits:
+            if split == "out":
+                takes, _ = columns_input(given, whole, _columns(spec, context), spec.matmul_blocks, context)
+                yield Strategy(takes, split)
+                if context.collectives.overlap:
+                    continue
+            # Even where the product could gather its input, one gather for several layers may be faster.
+            yield Strategy(split_features(given, context) if split == "in" else whole, split)
 
     def wanted_input(self, spec: LinearSpec, shape: Shape, context: Context) -> TensorSpec:
         if spec.split == "in":
@@ -86,13 +96,23 @@ class Linear(ProjectingKind[LinearSpec]):
         bias = b.checkpoint_tensor("bias", (outputs,)) if spec.bias else None
         projection = Projection(weight, bias, inputs, outputs, blocks=spec.matmul_blocks)
         split = _choose_split(b, spec, x.spec)
-        x = route(b, x, (split_features if split == "in" else whole_features)(x.spec, b.context))
+        takes = (split_features if split == "in" else whole_features)(x.spec, b.context)
+        if split == "out":
+            x = for_columns(b, x, takes, _columns(spec, b.context), spec.matmul_blocks)
+        else:
+            x = route(b, x, takes)
         if isinstance(spec, ChunkedLinearSpec):
             b.describe("ChunkedLinear", f"{summary}, in {spec.chunks} chunks.")
             return _in_chunks(b, spec, x, projection, split)
         if split == "in":
             return project_rows(b, x, projection, "y", activation=spec.activation)
         return project_columns(b, x, projection, "y", is_split=split == "out", activation=spec.activation)
+
+
+def _columns(spec: LinearSpec, context: Context) -> int:
+    """Of a column-parallel weight, with its padding."""
+    chunks = spec.chunks if isinstance(spec, ChunkedLinearSpec) else 1
+    return chunks * tiled_shares(spec.out_features // chunks, context)
 
 
 def _in_chunks(b: Builder, spec: ChunkedLinearSpec, x: Value, plain: Projection, split: Split) -> tuple[Value, ...]:
@@ -114,9 +134,8 @@ def _in_chunks(b: Builder, spec: ChunkedLinearSpec, x: Value, plain: Projection,
         ]
         like = y.spec
     else:
-        like, chunks = project_chunks(
-            b, x, projection, spec.chunks, is_split=split == "out", activation=spec.activation
-        )
+        parts = [f"part{number}" for number in range(1, spec.chunks + 1)]
+        like, chunks = project_chunks(b, x, projection, parts, is_split=split == "out", activation=spec.activation)
     result = like.resized(FEATURES, features, chips * shard)
     if spec.activation != "sigmoid":
         result = replace(result, dirty=result.dirty - {FEATURES})

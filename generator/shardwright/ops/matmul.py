@@ -4,6 +4,7 @@
 they need not divide the matrices, so what it needs is known ahead.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -64,8 +65,7 @@ def multiply(
     """`name = activation(x @ weight + bias)`, of tiles in DRAM. `config` names the attribute that holds the blocks."""
     options, l1_bytes = _product(b, x, operands, result, name, config, activation, pinned)
     expression = call("ttnn.experimental.minimal_matmul", x, operands.weight, **options)
-    y = b.emit("matmul", expression, result, name, l1_bytes=l1_bytes)
-    return on_chip.activate(b, y, activation, name) if activation and activation not in _FUSED else y
+    return activated(b, b.emit("matmul", expression, result, name, l1_bytes=l1_bytes), activation)
 
 
 def multiply_in_chunks(
@@ -73,18 +73,26 @@ def multiply_in_chunks(
     x: Value,
     operands: Operands,
     result: TensorSpec,
-    chunks: int,
+    names: Sequence[str],
+    *,
+    config: str,
     activation: Activation | None,
     pinned: Blocks | None,
 ) -> list[Value]:
-    """The same product in one program, with each chip's columns cut into equal parts of whole tiles."""
-    options, l1_bytes = _product(b, x, operands, result, "y", "matmul_config", activation, pinned)
-    expression = call("ttnn.experimental.minimal_matmul_split", x, operands.weight, chunks=chunks, **options)
-    part = result.per_chip((*result.local[:-1], result.local[-1] // chunks))
-    parts = b.emit_many(
-        "matmul", expression, {f"part{number}": part for number in range(1, chunks + 1)}, l1_bytes=l1_bytes
-    )
-    return [on_chip.activate(b, y, activation) if activation and activation not in _FUSED else y for y in parts]
+    """The same product in one program, with each chip's columns cut into a part of whole tiles for each of `names`."""
+    options, l1_bytes = _product(b, x, operands, result, ", ".join(names), config, activation, pinned)
+    expression = call("ttnn.experimental.minimal_matmul_split", x, operands.weight, chunks=len(names), **options)
+    parts = b.emit_many("matmul", expression, dict.fromkeys(names, part_of(result, len(names))), l1_bytes=l1_bytes)
+    return [activated(b, y, activation) for y in parts]
+
+
+def part_of(result: TensorSpec, parts: int) -> TensorSpec:
+    return result.per_chip((*result.local[:-1], result.local[-1] // parts)) if parts > 1 else result
+
+
+def activated(b: Builder, y: Value, activation: Activation | None) -> Value:
+    """Applies an activation that the product itself cannot."""
+    return on_chip.activate(b, y, activation, y.name) if activation and activation not in _FUSED else y
 
 
 def _product(
@@ -101,10 +109,23 @@ def _product(
     *outer, rows, inner = x.spec.local
     tiles = (prod(outer) * div_up(rows, TILE), div_up(inner, TILE), div_up(result.local[-1], TILE))
     blocks, l1_bytes = _plan_blocks(b, name, tiles, x.spec.dtype, operands, result.dtype, pinned)
-    chip = b.mesh.matmul_chip
-    if chip != b.mesh.chip:
+    return keywords(b, x, operands, result, activation, config, blocks, b.mesh.matmul_chip), l1_bytes
+
+
+def keywords(
+    b: Builder,
+    x: Value,
+    operands: Operands,
+    result: TensorSpec,
+    activation: Activation | None,
+    config: str,
+    blocks: Blocks,
+    chip: Chip,
+) -> dict[str, Expression]:
+    """Those that `minimal_matmul` and its fused forms all take."""
+    if b.mesh.matmul_chip != b.mesh.chip:
         why = f"Tenstorrent's models keep to this on a {b.mesh.system.name}, to limit its power"
-        b.decide("matmul_cores", f"{chip.columns}x{chip.rows}", why)
+        b.decide("matmul_cores", f"{b.mesh.matmul_chip.columns}x{b.mesh.matmul_chip.rows}", why)
     settings = call(
         "ttnn.MinimalMatmulConfig",
         M_block_size=blocks[0],
@@ -121,8 +142,7 @@ def _product(
     }
     defaults = compute_defaults(b.context, "matmul")
     options: dict[str, Expression] = {keyword: value for keyword, value in optional.items() if value is not None}
-    options |= {"config": b.constant(config, settings), "compute_kernel_config": b.compute_config(defaults)}
-    return options, l1_bytes
+    return options | {"config": b.constant(config, settings), "compute_kernel_config": b.compute_config(defaults)}
 
 
 def _plan_blocks(

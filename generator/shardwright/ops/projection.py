@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from shardwright.manifest.layer import Activation
-from shardwright.ops import matmul
+from shardwright.ops import gathering_matmul, matmul, short_matmul
 from shardwright.ops.kind import OUTER_DIMS
-from shardwright.steps import on_chip
+from shardwright.steps import on_chip, overlap
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import FEATURES, Context
 from shardwright.steps.records import Value
@@ -23,6 +24,7 @@ from shardwright.target.placement import (
     with_axes,
     with_size,
 )
+from shardwright.target.sizes import time_text
 
 Product = Callable[..., Value]  # takes what `matmul.multiply` does
 
@@ -63,6 +65,11 @@ def whole_features(given: TensorSpec, context: Context) -> TensorSpec:
     placement = tuple(on if isinstance(on, Shard) and on.dim != FEATURES else Replicate() for on in rows.placement)
     padded = with_size(rows.padded, FEATURES, given.padded[FEATURES])
     whole = replace(context.whole(given.shape), padded=padded, placement=placement).soiled()
+    return as_gathered(whole, given, context)
+
+
+def as_gathered(whole: TensorSpec, given: TensorSpec, context: Context) -> TensorSpec:
+    """`whole` in the dtype in which the features of `given` travel."""
     coarse = context.preset.gather_dtype
     return replace(whole, dtype=coarse) if coarse and (given.axes(FEATURES) or given.dtype == coarse) else whole
 
@@ -76,6 +83,27 @@ def split_features(given: TensorSpec, context: Context) -> TensorSpec:
     return replace(whole, padded=padded, placement=placement, dtype=context.dtype).soiled()
 
 
+def columns_input(
+    given: TensorSpec, whole: TensorSpec, out_features: int, blocks: matmul.Blocks | None, context: Context
+) -> tuple[TensorSpec, overlap.Verdict | None]:
+    """How a column-parallel projection takes `given`: as `whole`, or still split if its product should gather it."""
+    axes = context.axes(FEATURES)
+    if not axes or given.axes(FEATURES) != axes:
+        return whole, None
+    split = replace(whole, placement=with_axes(whole.placement, axes, Shard(FEATURES)))
+    columns = tiled_shares(out_features, context) // context.chips(FEATURES)
+    verdict = gathering_matmul.plan(context, split, columns, blocks).verdict
+    return split if verdict.overlaps else whole, verdict
+
+
+def for_columns(b: Builder, x: Value, whole: TensorSpec, out_features: int, blocks: matmul.Blocks | None) -> Value:
+    """Converts `x` to what `columns_input` gives."""
+    target, verdict = columns_input(x.spec, whole, out_features, blocks, b.context)
+    if verdict:
+        overlap.decide(b, verdict)
+    return route(b, x, target)
+
+
 def project_columns(
     b: Builder,
     x: Value,
@@ -86,20 +114,60 @@ def project_columns(
     activation: Activation | None = None,
     dtype: DType | None = None,
 ) -> Value:
-    """Each chip holds all features of `x`, and computes its shard of the result's, or without `is_split` all."""
-    operands, result = _columns(b, x, projection, is_split, dtype or b.context.dtype)
-    config = projection.attribute("matmul_config")
-    return projection.product(
-        b, x, operands, result, name, config=config, activation=activation, pinned=projection.blocks
-    )
+    """Each chip computes its shard of the result's features, or without `is_split` all of them.
+
+    It holds all features of `x`, unless `for_columns` has left them split.
+    """
+    return project_chunks(b, x, projection, [name], is_split=is_split, activation=activation, dtype=dtype)[1][0]
 
 
 def project_chunks(
-    b: Builder, x: Value, projection: Projection, chunks: int, *, is_split: bool, activation: Activation | None
+    b: Builder,
+    x: Value,
+    projection: Projection,
+    names: Sequence[str],
+    *,
+    is_split: bool = True,
+    activation: Activation | None = None,
+    dtype: DType | None = None,
 ) -> tuple[TensorSpec, Sequence[Value]]:
     """As `project_columns`, but each chip cuts its columns into equal parts. Gives the uncut result's placement too."""
-    operands, result = _columns(b, x, projection, is_split, b.context.dtype)
-    return result, matmul.multiply_in_chunks(b, x, operands, result, chunks, activation, projection.blocks)
+    operands, result = _columns(b, x, projection, is_split, dtype or b.context.dtype)
+    if not x.spec.axes(FEATURES):
+        return result, _on_each_chip(b, x, projection, operands, result, names, activation)
+    config, pinned = projection.attribute("matmul_config"), projection.blocks
+    return result, gathering_matmul.multiply(
+        b, x, operands, result, names, config=config, activation=activation, pinned=pinned
+    )
+
+
+def _on_each_chip(
+    b: Builder,
+    x: Value,
+    projection: Projection,
+    operands: matmul.Operands,
+    result: TensorSpec,
+    names: Sequence[str],
+    activation: Activation | None,
+) -> list[Value]:
+    config, pinned = projection.attribute("matmul_config"), projection.blocks
+
+    def in_blocks(b: Builder) -> list[Value]:
+        options: dict[str, Any] = {"config": config, "activation": activation, "pinned": pinned}
+        if len(names) > 1:
+            return matmul.multiply_in_chunks(b, x, operands, result, names, **options)
+        return [projection.product(b, x, operands, result, *names, **options)]
+
+    def by_columns(b: Builder) -> list[Value]:
+        return short_matmul.multiply(b, x, operands, result, names, config=config, activation=activation)
+
+    if pinned or projection.product is not matmul.multiply or not short_matmul.is_possible(b, x.spec, operands, result):
+        return in_blocks(b)
+    if (saving := b.seconds_of(in_blocks) - b.seconds_of(by_columns)) < short_matmul.LEAST_SAVING_SECONDS:
+        return in_blocks(b)
+    why = f"there are few rows, so each core reads its own columns of the weight, which saves {time_text(saving)}"
+    b.decide("matmul_blocks", "none", why)
+    return by_columns(b)
 
 
 def _columns(
@@ -123,8 +191,7 @@ def project_rows(
     operands = _operands(b, projection, (x.spec.padded[FEATURES], width), 0, axes)
     result = _result(x.spec, projection.out_features, width, x.spec.placement, b.context.dtype)
     addends = replace(result, placement=with_axes(result.placement, axes, Partial()))
-    config = projection.attribute("matmul_config")
-    y = route(b, projection.product(b, x, operands, addends, "addend", config=config, pinned=projection.blocks), result)
+    y = route(b, _on_each_chip(b, x, projection, operands, addends, ["addend"], None)[0], result)
     return on_chip.activate(b, y, activation, name) if activation else y
 
 

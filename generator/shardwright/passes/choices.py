@@ -197,6 +197,7 @@ class Chooser:
         strategies = [
             its for its in kind.strategies(spec, given, context) if call.is_shared[0] or not its.is_for_sharing
         ]
+        strategies = [its for its in strategies if call.lead or not its.is_for_weights]
         if call.split and (usual := [its for its in strategies if its.split == call.split]):
             strategies = [*usual, *strategies] if self._freedom.varies_roles else usual
         if spec.parallel and not converts and not any(its.split for its in strategies):

@@ -229,6 +229,12 @@ class Builder:
         cost = cost_of(self.mesh, step.expression, results, step.programs, step.collective)
         self._steps.append(replace(step, **cost._asdict()))
 
+    def seconds_of(self, lower: Callable[["Builder"], object]) -> float:
+        """The estimated time of the steps that `lower` would add. It gets a builder of its own."""
+        trial = Builder(self.context, self._inputs[0].spec, self._lower)
+        lower(trial)
+        return sum(step.seconds for step in trial.steps)
+
     def child(self, name: str, spec: LayerSpec, x: Value, *, result: str = "x") -> Value:
         """Plans the primitive `spec` for `x`, and calls it. It loads the checkpoint's tensors under `name`."""
         try:
@@ -332,7 +338,8 @@ class Builder:
         """The layer's settings, with `defaults` for those that the manifest leaves out."""
         return compute_settings(self.context, defaults)
 
-    def compute_config(self, defaults: Compute = EXACT) -> Constant:
+    def compute_config(self, defaults: Compute = EXACT, of: str = "") -> Constant:
+        """`of` names one that may differ from the layer's first."""
         compute = self.compute(defaults)
         if pins_faulty_hifi4(self.context, defaults):
             self.warn(HIFI4_WARNING, "compute", "fidelity")
@@ -344,7 +351,8 @@ class Builder:
             fp32_dest_acc_en=bool(compute.fp32_accumulation),
             packer_l1_acc=bool(compute.packer_accumulation),
         )
-        return self.constant("compute_config", config)
+        is_apart = of and Constant("compute_config", config) not in self._members
+        return self.constant(f"{of}_compute_config" if is_apart else "compute_config", config)
 
     def _require_real_axes(self, what: str, axes: tuple[Expression, ...]) -> None:
         """Only the router and masks can work along a part of a shared axis."""

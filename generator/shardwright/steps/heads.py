@@ -23,6 +23,11 @@ class HeadPlan(HeadLayout):
         return 1 - self.heads * self.head_dim / (self.padded_heads * self.padded_head_dim)
 
     @property
+    def qkv_features(self) -> int:
+        """Of the fused projection, with padding."""
+        return (self.padded_heads + 2 * self.stored_kv_heads) * self.padded_head_dim
+
+    @property
     def decisions(self) -> tuple[Decision, ...]:
         padding = self.padded_heads - self.heads
         per_chip = f"{self.heads_per_chip} on each of {self.chips} chips" if self.chips > 1 else "all on each chip"

@@ -133,6 +133,7 @@ class Joint(Record):
     features: Size | None = Field(None, description="Default: those of the input.")
     output: Flag = Field(True, description="false: only the first stream has a result, as in SD3's last block.")
     rope: Flag = Field(True, description="Whether `rope`, if there is one, turns this stream too.")
+    split: Flag | None = Field(None, description="Pins whether the `sequence` role splits this stream too.")
 
 
 class Cross(Record):
@@ -159,6 +160,7 @@ class AttentionSpec(ProjectingSpec):
     output: Flag = Field(True, description="false: there is no `o_proj`, and the result is the heads side by side.")
     out_features: Size | None = Field(None, description="Of `o_proj`. Default: those of the input.")
     projections: Flag = Field(True, description="false: `forward` takes queries, `k` and `v`, and projects nothing.")
+    output_split: Literal["auto", "in", "out"] = Field("auto", description="As a `linear`'s `split`, for `o_proj`.")
     padded_heads: Count | None = Field(None, description="Pins the query heads of all chips, with padding.")
     q_chunk: Chunk | None = Field(None, description="Pins the queries that a core takes at a time.")
     k_chunk: Chunk | None = Field(None, description="Pins the keys that a core takes at a time.")

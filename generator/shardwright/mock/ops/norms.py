@@ -163,6 +163,11 @@ def fused_norm(
     per_head_norm: bool = False,
 ) -> Tensor:
     centered, heads = _is_centered(call), num_heads_per_device
+    if rope_cos is not None and tensor.shape[-2] % TILE:
+        raise call.hazard(
+            f"turns {tensor.shape[-2]} tokens, and finds their rows of the tables in whole tiles. Silicon would give "
+            f"wrong values: pad them to a multiple of {TILE}, or turn them with an op of its own"
+        )
     if cluster_axis is None or per_head_norm:
         groups = heads if per_head_norm else 1
         normalized = call.evaluate(
@@ -192,8 +197,6 @@ def fused_norm(
         normalized = axis.each_line(across, call.values(tensor))
 
     def finish(x: torch.Tensor, gamma: Affine, beta: Affine, turn: Affine, cos: Any, sin: Any) -> torch.Tensor:
-        if gamma is not None and gamma.shape[-1] < x.shape[-1]:  # one weight for all heads
-            gamma = gamma.tile(heads)
         x = x * (1 if gamma is None else gamma) + (0 if beta is None else beta)  # these may differ by token
         x = torch.unflatten(x, -1, (heads, -1)).transpose(-2, -3).flatten(0, -4)
         return x if turn is None else x * cos + turned_by(x, turn) * sin

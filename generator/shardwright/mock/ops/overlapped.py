@@ -99,6 +99,7 @@ def ring_attention(
     logical_n: int,
     logical_l: int,
     scale: float | None,
+    program_config: Any,
     cluster_axis: int,
     multi_device_global_semaphore: Any,
 ) -> Any:
@@ -107,6 +108,11 @@ def ring_attention(
     axis, has_prompt = Axis(call, q, cluster_axis), joint_q is not None and joint_q.shape[2] > 0
     sent = [(k, persistent_output_buffer_k), (v, persistent_output_buffer_v)]
     if splits_prompt := has_prompt and joint_q.shape[2] < logical_l:
+        if logical_l < joint_q.shape[2] * axis.length and joint_q.shape[2] % program_config.k_chunk_size:
+            raise call.hazard(
+                f"has a padded prompt whose shards of {joint_q.shape[2]} tokens are no whole chunks of keys, and then "
+                "attends to its padding. Silicon would give wrong values: give each chip the whole prompt"
+            )
         sent += [(joint_k, persistent_output_buffer_joint_k), (joint_v, persistent_output_buffer_joint_v)]
     for tensor, buffer in sent:
         if buffer is None:

@@ -36,6 +36,9 @@ class AttentionProblem:
         """How many chunks of queries the busiest core takes."""
         return div_up(self.heads * div_up(self.queries, q_chunk), self.chip.cores)
 
+    def key_chunks(self, k_chunk: int) -> int:
+        return div_up(self.keys, k_chunk)
+
     def l1_bytes(self, chunks: Chunks) -> int:
         """The circular buffers of one core."""
         down, across, depth = (size // TILE for size in (*chunks, self.head_dim))
@@ -59,7 +62,7 @@ class AttentionProblem:
     def work(self, chunks: Chunks) -> int:
         """Of the busiest core, in tiles. For each pair of chunks it also reads k and v, and rescales its sums."""
         down, across = (size // TILE for size in chunks)
-        return self.rounds(chunks[0]) * div_up(self.keys, chunks[1]) * (down * across + 2 * across + down)
+        return self.rounds(chunks[0]) * self.key_chunks(chunks[1]) * (down * across + 2 * across + down)
 
 
 def plan_chunks(problem: AttentionProblem, budget: int, pins: ChunkPins) -> Chunks:

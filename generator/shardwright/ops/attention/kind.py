@@ -1,31 +1,39 @@
 """Routes attention's streams, gives each chip all the keys of its heads, and attends."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from shardwright.errors import PlanError
+from shardwright.graph.blueprint import Split
 from shardwright.graph.nodes import Types
 from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.transformer import AttentionSpec, Joint, QkNorm
-from shardwright.ops.attention import unprojected
+from shardwright.ops.attention import ring, unprojected
 from shardwright.ops.attention.inputs import key_inputs
 from shardwright.ops.attention.offsets import score_offsets
 from shardwright.ops.attention.rotary import plain_name
 from shardwright.ops.attention.sdpa import attend
 from shardwright.ops.attention.separate import SeparateStream
-from shardwright.ops.attention.stream import Stream
+from shardwright.ops.attention.stream import Heads, Stream
 from shardwright.ops.kind import Strategy, require_tokens
 from shardwright.ops.linear import ProjectingKind
-from shardwright.ops.projection import tiled_shares
-from shardwright.steps import on_chip
+from shardwright.ops.projection import as_gathered, columns_input, for_columns, tiled_shares
+from shardwright.steps import on_chip, overlap
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import BATCH, FEATURES, SEQUENCE, Context
 from shardwright.steps.heads import HeadPlan, plan_heads
+from shardwright.steps.precision import Work
 from shardwright.steps.records import Value
 from shardwright.steps.router import route
 from shardwright.target.expressions import Expression, dict_of, list_of
-from shardwright.target.hardware import TILE
+from shardwright.target.hardware import TILE, round_up
 from shardwright.target.placement import Replicate, Shard, TensorSpec, with_axes, with_size
+
+LEAST_PROMPT_SHARD = 128  # tokens. Fewer take their time to read the weights, which every chip does anyway
+_OUTPUT_SPLITS: dict[Split, str] = {
+    "in": "each chip multiplies its own heads, and a reduce-scatter sums the results",
+    "out": "the heads are gathered, and each chip computes its own output features",
+}
 
 
 class Attention(ProjectingKind[AttentionSpec]):
@@ -50,7 +58,19 @@ class Attention(ProjectingKind[AttentionSpec]):
         return {name: x.resized(-1, features) if name == "x" else inputs[name] for name in spec.signature.results}
 
     def strategies(self, spec: AttentionSpec, given: TensorSpec, context: Context) -> Iterable[Strategy]:
-        return [Strategy(_queries(spec, given, context))]
+        plan, whole = plan_heads(spec, given.shape[FEATURES], context), _queries(spec, given, context)
+        inputs = [whole]
+        if _has_fused_qkv(spec):
+            takes, _ = columns_input(given, whole, plan.qkv_features, spec.matmul_blocks, context)
+            inputs = [takes] if context.collectives.overlap else [takes, whole]
+        if not (plan.axes and spec.has_output_projection and spec.output_split == "auto"):
+            return map(Strategy, inputs)
+        # A reduce-scatter sends as much as a gather, so `out` pays only by hiding its gather or by narrowing it.
+        heads = whole.resized(FEATURES, plan.padded_heads * plan.padded_head_dim)
+        shards = replace(heads, placement=with_axes(heads.placement, plan.axes, Shard(FEATURES)))
+        takes, _ = columns_input(shards, heads, spec.out_features or given.shape[FEATURES], spec.matmul_blocks, context)
+        pays = takes != heads or context.preset.gather_dtype is not None
+        return [Strategy(x, its, is_for_weights=its == "out" and not pays) for its in _OUTPUT_SPLITS for x in inputs]
 
     def settings(self, spec: AttentionSpec, inputs: Types) -> Mapping[str, Expression]:
         head_dim = _head_dim(spec, inputs["x"].shape[-1])
@@ -77,26 +97,50 @@ class Attention(ProjectingKind[AttentionSpec]):
         context = b.context
         plan = plan_heads(spec, x.spec.shape[FEATURES], context)
         _describe(b, spec, plan)
-        x, tokens = route(b, x, _queries(spec, x.spec, context)), _in_whole_rows(x.spec, context)
+        whole, tokens = _queries(spec, x.spec, context), _in_whole_rows(x.spec, context)
+        x = (
+            for_columns(b, x, whole, plan.qkv_features, spec.matmul_blocks)
+            if _has_fused_qkv(spec)
+            else route(b, x, whole)
+        )
         if x.spec.axes(SEQUENCE):
             reason = f"whole tiles on each of {x.spec.chips(SEQUENCE)} chips; no real token attends to the padding"
             b.decide("padded_tokens", x.spec.padded[SEQUENCE], reason)
-        make = SeparateStream if spec.cross or not spec.projections else Stream
-        stream = make(b, spec, plan, tokens, has_output=spec.has_output_projection, out_features=spec.out_features)
+        stream = (Stream if _has_fused_qkv(spec) else SeparateStream)(
+            b,
+            spec,
+            plan,
+            tokens,
+            has_output=spec.has_output_projection,
+            out_features=spec.out_features,
+            output_split=_output_split(b, spec, plan),
+        )
         if spec.joint:
             return _attend_jointly(stream, spec.joint, x)
         sources = stream.sources() if isinstance(stream, SeparateStream) else ()
         offsets = score_offsets(b, spec, plan, tokens)
-        q, k, v = stream.heads_from((x, *sources)) if isinstance(stream, SeparateStream) else stream.heads(x)
-        # Padding comes last, so a causal mask hides it from every real token. Otherwise it is cut off.
-        k, v = (_all_tokens(b, heads, with_filler=spec.causal and not offsets) for heads in (k, v))
-        y = _attend(stream, q, k, v, offsets)
+        heads = stream.heads_from((x, *sources)) if isinstance(stream, SeparateStream) else stream.heads(x)
+        (attended,) = _attended(b, [stream], [heads], offsets)
+        y = stream.output(attended)
         stream.allow_checkpoint_forms()
         return y
 
 
 def _head_dim(spec: AttentionSpec, features: int) -> int:
     return spec.head_dim or features // spec.heads
+
+
+def _has_fused_qkv(spec: AttentionSpec) -> bool:
+    return spec.projections and not spec.cross
+
+
+def _output_split(b: Builder, spec: AttentionSpec, plan: HeadPlan) -> Split:
+    """A module by itself takes `in` for every shape, so that all share their weights."""
+    if not (plan.axes and spec.has_output_projection):
+        return "in"
+    split = b.context.chosen_split or "in" if spec.output_split == "auto" else spec.output_split
+    b.decide("output_split", split, _OUTPUT_SPLITS[split], pinned=spec.output_split != "auto")
+    return split
 
 
 def _in_whole_rows(given: TensorSpec, context: Context) -> TensorSpec:
@@ -107,18 +151,42 @@ def _in_whole_rows(given: TensorSpec, context: Context) -> TensorSpec:
 def _queries(spec: AttentionSpec, given: TensorSpec, context: Context) -> TensorSpec:
     rows = _in_whole_rows(given, context)
     if spec.projections:
-        return rows
+        return as_gathered(rows, given, context)
     plan = plan_heads(spec, given.shape[FEATURES], context)
     return unprojected.wanted_features(rows.made_whole(FEATURES), plan, plan.query_order)
 
 
-def _attend(stream: Stream, q: Value, k: Value, v: Value, offsets: Value | None = None) -> Value:
-    spec = stream.spec
-    scale, pins = spec.scale or stream.plan.head_dim**-0.5, (spec.q_chunk, spec.k_chunk)
-    causal = spec.causal and offsets is None  # ttnn takes either, so the offsets hide the later keys too
-    return stream.output(
-        attend(stream.b, q, k, v, scale=scale, causal=causal, mask=offsets, pins=pins, prefix=stream.prefix)
-    )
+def _attended(
+    b: Builder, streams: Sequence[Stream], heads: Sequence[Heads], offsets: Value | None = None
+) -> list[Value]:
+    """Each chip's heads side by side, for the first stream, and for a second that has an output."""
+    spec, wanted = streams[0].spec, [streams[0], *(its for its in streams[1:] if its.has_output)]
+    scale, pins = spec.scale or streams[0].plan.head_dim ** -0.5, (spec.q_chunk, spec.k_chunk)
+    work: Work = "normed_attention" if spec.qk_norm else "attention"
+
+    def after_gathering(b: Builder) -> list[Value]:
+        causal = spec.causal and offsets is None  # ttnn takes either, so the offsets hide the later keys too
+        if len(heads) == 1:  # padding comes last, so a causal mask hides it from every real token
+            k, v = (_all_tokens(b, x, with_filler=causal) for x in heads[0][1:])
+        else:  # ttnn's plain joint attention takes neither a shard of the queries nor fewer KV heads
+            k, v = _joined(b, heads[0].k, heads[1].k, "joint_k"), _joined(b, heads[0].v, heads[1].v, "joint_v")
+        return [
+            attend(b, its.q, k, v, scale=scale, causal=causal, mask=offsets, pins=pins, prefix=stream.prefix, work=work)
+            for stream, its in zip(wanted, heads, strict=False)
+        ]
+
+    def in_ring(b: Builder) -> list[Value]:
+        pairs = zip(wanted, ring.attend(b, heads, scale, work, pins), strict=False)
+        return [ring.side_by_side(b, its, f"{stream.prefix}attended") for stream, its in pairs]
+
+    if not heads[0].k.spec.axes(SEQUENCE):
+        return after_gathering(b)
+    if objection := "is not planned with a mask" if spec.causal or offsets else ring.objection(b, heads, work, pins):
+        verdict = overlap.refused(ring.OP, objection)
+    else:
+        verdict = overlap.weighed(b.context, ring.OP, b.seconds_of(in_ring), b.seconds_of(after_gathering))
+    overlap.decide(b, verdict)
+    return in_ring(b) if verdict.overlaps else after_gathering(b)
 
 
 def _all_tokens(b: Builder, heads: Value, *, with_filler: bool) -> Value:
@@ -129,35 +197,55 @@ def _all_tokens(b: Builder, heads: Value, *, with_filler: bool) -> Value:
 
 
 def _attend_jointly(image: Stream, joint: Joint, x: Value) -> Value | tuple[Value, ...]:
-    """Joins the streams' keys, and lets each stream attend to them.
-
-    ttnn's own joint attention takes neither a shard of the queries nor fewer KV heads.
-    """
+    """Each stream attends to the keys of both."""
     b, spec = image.b, image.spec
-    tokens = _prompt_tokens(b, spec, x.spec)
+    rows = _prompt_rows(b, joint, image.tokens)
+    tokens = _prompt_tokens(image, rows, is_split=bool(x.spec.axes(FEATURES)))
     # Rotary positions run through the prompt first, as in FLUX.
-    image = replace(image, start=tokens.spec.shape[SEQUENCE] if joint.rope else 0)
-    prompt = Stream(b, spec, image.plan, tokens.spec, "prompt_", "add_", 0 if joint.rope else None, joint.output)
-    own, added = image.heads(x), prompt.heads(tokens)
-    k, v = _joined(b, own.k, added.k, "joint_k"), _joined(b, own.v, added.v, "joint_v")
-    y = _attend(image, own.q, k, v)
-    results = (y, b.rename(_attend(prompt, added.q, k, v), "prompt")) if joint.output else y
+    image = replace(image, start=rows.shape[SEQUENCE] if joint.rope else 0)
+    prompt = Stream(b, spec, image.plan, rows, "prompt_", "add_", 0 if joint.rope else None, joint.output)
+    prompt = replace(prompt, output_split=image.output_split)
+    attended, *added = _attended(b, [image, prompt], [image.heads(x), prompt.heads(tokens)])
+    y = image.output(attended)
+    results = (y, b.rename(prompt.output(*added), "prompt")) if joint.output else y
     for stream in (image, prompt):
         stream.allow_checkpoint_forms()
     return results
 
 
-def _prompt_tokens(b: Builder, spec: AttentionSpec, image: TensorSpec) -> Value:
-    """The prompt is short, so the chips that split the sequence each hold all of it."""
-    (*_, tokens, features), context = b.types["prompt"].device_shape, b.context
-    placement = with_axes(image.placement, image.axes(SEQUENCE), Replicate())
-    given = rows = replace(image.resized(SEQUENCE, tokens).resized(FEATURES, features), placement=placement)
-    if spec.input_placement == "sharded":
-        rows = rows.resized(FEATURES, features, tiled_shares(features, context))
-        given = replace(rows, placement=with_axes(placement, context.axes(FEATURES), Shard(FEATURES)))
-    elif spec.input_placement == "replicated":
+def _prompt_rows(b: Builder, joint: Joint, image: TensorSpec) -> TensorSpec:
+    """With all features. The layers around this one take the prompt as it is split here."""
+    (*_, tokens, features), chips = b.types["prompt"].device_shape, image.chips(SEQUENCE)
+    rows = image.made_whole(SEQUENCE).resized(SEQUENCE, tokens).resized(FEATURES, features)
+    if chips == 1:
+        return rows
+    if b.is_module or not joint.output:
+        splits, reason = False, "no layer after this one would gain by it"
+    elif tokens < chips * LEAST_PROMPT_SHARD:
+        splits, reason = False, f"a chip would have fewer than {LEAST_PROMPT_SHARD} of its tokens"
+    elif tokens % (chips * TILE):
+        splits, reason = False, f"its {tokens} tokens are no whole tiles on each of {chips} chips"
+    else:
+        splits, reason = True, "no chip repeats another's work on the prompt, here or in the layers around this one"
+    if joint.split is not None:
+        splits, reason = joint.split, "whether the `sequence` role splits the prompt too"
+    b.decide("joint.split", splits, reason, pinned=joint.split is not None)
+    if not splits:
+        return rows
+    return replace(rows.resized(SEQUENCE, tokens, round_up(tokens, TILE * chips)), placement=image.placement).soiled()
+
+
+def _prompt_tokens(image: Stream, rows: TensorSpec, *, is_split: bool) -> Value:
+    """`is_split`: the image's projection gathers its own input, so the prompt is asked for in shards too."""
+    b, spec, context, features = image.b, image.spec, image.b.context, rows.shape[FEATURES]
+    given = rows
+    if spec.input_placement == "replicated":
         given = context.whole(rows.shape)
-    return route(b, b.extra_input("prompt", given), rows)
+    elif spec.input_placement == "sharded" or is_split:
+        rows = rows.resized(FEATURES, features, tiled_shares(features, context))
+        given = replace(rows, placement=with_axes(rows.placement, context.axes(FEATURES), Shard(FEATURES)))
+    whole = as_gathered(rows, given, context)
+    return for_columns(b, b.extra_input("prompt", given), whole, image.plan.qkv_features, spec.matmul_blocks)
 
 
 def _joined(b: Builder, first: Value, second: Value, name: str) -> Value:

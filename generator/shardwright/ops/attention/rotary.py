@@ -65,6 +65,13 @@ class Rotary:
             return on_chip.elementwise(b, "addcmul", scaled, turned, self._sin, name=name, spec=x.spec)
         return b.emit("rotary", expression, x.spec, name, l1_bytes=self._l1_bytes)
 
+    def fused_arguments(self) -> dict[str, Expression]:
+        """For a norm that turns its result itself. It takes only adjacent pairs, so otherwise there are none."""
+        if self._form != "adjacent":
+            return {}
+        turn = quarter_turn(self._b, self._rope, TILE, TILE)
+        return {"transformation_mat": turn, "rope_cos": self._cos, "rope_sin": self._sin}
+
     def _choose_form(self) -> tuple[Form, int]:
         """With the L1 that ttnn's op takes."""
         depth, form = self._size // TILE, self._rope.pairs

@@ -2,15 +2,16 @@
 
 from dataclasses import replace
 
-from shardwright.ops.attention.chunks import FIELDS, AttentionProblem, ChunkPins, plan_chunks
+from shardwright.ops.attention.chunks import FIELDS, AttentionProblem, ChunkPins, Chunks, plan_chunks
 from shardwright.ops.matmul import accumulator_bytes, core_grid
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.compute import compute_defaults
 from shardwright.steps.context import FEATURES, SEQUENCE
+from shardwright.steps.precision import Work
 from shardwright.steps.records import Value
 from shardwright.target.expressions import MESH_DEVICE, Expression, call
-from shardwright.target.hardware import TILE
+from shardwright.target.hardware import TILE, Chip
 from shardwright.target.sizes import size_text
 
 
@@ -25,6 +26,7 @@ def attend(
     mask: Value | None = None,
     pins: ChunkPins = (None, None),
     prefix: str = "",
+    work: Work = "attention",
 ) -> Value:
     """Each chip's queries [B, heads, S, size] attend to all the keys that it holds, which may be of any length.
 
@@ -47,17 +49,11 @@ def attend(
         head_dim,
         causal,
         bool(offsets),
-        accumulator_bytes(b, "attention"),
+        accumulator_bytes(b, work),
         b.mesh.chip,
         bool(mask),
     )
-    chunks = plan_chunks(problem, b.mesh.l1_budget, pins)
-    l1_bytes = problem.l1_bytes(chunks)
-    reason = f"for {queries} queries and {keys} keys; the chunks take {size_text(l1_bytes)} of L1"
-    for field, chunk, pin in zip(FIELDS, chunks, pins, strict=True):
-        b.decide(field, chunk, reason if pin else f"the least estimated work {reason}", pinned=pin is not None)
-
-    defaults = compute_defaults(b.context, "attention")
+    chunks = decide_chunks(b, problem, pins)
     expression = call(
         "ttnn.transformer.scaled_dot_product_attention",
         q,
@@ -67,8 +63,8 @@ def attend(
         scale=scale,
         **({"attn_mask": mask} if mask else offsets),
         output_concat_heads=True,
-        program_config=b.constant(f"{prefix}attention_config", program_config(b, chunks)),
-        compute_kernel_config=b.compute_config(defaults),
+        program_config=b.constant(f"{prefix}attention_config", program_config(b, chunks, work)),
+        compute_kernel_config=b.compute_config(compute_defaults(b.context, work), "attention"),
     )
     scales_mask = bool(mask) and scale != 1  # the kernel scales after adding it, so ttnn first divides a copy
     y = b.emit(
@@ -78,20 +74,29 @@ def attend(
         f"{prefix}attended",
         programs=2 if scales_mask else 1,
         scratch_dram_bytes=mask.spec.dram_bytes(b.mesh.chip.arch) if mask and scales_mask else 0,
-        l1_bytes=l1_bytes,
+        l1_bytes=problem.l1_bytes(chunks),
         comment="The causal mask is made on the chip, from the position of its first query." if offsets else None,
     )
     return on_chip.cut(b, y, FEATURES, 0, heads * size, y.name)
 
 
-def program_config(b: Builder, chunks: tuple[int, int]) -> Expression:
-    """On all cores, with `chunks` of queries and of keys."""
+def decide_chunks(b: Builder, problem: AttentionProblem, pins: ChunkPins) -> Chunks:
+    chunks = plan_chunks(problem, b.mesh.l1_budget, pins)
+    size = size_text(problem.l1_bytes(chunks))
+    reason = f"for {problem.queries} queries and {problem.keys} keys; the chunks take {size} of L1"
+    for field, chunk, pin in zip(FIELDS, chunks, pins, strict=True):
+        b.decide(field, chunk, reason if pin else f"the least estimated work {reason}", pinned=pin is not None)
+    return chunks
+
+
+def program_config(b: Builder, chunks: Chunks, work: Work = "attention", cores: Chip | None = None) -> Expression:
+    """With `chunks` of queries and of keys, and by default on all cores."""
     return call(
         "ttnn.SDPAProgramConfig",
-        compute_with_storage_grid_size=core_grid(b.mesh.chip),
+        compute_with_storage_grid_size=core_grid(cores or b.mesh.chip),
         q_chunk_size=chunks[0],
         k_chunk_size=chunks[1],
-        exp_approx_mode=bool(b.compute(compute_defaults(b.context, "attention")).approximate),
+        exp_approx_mode=bool(b.compute(compute_defaults(b.context, work)).approximate),
     )
 
 

@@ -1,16 +1,15 @@
 """Queries, keys and values from tensors of their own: cross attention, and attention without projections."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from shardwright.ops.attention import unprojected
-from shardwright.ops.attention.stream import HEADS, SPLIT_L1_BYTES, Heads, Stream
+from shardwright.ops.attention.stream import Heads, Stream
 from shardwright.ops.checkpoint_forms import allow_absent_biases
 from shardwright.ops.projection import Projection, project_columns
 from shardwright.steps.context import FEATURES, SEQUENCE
 from shardwright.steps.records import Value
-from shardwright.target.expressions import Index, call
-from shardwright.target.placement import Shard, with_axes
+from shardwright.target.expressions import call
 
 
 @dataclass(frozen=True)
@@ -54,16 +53,5 @@ class SeparateStream(Stream):
         return project_columns(self.b, x, projection, name, dtype="bfloat16")
 
     def _split(self, x: Value, name: str) -> Value:
-        """ttnn's op wants keys as long as the queries, so each is split alone, as queries without any keys."""
-        plan, count = self.plan, len(self._order(name))
-        shape, padded = ((its[0], count, its[SEQUENCE], plan.padded_head_dim) for its in (x.spec.shape, x.spec.padded))
-        placement = with_axes(x.spec.placement, plan.axes, Shard(HEADS))
-        spec = replace(x.spec, shape=shape, padded=padded, placement=placement).soiled()
-        expression = call(
-            "ttnn.experimental.nlp_create_qkv_heads",
-            x,
-            num_heads=count // plan.chips,
-            num_kv_heads=0,
-            transpose_k_heads=False,
-        )
-        return self.b.emit("split_heads", Index(expression, 0), spec, f"{name}_heads", l1_bytes=SPLIT_L1_BYTES)
+        """ttnn's op wants keys as long as the queries, so each is split alone."""
+        return self._split_alone(x, self._as_heads(x.spec, len(self._order(name))), f"{name}_heads")

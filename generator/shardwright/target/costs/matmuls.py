@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from shardwright.target.costs.cost import Arithmetic, Cost, in_dram, kernel, on_cores, slowest
+from shardwright.target.costs.cost import Arithmetic, Cost, at_once, in_dram, kernel, on_cores, slowest
+from shardwright.target.costs.links import Axis, exchange
 from shardwright.target.costs.rates import rates_of
 from shardwright.target.hardware import TILE_BYTES, Chip, DType, Fidelity, div_up
 
@@ -63,6 +64,8 @@ def minimal_matmul(
     other_bytes: float,
     grid: tuple[int, int] | None = None,
     blocks: tuple[int, int] = (DEFAULT_BLOCK, DEFAULT_BLOCK),
+    *,
+    is_tall: bool = False,
 ) -> Cost:
     """One core of each row, and one of each column, reads blocks and hands them on. Each block is read again for each
     block of the other operand.
@@ -71,10 +74,11 @@ def minimal_matmul(
         other_bytes: of the result, and of any operand that an epilogue reads.
         grid: columns and rows of cores.
         blocks: a block's rows and columns.
+        is_tall: the result's rows are laid along the grid's columns, whatever its shape.
     """
     grid = grid or (chip.columns, chip.rows)
     # ttnn lays the longer side of the result along the grid's columns.
-    row_cores, column_cores = grid if product.rows > product.columns else grid[::-1]
+    row_cores, column_cores = grid if is_tall or product.rows > product.columns else grid[::-1]
     down, across = div_up(product.rows, row_cores), div_up(product.columns, column_cores)
     row_bytes = product.inner * TILE_BYTES[product.dtype] * div_up(across, blocks[1])
     column_bytes = product.inner * TILE_BYTES[product.weight_dtype] * div_up(down, blocks[0])
@@ -83,3 +87,14 @@ def minimal_matmul(
     reading = slowest(on_cores(chip, fed_cycles), in_dram(chip, read_bytes + other_bytes))
     reading = reading._replace(roofline=in_dram(chip, product.operand_bytes + other_bytes).roofline)
     return kernel(chip, product.arithmetic.of(chip, down * product.inner * across, product.tile_products), reading)
+
+
+def gathering_matmul(
+    chip: Chip, product: Product, other_bytes: float, grid: tuple[int, int], blocks: tuple[int, int], axis: Axis
+) -> Cost:
+    """`minimal_matmul` beside the gather of its input. The shards that arrive are written to DRAM."""
+    shard_bytes = product.rows * product.inner * TILE_BYTES[product.dtype] / axis.chips
+    multiplying = minimal_matmul(
+        chip, product, other_bytes + (axis.chips - 1) * shard_bytes, grid, blocks, is_tall=True
+    )
+    return at_once(chip, multiplying, exchange(chip, "all_gather", shard_bytes, axis))

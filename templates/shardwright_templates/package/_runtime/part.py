@@ -63,6 +63,12 @@ class Part(Weights):
         self._residents.append(Resident(make, args, kwargs, copies=2))
         return self._residents[-1]
 
+    def _scratch(self, x: ttnn.Tensor, *, dim: int, axis: int, use: str = "") -> ttnn.Tensor:
+        """Where an op that computes while it gathers `x` puts the other chips' shards. All layers share these."""
+        shape = list(x.shape)
+        shape[dim] *= self.mesh_device.shape[axis]
+        return self._residents.shared_buffer(self.mesh_device, tuple(shape), x.dtype, use)
+
     @property
     def _title(self) -> str:
         return type(self).__name__

@@ -1,8 +1,9 @@
 """Device tensors that are made on first use, so that a warm `forward` uploads and creates nothing."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 import ttnn
@@ -59,8 +60,22 @@ class Resident:
         self._made, self._made_from = [], []
 
 
+_shared: WeakValueDictionary[Hashable, Resident] = WeakValueDictionary()
+
+
 class Residents(list[Resident]):
+    def __init__(self) -> None:
+        super().__init__()
+        self._shared: set[Resident] = set()
+
+    def shared_buffer(self, device: ttnn.MeshDevice, shape: Shape, dtype: ttnn.DataType, use: str) -> ttnn.Tensor:
+        """The next of a pair that all layers on `device` take in turn. It is freed when the last of them lets go."""
+        pair = Resident(allocate, (device, shape, dtype, ttnn.TILE_LAYOUT), {}, copies=2)
+        self._shared.add(pair := _shared.setdefault((device.id(), shape, dtype, use), pair))
+        return pair()
+
     def release(self) -> None:
+        self._shared.clear()
         for resident in self:
             resident.release()
 
@@ -117,6 +132,11 @@ def real_mask(
 def zero_state(device: ttnn.MeshDevice, shape: Shape, *, dtype: ttnn.DataType, layout: ttnn.Layout) -> ttnn.Tensor:
     """`shape` is that on each chip."""
     return upload(torch.zeros(shape, dtype=torch.bfloat16), device, split=(None, None), dtype=dtype, layout=layout)
+
+
+def repeated(weight: Any, times: int) -> ttnn.Tensor:
+    """The parameter of one head, for a norm that takes several heads side by side."""
+    return ttnn.repeat(weight.data, [1, times])
 
 
 def allocate(
