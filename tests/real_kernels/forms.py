@@ -1,7 +1,7 @@
 """The ttnn ops that a plan calls, and the forms in which it calls them."""
 
 from shardwright.steps.records import Constant, Value
-from shardwright.target.expressions import Call, Name, leaves
+from shardwright.target.expressions import Call, Index, Name, leaves
 
 # Arguments that only name a place or a resource. A string or an enum is part of the form wherever it stands.
 NO_FORM = {"compute_kernel_config", "compute_config", "device", "mesh_device", "cluster_axis", "num_links"}
@@ -17,6 +17,8 @@ def forms_in(plan):
 
 
 def _forms(expression):
+    if isinstance(expression, Index):  # of an op that gives a list
+        expression = expression.owner
     if not isinstance(expression, Call):
         return
     for argument in expression.arguments:
