@@ -1,11 +1,11 @@
 """An entry of `meshes`, and the settings for collectives that meshes and layers share."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from shardwright.manifest.fields import Amount, Count, Flag, Record
+from shardwright.manifest.fields import Amount, Count, Flag, Record, as_list
 from shardwright.target.hardware import Topology
 
 SystemName = Literal["n150", "n300", "t3k", "galaxy", "p150", "p300", "p150x4", "p150x8", "bh_galaxy"]
@@ -14,11 +14,7 @@ SPATIAL_ROLES: tuple[Role, ...] = ("time", "height", "width")  # any two of thes
 Sync = Literal["barrier", "buffer", "host"]
 
 
-def _as_axes(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else (value,)
-
-
-Axes = Annotated[tuple[Literal[0, 1], ...], Field(min_length=1), BeforeValidator(_as_axes)]
+Axes = Annotated[tuple[Literal[0, 1], ...], Field(min_length=1), BeforeValidator(as_list)]
 Parallel = dict[Role, Axes] | Literal["auto"]
 
 

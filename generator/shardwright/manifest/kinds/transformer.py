@@ -90,8 +90,8 @@ class RopeScaling(Record):
     def _check_fields(self) -> "RopeScaling":
         if self.high_freq_factor <= self.low_freq_factor:
             raise ValueError("`high_freq_factor` must be above `low_freq_factor`.")
-        for name in sorted(self.model_fields_set - {"rope_type", *self.in_effect, *_SCALING_FIELDS["llama3"]}):
-            raise ValueError(f"`{self.rope_type}` scaling has no `{name}`. Leave it out.")
+        if unread := self.model_fields_set - {"rope_type", *self.in_effect, *_SCALING_FIELDS["llama3"]}:
+            raise ValueError(f"`{self.rope_type}` scaling has no `{min(unread)}`. Leave it out.")
         if self.rope_type == "longrope" and not 0 < len(self.short_factor) == len(self.long_factor):
             raise ValueError("`longrope` needs `short_factor` and `long_factor`, each with a number for every pair.")
         return self
@@ -182,8 +182,11 @@ class AttentionSpec(ProjectingSpec):
 
     @model_validator(mode="after")
     def _check_forms(self) -> "AttentionSpec":
-        for field in (field for field in ("cross", "mask", "score_bias") if self.joint and getattr(self, field)):
-            raise ValueError(f"joint attention takes no `{field}`. Join the streams with `concat`, or leave it out.")
+        for field in ("cross", "mask", "score_bias"):
+            if self.joint and getattr(self, field):
+                raise ValueError(
+                    f"joint attention takes no `{field}`. Join the streams with `concat`, or leave it out."
+                )
         for field in ("joint", "cross", "bias", "out_features"):
             if getattr(self, field) and not self.projections:
                 raise ValueError(f"`{field}` is about projections, and there are none. Leave it out.")
