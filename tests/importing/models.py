@@ -9,15 +9,16 @@ def seeded(build):
     def built(**changes):
         torch.manual_seed(0)
         module, args, kwargs = build(**changes)
+        model = getattr(module, "__self__", module).eval()  # it may be a method
         with torch.no_grad():
-            for name, tensor in module.state_dict().items():
+            for name, tensor in model.state_dict().items():
                 if name.endswith("running_var"):
                     tensor.uniform_(0.5, 1.5)
                 elif tensor.is_floating_point() and tensor.ndim and tensor.min() == tensor.max():
                     tensor.add_(
                         0.2 * torch.randn_like(tensor) / tensor[0].numel() ** 0.5
                     )  # or a lost one would not show
-        return module.eval(), args, kwargs
+        return module, args, kwargs
 
     return built
 
@@ -118,7 +119,7 @@ def vae_encoder():
     return model.encode, args, kwargs
 
 
-def _padded(vocabulary, lengths=(12, 7)):
+def padded(vocabulary, lengths=(12, 7)):
     mask = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
     return {"input_ids": torch.randint(3, vocabulary - 1, mask.shape) * mask, "attention_mask": mask.long()}
 
@@ -152,19 +153,19 @@ def t5():
     config = transformers.T5Config(
         vocab_size=100, d_model=64, d_kv=16, d_ff=96, num_layers=3, num_heads=2, feed_forward_proj="gated-gelu"
     )
-    return transformers.T5EncoderModel(config), (), _padded(100, (20, 9))
+    return transformers.T5EncoderModel(config), (), padded(100, (20, 9))
 
 
 @seeded
 def bert():
-    inputs = _padded(100)
+    inputs = padded(100)
     model = transformers.BertModel(transformers.BertConfig(**ENCODER, vocab_size=100, max_position_embeddings=32))
     return model, (), inputs | {"token_type_ids": inputs["input_ids"] % 2}
 
 
 @seeded
 def roberta():
-    inputs = _padded(100)
+    inputs = padded(100)
     inputs["input_ids"] += 1 - inputs["attention_mask"]  # its padding is 1
     config = transformers.RobertaConfig(**ENCODER, vocab_size=100, max_position_embeddings=32)
     return transformers.RobertaModel(config), (), inputs
