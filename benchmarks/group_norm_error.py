@@ -17,16 +17,16 @@ from norm_cases import reference
 from support import import_plan, plan_of, relative_error
 
 MEANS = (0, 1, 3, 8, 32)  # in deviations
-FORMS = ("fused", "local", "composite")
+FORMS = ("fused", "local", "matmul", "composite")
 MESHES = {1: ("n150", (1, 1)), 2: ("n300", (1, 2)), 8: ("t3k", (1, 8))}
 
 # Each is a chip's input, and a form. Neither 96 pixels nor groups of 3 or 10 channels are a power of two.
 ON_ONE_CHIP = [
     *(([1, 8, 32, 128], form) for form in FORMS),
     *(([1, 8, 12, 320], form) for form in FORMS),
-    *(([1, 8, 12, 96], form) for form in ("local", "composite")),  # too many groups for the newer kernel
+    *(([1, 8, 12, 96], form) for form in FORMS[1:]),  # too many groups for the newer kernel
 ]
-ON_SEVERAL = [([1, 2, 32, 128], "fused"), ([1, 2, 32, 128], "composite")]
+ON_SEVERAL = [([1, 2, 32, 128], form) for form in FORMS if form != "local"]
 
 
 def errors(layer_class, module, device):
@@ -43,8 +43,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--chips", type=int, choices=MESHES, default=1)
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS)
+    parser.add_argument("--blackhole", action="store_true", help="one Blackhole, in place of Wormholes")
     arguments = parser.parse_args()
-    system, shape = MESHES[arguments.chips]
+    system, shape = ("p150", (1, 1)) if arguments.blackhole else MESHES[arguments.chips]
     mesh = {"system": system, "shape": shape, "parallel": {"height": 1}}
 
     print(f"| form | input | {' | '.join(f'mean {mean}' for mean in MEANS)} |")

@@ -6,11 +6,31 @@ from baselines import generated
 from shardwright.testing import measure, mock_mesh
 
 TOKENS, IMAGE = [1, 2048, 1024], [1, 128, 128, 128]
-CONV = {"kind": "conv2d", "input": IMAGE, "out_channels": 128, "kernel_size": 3, "padding": 1}
+KERNEL = {"kind": "conv2d", "out_channels": 128, "kernel_size": 3, "padding": 1}
+CONV = {**KERNEL, "input": IMAGE}
 CASES = {
     "sliced conv": ({**CONV, "op": "conv2d", "slices": {"count": 2}}, "height"),
     "streamed conv": ({**CONV, "op": "conv3d"}, "height"),
     "group norm": ({"kind": "group_norm", "input": IMAGE, "groups": 32}, "height"),
+    "conv with a halo buffer": ({**CONV, "halo": "buffer"}, "width"),
+    "folded upsampling": (
+        {
+            "kind": "sequential",
+            "input": IMAGE,
+            "layers": {"up": {"kind": "upsample"}, "conv": {**KERNEL, "op": "auto", "upsample": "folded"}},
+        },
+        "height",
+    ),
+    "group norm by a diagonal": (
+        {
+            "kind": "group_norm",
+            "input": [1, 256, 250, 128],
+            "groups": 32,
+            "form": "matmul",
+            "output_layout": "row_major",
+        },
+        "width",
+    ),
     "mlp": ({"kind": "mlp", "input": TOKENS, "hidden_features": 4096, "activation": "gelu"}, "tensor"),
     "attention": ({"kind": "attention", "input": TOKENS, "heads": 8}, "sequence"),
     "causal attention": ({"kind": "attention", "input": TOKENS, "heads": 8, "causal": True}, "tensor"),

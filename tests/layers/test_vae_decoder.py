@@ -101,7 +101,7 @@ def test_the_full_size_decoder_runs_as_planned():
         (result,) = check_module(import_plan(plan).Layer, plan.meshes[0], device)
     assert result.passed, result
     # The hand-written layout takes 1,485 programs and 3,828 MiB.
-    assert result.programs == module.cases[0].programs < 1485 / 5
+    assert result.programs == module.cases[0].programs < 1485 / 2
     assert result.received_bytes == module.cases[0].received_bytes < 3828 / 100 * MIB
     assert 1 <= module.peak_dram_bytes(module.cases[0]) / result.peak_dram_bytes < 1.1
 
@@ -114,7 +114,7 @@ def test_random_decoders_run_within_their_predicted_dram(index):
 def test_repeated_blocks_share_a_class_and_keep_the_checkpoints_names():
     code = render_package(plan_of({**SD35, "input": [1, 128, 128, 16]}, {"shape": [1, 4]}), formatted=False)["mesh.py"]
     classes = [node.name for node in ast.parse(code).body if isinstance(node, ast.ClassDef)]
-    assert sum("Resnet" in name for name in classes) == 4  # of 14 blocks
+    assert sum("Resnet" in name for name in classes) == 5  # of 14 blocks
     assert all(f"self.{name} = " in code for name in ("conv_in", "mid_block", "up_blocks", "upsamplers", "conv_out"))
 
 

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 import ttnn
 
-from shardwright.testing import Hazard, allocated_bytes, measure, warm
+from shardwright.testing import Hazard, allocated_bytes, measure, mock_mesh, warm
 
 RM, TILE = ttnn.ROW_MAJOR_LAYOUT, ttnn.TILE_LAYOUT
 
@@ -208,3 +208,25 @@ def test_a_warm_conv_needs_prepared_weights(chip):
             ttnn.conv2d(input_tensor=x, weight_tensor=host[0], **arguments)
         with pytest.raises(Hazard, match="creates"):
             prepare(*host, arguments)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "in_block", "message"), [(35, 128, "reads 36 row-major pixels"), (36, 384, "ignores `halo_buffer`")]
+)
+def test_a_halo_buffer_that_conv3d_would_misread_is_a_hazard(pixels, in_block, message):
+    with mock_mesh("t3k", (1, 1), values=False) as device:
+
+        def empty(shape, layout):
+            return ttnn.allocate_tensor_on_device(ttnn.Shape(shape), ttnn.bfloat16, layout, device)
+
+        with pytest.raises(Hazard, match=message):
+            ttnn.experimental.conv3d(
+                input_tensor=empty((1, 1, 8, 8, 384), RM),
+                weight_tensor=empty((9 * 384, 128), TILE),
+                halo_buffer=empty((pixels, 384), RM),
+                config=ttnn.Conv3dConfig(H_out_block=8, W_out_block=8, C_in_block=in_block, C_out_block=128),
+                output_channels=128,
+                kernel_size=(1, 3, 3),
+                padding=(0, 1, 1),
+                dtype=ttnn.bfloat16,
+            )

@@ -16,6 +16,7 @@ def norm(shape, groups=32, **fields):
 
 
 HEIGHT, TENSOR, PATCHES = mesh([1, 4], height=1), mesh([1, 4], tensor=1), mesh([2, 4], height=0, width=1)
+MATMUL_OF_ROWS = {"form": "matmul", "input_layout": "row_major", "output_layout": "row_major"}
 LAYOUTS = {
     "one chip": (norm([1, 8, 32, 128], activation="silu"), {}, "fused"),
     "height": (norm([1, 16, 32, 320], activation="silu"), HEIGHT, "fused"),
@@ -32,6 +33,17 @@ LAYOUTS = {
     "uneven both ways": (norm([2, 7, 13, 48], 4, activation="sigmoid"), PATCHES, "composite"),
     "both axes on height": (norm([1, 13, 32, 32], 8, affine=False), mesh([2, 4], height=[0, 1]), "composite"),
     "chips that do not divide the groups": (norm([1, 4, 8, 30], 6), TENSOR, "composite"),
+    "a diagonal, on uneven patches in rows": (
+        norm([1, 7, 13, 64], activation="silu", **MATMUL_OF_ROWS),
+        PATCHES,
+        "matmul",
+    ),
+    "a diagonal, on uneven tiles": (
+        norm([1, 15, 64, 96], activation="gelu", affine=False, form="matmul"),
+        HEIGHT,
+        "matmul",
+    ),
+    "a diagonal, on split groups": (norm([1, 4, 8, 128], 2, form="matmul"), TENSOR, "matmul"),
     "more chips than groups": (norm([2, 4, 8, 42], 2), mesh([2, 4], tensor=[0, 1]), "composite"),
 }
 
@@ -44,8 +56,9 @@ def test_every_layout_is_exact(module, mesh, form):
 
 
 @pytest.mark.parametrize("mean", [100.0, -3000.0])
-def test_a_large_mean_does_not_upset_the_composite(mean):
-    run(Case(norm([1, 7, 64, 64], 8), PATCHES, mean=mean, spread=abs(mean) / 100))
+@pytest.mark.parametrize("form", ["matmul", "composite"])
+def test_a_large_mean_does_not_upset_plain_sums(form, mean):
+    run(Case(norm([1, 7, 64, 64], 8, form=form), PATCHES, mean=mean, spread=abs(mean) / 100))
 
 
 @pytest.mark.parametrize("sync", ["barrier", "buffer", "host"])
@@ -54,15 +67,35 @@ def test_no_sync_mode_has_a_hazard(mesh, sync):
     run(Case(norm([1, 8, 128, 64], sync=sync), mesh), values=False)
 
 
-def test_the_decoders_largest_norm_is_one_program_that_sends_only_statistics():
-    case = Case(norm([1, 1024, 1024, 128], activation="silu"), HEIGHT)
+def test_the_fused_form_is_one_program_that_sends_only_statistics():
+    case = Case(norm([1, 1024, 1024, 128], activation="silu", form="fused"), HEIGHT)
     (plan,) = case.plan().meshes[0].modules[0].cases
     assert (plan.programs, plan.received_bytes) == (1, 768)
     run(tightened(case), values=False)
 
 
+@pytest.mark.parametrize(
+    ("shape", "in_l1"),
+    [
+        ([1, 512, 512, 256], "input, squares, result"),
+        ([1, 1001, 1000, 128], "squares, result"),
+        ([1, 512, 512, 512], "squares"),
+        ([1, 1024, 1024, 256], "nothing"),
+    ],
+)
+def test_a_large_image_takes_the_diagonal_and_keeps_in_l1_what_fits(shape, in_l1):
+    case = Case(norm(shape, activation="silu", input_layout="row_major", output_layout="row_major"), HEIGHT)
+    decided = {its.name: its.value for its in case.plan().meshes[0].modules[0].cases[0].decisions}
+    assert (decided["form"], decided["in L1"]) == ("matmul", in_l1)
+    run(tightened(case), values=False)
+
+
+def test_the_composite_counts_the_programs_of_a_long_row():
+    run(Case(norm([1, 2, 640, 32], form="composite")), values=False)
+
+
 def test_scarce_l1_changes_the_form():
-    case = Case(norm([1, 256, 256, 128]), {"l1_reserve": 1_000_000})
+    case = Case(norm([1, 256, 256, 128], compute={"fidelity": "hifi2"}), {"l1_reserve": 1_000_000})
     assert forms_of(case.plan()) == ["local"]
     run(tightened(case), values=False)
 
@@ -114,8 +147,9 @@ def test_shapes_that_take_different_forms_share_a_checkpoint():
     [
         (norm([1, 8, 8, 100]), "32 groups do not divide 100 channels. 25 would"),
         (norm([1, 8, 64]), r"takes \[N, H, W, C\]"),
-        (norm([1, 9, 32, 64], form="fused"), "would count the filler of uneven shards. .* use `composite`"),
+        (norm([1, 9, 32, 64], form="fused"), "would count the filler of uneven shards. .* use `matmul` or `composite`"),
         (norm([1, 8, 32, 64], form="local"), "cannot span chips"),
+        (norm([2, 8, 32, 64], form="matmul"), "takes one image, and a chip has 2"),
     ],
 )
 def test_refusals_say_what_to_do(module, message):

@@ -1,11 +1,14 @@
-"""What a convolution can take in: the batch norm after it, and the padding before it."""
+"""What a convolution can take in: the batch norm after it, and the padding or the upsampling before it."""
 
-from shardwright.graph.nodes import FunctionCall
+from shardwright.graph.nodes import FunctionCall, Graph, Primitive
 from shardwright.manifest.keys import KeyForm
 from shardwright.manifest.kinds.conv import Conv1dSpec, Conv2dSpec
+from shardwright.manifest.kinds.movement import UpsampleSpec
 from shardwright.manifest.kinds.per_channel import BatchNormSpec
 from shardwright.manifest.layer import LayerSpec
-from shardwright.ops.conv2d.variants import FOLDED, AnyConv, Fused, fused_with, norm_of
+from shardwright.ops.conv2d.doubled import SCALE
+from shardwright.ops.conv2d.forms import tuning_pins
+from shardwright.ops.conv2d.variants import FOLDED, AnyConv, Fused, fused_with, norm_of, upsamples
 
 # Any other field of a norm says how that layer is to run, and so keeps it a layer.
 _FOLDABLE = {"kind", "eps", "affine", "activation", "keys", "fuse", "input", "per_mesh"}
@@ -28,7 +31,7 @@ def with_batch_norm(conv: LayerSpec, norm: LayerSpec) -> LayerSpec | None:
 
 def with_padding(conv: LayerSpec, pad: FunctionCall) -> LayerSpec | None:
     """A conv has one mode, and only zeros can be added to more of their kind."""
-    if not isinstance(conv, Conv2dSpec | Conv1dSpec) or conv.padding == "same" or conv.input:
+    if not isinstance(conv, Conv2dSpec | Conv1dSpec) or conv.padding == "same" or conv.input or upsamples(conv):
         return None
     (x,), dim, mode = pad.operands, pad["dim"], pad["mode"]
     assert isinstance(dim, int | str)
@@ -42,3 +45,24 @@ def with_padding(conv: LayerSpec, pad: FunctionCall) -> LayerSpec | None:
     sides[first : first + 2] = sides[first] + pad.integer("before"), sides[first + 1] + pad.integer("after")
     own = (conv.own_padding if isinstance(conv, Fused) else None) or (conv.padding, conv.padding_mode)
     return fused_with(conv, padding=tuple(sides), padding_mode=mode, own_padding=own)
+
+
+def with_upsample(conv: LayerSpec, before: Primitive | Graph | FunctionCall) -> LayerSpec | None:
+    """For a 3x3 conv that keeps the size, and is free to run as conv3d."""
+    if not (isinstance(conv, Conv2dSpec) and _doubles(before)) or conv.op not in ("auto", "conv3d"):
+        return None
+    if tuning_pins(conv) or conv.config_tensors or conv.input_placement or conv.input_layout or conv.parallel:
+        return None
+    geometry = (conv.kernel_size, conv.stride, conv.dilation, conv.groups, conv.padding_mode)
+    if geometry != ((3, 3), (1, 1), (1, 1), 1, "zeros") or conv.padding not in ("same", (1, 1, 1, 1)):
+        return None
+    return fused_with(conv, upsamples=True)
+
+
+def _doubles(op: Primitive | Graph | FunctionCall) -> bool:
+    if isinstance(op, FunctionCall):
+        return op.name == "upsample" and (op["factor"], op["mode"]) == (SCALE, "nearest")
+    spec = op.spec
+    if not isinstance(spec, UpsampleSpec) or spec.model_fields_set - {"kind", "scale_factor", "mode", "fuse"}:
+        return False
+    return (spec.scale_factor, spec.mode) == ((SCALE, SCALE), "nearest")

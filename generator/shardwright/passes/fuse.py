@@ -18,7 +18,7 @@ from shardwright.ops.linear import ChunkedLinearSpec
 from shardwright.ops.registry import PRIMITIVES
 from shardwright.ops.rms_norm import ModulatedRmsNormSpec
 from shardwright.ops.row_norm import can_modulate
-from shardwright.passes.conv_fusions import with_batch_norm, with_padding
+from shardwright.passes.conv_fusions import with_batch_norm, with_padding, with_upsample
 from shardwright.steps.context import Context
 from shardwright.target.decisions import Decision, decide
 
@@ -89,6 +89,14 @@ def _padding(site: Site, node: Node) -> Match | None:
     return Match(replace(node, op=site.make(spec, {"x": site.types[x]}), operands=(x,)), tuple(pads)) if pads else None
 
 
+def _upsample(site: Site, node: Node) -> Match | None:
+    before = site.private(node.operands[0])
+    if not (before and isinstance(node.op, Primitive) and (spec := with_upsample(node.op.spec, before.op))):
+        return None
+    merged = site.make(spec, {"x": site.types[before.operands[0]]})
+    return Match(replace(node, op=merged, operands=before.operands), (before,))
+
+
 def _chunked_linear(site: Site, node: Node) -> Match | None:
     call, before = node.op, site.private(node.operands[0])
     if not (isinstance(call, FunctionCall) and call.name == "chunk" and before and isinstance(before.op, Primitive)):
@@ -141,6 +149,7 @@ FUSIONS = {
     "activation": Fusion(_activation, "the layer applies the activation that follows it"),
     "batch norm": Fusion(_batch_norm, "the conv's weight and bias take in the batch norm that follows it"),
     "padding": Fusion(_padding, "the conv pads its input itself, so a split dim needs only halos"),
+    "upsample": Fusion(_upsample, "the conv can then work on the small image, with 4 taps for each pixel and not 9"),
     "chunks": Fusion(
         _chunked_linear, "each chip computes its shard of every chunk, so nothing is gathered to cut them"
     ),

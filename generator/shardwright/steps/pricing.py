@@ -8,8 +8,8 @@ from shardwright.steps.context import Mesh
 from shardwright.steps.records import Collective, Constant, Parameter, Value
 from shardwright.target.costs.calls import OpCall, Tensor
 from shardwright.target.costs.cost import Cost
+from shardwright.target.costs.helpers import price
 from shardwright.target.costs.links import Axis
-from shardwright.target.costs.prices import price
 from shardwright.target.expressions import Attribute, Call, DictOf, Expression, Index, ListOf, Name, Unpack
 from shardwright.target.placement import TensorSpec
 
@@ -48,7 +48,7 @@ def _items(argument: Expression) -> Sequence[Expression]:
 
 def _held(spec: TensorSpec) -> Tensor:
     shards = spec.l1.grid[0] * spec.l1.grid[1] if spec.l1 else 0
-    return Tensor(spec.local, spec.dtype, spec.layout, not spec.l1, shards)
+    return Tensor(spec.local, spec.dtype, spec.layout, not (spec.l1 or spec.l1_banks), shards)
 
 
 def _tensor(mesh: Mesh, value: Expression) -> Tensor | None:

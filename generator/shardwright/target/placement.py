@@ -82,6 +82,7 @@ class TensorSpec:
     mesh: MeshShape
     dirty: frozenset[int] = frozenset()  # dims whose padding may be any finite value; other padding is zero
     l1: L1Shards | None = None  # None: interleaved in DRAM
+    l1_banks: int = 0  # of a temporary that never leaves its layer: the cores over whose L1 it is interleaved
 
     def __post_init__(self) -> None:
         if len(self.placement) < len(self.mesh):  # so that `REPLICATED` serves for any view of a mesh
@@ -131,11 +132,13 @@ class TensorSpec:
         return prod(self.pages)
 
     def dram_bytes(self, arch: Architecture) -> int:
-        return 0 if self.l1 else buffer_bytes(arch, *self.pages)
+        return 0 if self.l1 or self.l1_banks else buffer_bytes(arch, *self.pages)
 
     @property
     def l1_bytes(self) -> int:
         """Per core."""
+        if self.l1_banks:
+            return div_up(self.pages[0], self.l1_banks) * self.pages[1]
         return prod(div_up(size, TILE) for size in self.l1.shard) * TILE_BYTES[self.dtype] if self.l1 else 0
 
     def in_layout(self, layout: Layout) -> "TensorSpec":

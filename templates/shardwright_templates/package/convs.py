@@ -1,11 +1,13 @@
-"""Converts convolutions' weights: from other forms to a plain conv's, and for those that run without `ttnn.conv2d`."""
+"""What generated convolutions need beside the runtime: their weights in other forms, and conv3d's halos."""
 
 from collections.abc import Callable
+from itertools import product
 
 import torch
 import ttnn
 
-from ._runtime import Parameter, pad_to, upload
+from ._runtime import Parameter, allocate, pad_to, upload
+from .freeing import consume
 
 
 def with_norms(directions: torch.Tensor, norms: torch.Tensor) -> torch.Tensor:
@@ -81,6 +83,93 @@ def prepare_matrix(
     if bias is not None:
         tensors["bias"] = _converted(bias, lambda values: values, device, dtype)
     return tensors
+
+
+def prepare_doubled(
+    device: ttnn.MeshDevice, weight: Parameter, bias: Parameter | None, *, in_block: int
+) -> dict[str, ttnn.Tensor]:
+    """For conv3d: a 3x3 conv after a doubling, as a 2x2 conv with channels for each pixel of a square, row by row.
+
+    Of three taps along a dim, two meet copies of the same pixel: the last two or the first two, by turns.
+    """
+    merged = torch.tensor([[[1.0, 0, 0], [0, 1, 1]], [[1, 1, 0], [0, 0, 1]]])  # [pixel, new tap, old tap]
+
+    def as_matrix(kernel: torch.Tensor) -> torch.Tensor:
+        blocks = torch.unflatten(kernel.float(), 1, (-1, in_block))
+        return torch.einsum("ayh,bxw,okihw->kyxiabo", merged, merged, blocks).flatten(0, 3).flatten(1)
+
+    tensors = {"weight_tensor": _converted(weight, as_matrix, device, ttnn.bfloat16)}
+    if bias is not None:
+        tensors["bias_tensor"] = _converted(bias, lambda row: row.reshape(1, -1).repeat(1, 4), device, ttnn.bfloat16)
+    return tensors
+
+
+def interleave_squares(squares: ttnn.Tensor, *, through_l1: bool) -> ttnn.Tensor:
+    """The image, from one frame of a conv3d with the weights of `prepare_doubled`, which has a spare row and column."""
+    batch, _, rows, columns, depth = squares.shape
+    squares, channels = ttnn.reshape(squares, (batch, rows, columns, depth)), depth // 4
+    shape = (batch, 2 * (rows - 1), 2 * (columns - 1), channels)
+    image = allocate(squares.device(), shape, squares.dtype, squares.layout)
+    memory_config = ttnn.L1_MEMORY_CONFIG if through_l1 else ttnn.DRAM_MEMORY_CONFIG
+    for index, (row, column) in enumerate(product(range(2), repeat=2)):
+        start = (0, row, column, index * channels)
+        end = (batch, row + rows - 1, column + columns - 1, (index + 1) * channels)
+        pixels = ttnn.slice(squares, start, end, memory_config=memory_config)
+        ttnn.experimental.slice_write(pixels, image, (0, row, column, 0), shape, (1, 2, 2, 1))
+        ttnn.deallocate(pixels)
+    return image
+
+
+def edges(x: ttnn.Tensor, *, dim: int, size: int = 1) -> ttnn.Tensor:
+    """The first and the last `size` entries of a dim of a row-major image."""
+    if size == 1 and x.shape[dim] > 2:
+        return _cut(x, dim, 0, x.shape[dim], step=x.shape[dim] - 1)
+    return ttnn.concat([x, x], dim) if size == x.shape[dim] else consume(ttnn.concat, _ends(x, dim, size), dim)
+
+
+def halo_buffer(
+    *,
+    rows: ttnn.Tensor | None = None,
+    columns: ttnn.Tensor | None = None,
+    padding: tuple[int, int],
+    zeros: int = 0,
+) -> ttnn.Tensor:
+    """For conv3d: the pixels above a shard, below, left and right of it. The last two have the corners.
+
+    `rows` and `columns` are the shard's `edges` with their halos. For a dim that is not split, it has so many `zeros`.
+    """
+    parts = []
+    if rows is not None:
+        parts += [edges(rows, dim=1, size=padding[0])] if rows.shape[0] == 1 else _ends(rows, 1, padding[0])
+    if columns is not None:
+        sides = _ends(columns, 2, padding[1])
+        if rows is None and padding[0]:
+            corners = [(0, 0), (padding[0], padding[0]), (0, 0), (0, 0)]
+            sides = [consume(ttnn.pad, side, corners, value=0.0) for side in sides]
+        parts += sides
+    parts = [ttnn.reshape(part, (1, 1, -1, part.shape[3])) for part in parts]
+    pixels = consume(ttnn.concat, parts, 2) if len(parts) > 1 else parts[0]
+    amounts = [(0, 0), (0, 0), (zeros, 0) if rows is None else (0, zeros), (0, 0)]
+    return consume(ttnn.pad, pixels, amounts, value=0.0) if zeros else pixels
+
+
+def _ends(x: ttnn.Tensor, dim: int, size: int) -> list[ttnn.Tensor]:
+    return [_cut(x, dim, start, start + size) for start in (0, x.shape[dim] - size)]
+
+
+def _cut(x: ttnn.Tensor, dim: int, start: int, end: int, step: int = 1) -> ttnn.Tensor:
+    bounds = [(start, end, step) if index == dim else (0, size, 1) for index, size in enumerate(x.shape)]
+    return ttnn.slice(x, *zip(*bounds, strict=True))
+
+
+def shard_origins(device: ttnn.MeshDevice, *, shard: tuple[int, int], axes: tuple[tuple[int, ...], ...]) -> ttnn.Tensor:
+    """The row and the column at which each chip's shard begins. `axes` split the height, and then the width."""
+    origins = torch.zeros(*device.shape, 2, dtype=torch.int32)
+    places = torch.meshgrid(*map(torch.arange, device.shape), indexing="ij")
+    for dim, (size, splitting) in enumerate(zip(shard, axes, strict=True)):
+        for axis in splitting:
+            origins[..., dim] = origins[..., dim] * device.shape[axis] + places[axis] * size
+    return upload(origins, device, split=(0, 1), dtype=ttnn.uint32, layout=ttnn.ROW_MAJOR_LAYOUT)
 
 
 def _converted(

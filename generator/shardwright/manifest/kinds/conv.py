@@ -45,7 +45,14 @@ class ConvTuning(Record):
     op: Literal["auto", "conv2d", "conv3d", "matmul", "elementwise"] | None = Field(
         None,
         description="Default: conv2d, unless it cannot run or would make large depthwise weights dense. `auto`, the "
-        "default in a `vae_decoder`, also takes conv3d where conv2d would need slices.",
+        "default in a `vae_decoder`, also takes conv3d where conv2d would need slices, or where it is faster with "
+        "a halo buffer.",
+    )
+    halo: Literal["copy", "buffer"] | None = Field(
+        None, description="`copy`: the shard is copied with its halos. `buffer`: conv3d reads them from a small buffer."
+    )
+    upsample: Literal["folded", "first"] | None = Field(
+        None, description="Of a conv that an `upsample` is fused into. `folded`: 2x2 convs of the small image."
     )
     slices: SlicePins | Literal["ttnn"] = SlicePins()
     shard_layout: Literal["height", "block", "width"] | None = None

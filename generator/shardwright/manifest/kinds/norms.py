@@ -9,7 +9,7 @@ from shardwright.manifest.layer import Activation, LayerSpec
 
 Mode = Literal["prefill", "decode"]
 RowForm = Literal["local", "fused", "gathered", "composite"]
-GroupForm = Literal["fused", "local", "composite"]
+GroupForm = Literal["fused", "local", "matmul", "composite"]
 
 _FORM = "Which ttnn ops compute the norm. Default: the first form that is exact and fits L1."
 
@@ -63,4 +63,4 @@ class GroupNormSpec(LayerSpec):
     eps: PositiveNumber = 1e-5
     affine: Flag = True
     activation: Activation | None = None
-    form: GroupForm | None = Field(None, description=_FORM)
+    form: GroupForm | None = Field(None, description=f"{_FORM[:-1]}, or `matmul` where that is faster.")

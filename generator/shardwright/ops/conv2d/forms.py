@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from math import prod
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from shardwright.errors import DoesNotFit, PlanError
 from shardwright.manifest.kinds.conv import Conv2dSpec
@@ -11,6 +11,7 @@ from shardwright.ops.conv2d.streamed import convolve_streamed
 from shardwright.ops.conv2d.unfolded import convolve_unfolded
 from shardwright.steps.builder import Builder
 from shardwright.steps.records import Parameter, Value
+from shardwright.steps.trials import tried
 from shardwright.target.conv import ConvPins, ConvPlan, ConvProblem, dram, plan_conv
 from shardwright.target.hardware import TILE
 from shardwright.target.sizes import MIB, size_text
@@ -34,9 +35,14 @@ class Operands(NamedTuple):
     bias: Parameter | None
 
 
+def tuning_pins(spec: Conv2dSpec) -> list[str]:
+    """Those that are set, each of which holds the conv to `ttnn.conv2d`."""
+    return [name for name in TUNING_PINS if getattr(spec, name) != Conv2dSpec.model_fields[name].default]
+
+
 def choose_form(b: Builder, spec: Conv2dSpec, pins: ConvPins, operands: Operands) -> str:
     """`conv2d`, or one of `FORMS`."""
-    tuned = [name for name in TUNING_PINS if getattr(spec, name) != Conv2dSpec.model_fields[name].default]
+    tuned = tuning_pins(spec)
     if spec.op in FORMS:
         if misplaced := [*tuned, "config_tensors"] if spec.config_tensors else tuned:
             raise PlanError(f"`{misplaced[0]}` tunes conv2d only. Remove it, or use `op: conv2d`.", misplaced[0])
@@ -84,14 +90,5 @@ def _better_form(b: Builder, spec: Conv2dSpec, plan: ConvPlan, operands: Operand
 
 def _fits(b: Builder, form: str, operands: Operands, dram_bytes: float) -> bool:
     """Whether the form takes this convolution, within L1 and so much DRAM. It is lowered aside to find out."""
-    trial = Builder(b.context, operands.x.spec, _no_children)
-    try:
-        y = FORMS[form](trial, *operands._replace(x=trial.inputs[0]))
-    except PlanError:
-        return False
-    plan = trial.finish("conv2d", "", [y], {}, {})
-    return plan.peaks.l1_bytes <= b.mesh.l1_budget and plan.peaks.dram_bytes + plan.resident_bytes <= dram_bytes
-
-
-def _no_children(*_: object) -> NoReturn:
-    raise AssertionError("a convolution has no layers inside it")
+    plan = tried(b, operands.x, lambda trial, x: FORMS[form](trial, *operands._replace(x=x)))
+    return plan is not None and plan.peaks.dram_bytes + plan.resident_bytes <= dram_bytes

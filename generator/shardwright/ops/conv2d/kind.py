@@ -2,26 +2,36 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from math import gcd
 
 from shardwright.graph.nodes import Types
 from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.conv import Conv1dFields, Conv2dSpec
 from shardwright.ops.conv2d.channels import ChannelSplit, split_channels, splits_of
-from shardwright.ops.conv2d.local import convolve
+from shardwright.ops.conv2d.doubled import SCALE
+from shardwright.ops.conv2d.halos import convolve_shard
+from shardwright.ops.conv2d.local import LocalConv
 from shardwright.ops.conv2d.patches import Sweep, sides, sweeps
-from shardwright.ops.conv2d.variants import FOLDED, AnyConv, Fused, as_plain, fused_with, norm_of, spreadings
+from shardwright.ops.conv2d.variants import FOLDED, AnyConv, Fused, as_plain, fused_with, norm_of, spreadings, upsamples
 from shardwright.ops.conv2d.weights import parameters
 from shardwright.ops.kind import Kind, Strategy, require_images, require_tokens
+from shardwright.ops.pointwise import upsample
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import BATCH, CHANNELS, HEIGHT, WIDTH, Context
 from shardwright.steps.records import Value
 from shardwright.steps.router import route
-from shardwright.steps.windows import Window, pad, take_windows
+from shardwright.steps.trials import is_faster
+from shardwright.steps.windows import Window
 from shardwright.target.expressions import Expression, dict_of
 from shardwright.target.hardware import Layout
 from shardwright.target.placement import Partial, Shape, Shard, TensorSpec, shape_text, with_axes, with_size
+
+_UPSAMPLING_REASONS = {
+    "folded": "a 2x2 conv of the small image gives each of a square's four pixels",
+    "first": "2x2 convs of the small image cannot run, or are estimated to be slower",
+}
 
 
 class Conv2d(Kind[AnyConv]):
@@ -64,17 +74,33 @@ class Conv2d(Kind[AnyConv]):
         return _arranged(whole, split_channels(plain, arrives, context), windows, context)
 
     def wanted_layout(self, spec: AnyConv, context: Context) -> Layout | None:
+        if upsamples(spec):
+            return "row_major"
         has_halo = any(context.axes(dim) and as_plain(spec).kernel_size[dim - HEIGHT] > 1 for dim in (HEIGHT, WIDTH))
         return "row_major" if has_halo else "tile"
 
     def alignment(self, spec: AnyConv, dim: int, after: int) -> int:
         if dim in (HEIGHT, WIDTH):
-            return after // gcd(after, _phases(spec)[dim - HEIGHT]) * as_plain(spec).stride[dim - HEIGHT]
+            growth = SCALE if upsamples(spec) else _phases(spec)[dim - HEIGHT]
+            return after // gcd(after, growth) * as_plain(spec).stride[dim - HEIGHT]
         return after if dim == BATCH else 1
 
     def lower(self, b: Builder, spec: AnyConv, x: Value) -> Value:
+        _describe(b, spec, x.spec.shape[CHANNELS])
+        if not upsamples(spec):
+            return self._convolved(b, x, spec)
+        by_phases = partial(self._convolved, spec=spec)
+
+        def in_two_steps(b: Builder, x: Value) -> Value:
+            return self._convolved(b, upsample(b, x, (SCALE, SCALE)), fused_with(spec, upsamples=False))
+
+        is_folded = spec.upsample == "folded" if spec.upsample else is_faster(b, x, by_phases, in_two_steps)
+        form = "folded" if is_folded else "first"
+        b.decide("upsample", form, _UPSAMPLING_REASONS[form], pinned=bool(spec.upsample))
+        return by_phases(b, x) if is_folded else in_two_steps(b, x)
+
+    def _convolved(self, b: Builder, x: Value, spec: AnyConv) -> Value:
         context, shape, plain = b.context, x.spec.shape, as_plain(spec)
-        _describe(b, spec, shape[CHANNELS])
         split = split_channels(plain, x.spec, context)
         is_pinned = spec.split != "auto" and context.chips(CHANNELS) > 1
         b.decide("split", spec.split if is_pinned else split.form, split.reason, pinned=is_pinned)
@@ -85,20 +111,10 @@ class Conv2d(Kind[AnyConv]):
         x = route(b, x, target.in_layout(self.wanted_layout(spec, context) or "tile"), any_layout=True)
         if context.dtype == "bfloat8_b" and x.spec.layout == "row_major":  # the conv will round these rows to it
             x = on_chip.zero_shared_filler(b, x)
-        x = take_windows(b, x, windows, plain.padding_mode)
-
-        padding: list[int] = []
-        for sweep in both:
-            amounts = (0, 0) if sweep.is_split(context) else (sweep.before, sweep.after)
-            if plain.padding_mode != "zeros" and any(amounts):  # ttnn pads with zeros only
-                rows = on_chip.to_layout(b, x, "row_major")
-                x, amounts = pad(b, rows, sweep.dim, *amounts, plain.padding_mode), (0, 0)
-            padding += amounts
-        top, bottom, left, right = padding
         # Partial sums cannot be activated, and sigmoid would make padding nonzero without marking it.
         late = spec.activation if split.form == "in" or spec.activation == "sigmoid" else None
         weights, early = parameters(b, spec, split, shape[CHANNELS]), None if late else spec.activation
-        y = convolve(b, plain, x, split, weights, (top, bottom, left, right), early, _phases(spec))
+        y = convolve_shard(b, x, LocalConv(plain, split, weights, early, _phases(spec), upsamples(spec)), both, windows)
         result = _result_shape(spec, shape)
         for sweep in (sweep for sweep in both if not sweep.is_split(context)):  # the last phases may be too many
             y = on_chip.cut(b, y, sweep.dim, 0, result[sweep.dim], "cropped")
@@ -112,6 +128,8 @@ def _phases(spec: AnyConv) -> tuple[int, int]:
 
 
 def _result_shape(spec: AnyConv, shape: Shape) -> Shape:
+    if upsamples(spec):
+        return shape[BATCH], SCALE * shape[HEIGHT], SCALE * shape[WIDTH], spec.out_channels
     if not (both := spreadings(spec)):
         return shape[BATCH], *(sweep.outputs for sweep in sweeps(as_plain(spec), shape)), spec.out_channels
     for spreading, length in zip(both, shape[HEIGHT:], strict=False):
@@ -124,6 +142,8 @@ def _describe(b: Builder, spec: AnyConv, in_channels: int) -> None:
     details = [f"{name} {value}" for name, value in settings if value not in (1, (1, 1))]
     if spec.groups > 1:
         details.append(f"{spec.groups} groups")
+    if upsamples(spec):
+        details.append("after doubling the height and the width")
     if norm_of(spec):
         details.append("with its batch norm")
     if spec.activation:
@@ -170,14 +190,14 @@ def _as_share(
     result = replace(result, dirty=result.filled_dims - {CHANNELS})
     if split.form != "in":
         return on_chip.relabel(y, result)
-    partial = on_chip.relabel(y, replace(result, placement=with_axes(placement, tensor_axes, Partial())))
+    sums = on_chip.relabel(y, replace(result, placement=with_axes(placement, tensor_axes, Partial())))
     if spec.output_placement == "replicated" and not spec.activation:
-        return partial
+        return sums
     result = replace(result, layout="tile", dtype=context.dtype)
     if split.kept is None:
-        return route(b, partial, result)
+        return route(b, sums, result)
     in_tiles = with_size(shape, CHANNELS, split.out_channels)
-    summed = route(b, on_chip.relabel(y, replace(partial.spec, shape=in_tiles)), replace(result, shape=in_tiles))
+    summed = route(b, on_chip.relabel(y, replace(sums.spec, shape=in_tiles)), replace(result, shape=in_tiles))
     share = on_chip.cut(
         b, summed, CHANNELS, 0, split.kept, "shard", comment="The other channels only filled up a tile."
     )

@@ -1,12 +1,16 @@
 """One chip's `ttnn.conv2d`: its arguments and the call."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import prod
+from typing import NamedTuple
 
 from shardwright.manifest.kinds.conv import Conv2dSpec
 from shardwright.manifest.layer import Activation
 from shardwright.ops.conv2d.channels import ChannelSplit
+from shardwright.ops.conv2d.doubled import convolve_doubled
 from shardwright.ops.conv2d.forms import FORMS, Operands, choose_form
+from shardwright.ops.conv2d.streamed import convolve_streamed
 from shardwright.ops.conv2d.transposed import interleave_phases, repeat_for_phases
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
@@ -26,21 +30,28 @@ class ConvFacts:
     plan: ConvPlan | None  # None: it runs without `ttnn.conv2d`
 
 
+class LocalConv(NamedTuple):
+    spec: Conv2dSpec
+    split: ChannelSplit
+    parameters: tuple[Parameter, Parameter | None]
+    activation: Activation | None
+    phases: tuple[int, int]  # the strides of a transposed conv
+    upsamples: bool
+
+
 def convolve(
     b: Builder,
-    spec: Conv2dSpec,
+    conv: LocalConv,
     x: Value,
-    split: ChannelSplit,
-    parameters: tuple[Parameter, Parameter | None],
     padding: tuple[int, int, int, int],
-    activation: Activation | None,
-    phases: tuple[int, int],
+    halos: Mapping[str, Expression] | None = None,
 ) -> Value:
     """`x` is what this chip convolves, and `padding` what ttnn is to add. The result is a per-chip temporary.
 
-    `phases` are the strides of a transposed conv.
+    With `halos`, which are arguments of conv3d, the padding is read from a buffer.
     """
-    problem, (weight, bias), count = _problem(b, spec, x, split, padding), parameters, prod(phases)
+    spec, split, (weight, bias), activation, phases, upsamples = conv
+    problem, count = _problem(b, spec, x, split, padding), prod(phases)
     if count > 1:
         needs_tiles = split.form == "in" or problem.dtype == "bfloat8_b"
         layout: Layout = "tile" if needs_tiles else "row_major"
@@ -51,7 +62,12 @@ def convolve(
             problem, in_channels=x.spec.local[CHANNELS], groups=count * problem.groups, input_layout="row_major"
         )
     fused = None
-    if (form := choose_form(b, spec, _pins(spec), Operands(x, problem, weight, bias))) in FORMS:
+    if halos or upsamples:
+        why = "it alone takes a halo buffer" if halos else "the folded upsampling is planned for it alone"
+        b.decide("op", "conv3d", why, pinned=spec.op == "conv3d")
+        b.note(ConvFacts(problem, None))
+        y = (convolve_doubled if upsamples else convolve_streamed)(b, x, problem, weight, bias, **halos or {})
+    elif (form := choose_form(b, spec, _pins(spec), Operands(x, problem, weight, bias))) in FORMS:
         b.note(ConvFacts(problem, None))
         y = FORMS[form](b, x, problem, weight, bias)
     else:

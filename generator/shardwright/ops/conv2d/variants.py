@@ -18,6 +18,7 @@ class Fused(Record):
 
     norm: BatchNormSpec | None = None
     own_padding: tuple[Any, str] | None = None  # and its mode, before it took in a `pad`
+    upsamples: bool = False  # it first doubles the height and the width, by repeating pixels
 
 
 class FusedConv2dSpec(Conv2dSpec, Fused): ...
@@ -46,6 +47,10 @@ def fused_with(spec: Conv, **changes: Any) -> Conv:
 
 def norm_of(spec: AnyConv) -> BatchNormSpec | None:
     return spec.norm if isinstance(spec, Fused) else None
+
+
+def upsamples(spec: AnyConv) -> bool:
+    return isinstance(spec, Fused) and spec.upsamples
 
 
 def spreadings(spec: AnyConv) -> tuple[Spreading, Spreading] | None:

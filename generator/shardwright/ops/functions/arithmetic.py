@@ -11,12 +11,12 @@ from shardwright.graph.types import TensorType, broadcast
 from shardwright.manifest.layer import Activation
 from shardwright.ops.functions.function import Function, Operands, carried_over, in_dram
 from shardwright.ops.norm_parts import unblocked
-from shardwright.steps import on_chip
+from shardwright.steps import on_chip, temporaries
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context
 from shardwright.steps.records import Value
 from shardwright.steps.router import find_route
-from shardwright.target.expressions import Expression, list_of
+from shardwright.target.expressions import DRAM, Expression, list_of
 from shardwright.target.expressions import call as ttnn_call
 from shardwright.target.hardware import TILE, Layout
 from shardwright.target.placement import Replicate, Shard, TensorSpec, shape_text, with_axes, with_size
@@ -67,13 +67,21 @@ class Arithmetic(_Elementwise):
         lifted = [carried_over(spec, operand, result) for spec, operand in zip(given, call.operands, strict=True)]
         context = context.for_type(result)
         as_operands = sorted(dict.fromkeys(map(targets, _placements(lifted, call))), key=seconds)
-        return [*as_operands, targets(context.split(lifted[0], context.all_dims, {len(context.dims) - 1: TILE}))]
+        by_roles = targets(context.split(lifted[0], context.all_dims, {len(context.dims) - 1: TILE}))
+        return [*as_operands, by_roles, *([] if needs_tiles else _rows_beside_tiles(given, as_operands[0], context))]
 
     def lower(self, b: Builder, call: FunctionCall, operands: Sequence[Value]) -> Sequence[Value]:
         (result,) = call.results
+        options: dict[str, Expression] = {}
+        if len({x.spec.layout for x in operands}) > 1:
+            b.decide("add", "tilize into L1", "the tiles of one operand fit there, and so are never written to DRAM")
+            operands, options = (
+                [temporaries.to_layout(b, x, "tile", in_l1=True) for x in operands],
+                {"memory_config": DRAM},
+            )
         views = [_broadcastable(b, x, its, result) for x, its in zip(operands, call.operands, strict=True)]
         lifted = [carried_over(x.spec, its, result) for x, its in zip(operands, call.operands, strict=True)]
-        spec = reduce(_combined, lifted)
+        spec = temporaries.placed(b.mesh, reduce(_combined, lifted), in_l1=False)
         # Padding is zero only where an operand has it itself, and not where that operand is broadcast into it.
         zeros = [x.spec.filled_dims - x.spec.dirty for x in views]
         arguments: list[Expression] = list(views)
@@ -90,7 +98,7 @@ class Arithmetic(_Elementwise):
         product_zeros = zeros[-1] | zeros[-2]
         clean = {"multiply": product_zeros, "addcmul": zeros[0] & product_zeros}.get(name, zeros[0] & zeros[1])
         spec = replace(spec, dirty=spec.filled_dims - clean)
-        expression = ttnn_call(f"ttnn.{name}", *arguments)
+        expression = ttnn_call(f"ttnn.{name}", *arguments, **options)
         broadcasts = sum(x.spec.local != spec.local for x in views)
         l1_bytes = _l1_bytes(spec, len(arguments) + broadcasts)
         return [b.emit(name, expression, spec, _RESULT_NAMES.get(name, "total"), l1_bytes=l1_bytes)]
@@ -110,6 +118,14 @@ class Residual(Arithmetic):
 
     def alignment(self, call: FunctionCall, operand: int, dim: int, after: int) -> int:
         return 1 if operand else after
+
+
+def _rows_beside_tiles(given: Operands, targets: Operands, context: Context) -> Iterator[Operands]:
+    """A sum can take one operand in rows, if its tiles fit L1."""
+    tiles = temporaries.placed(context.mesh, targets[0].in_layout("tile"), in_l1=True)
+    fits = tiles.l1_bytes + max(temporaries.relayout_l1_bytes(tiles), _l1_bytes(tiles, 2)) <= context.mesh.l1_budget
+    if fits and context.fuse and len({spec.layout for spec in given}) > 1 and tiles.dtype == "bfloat16":
+        yield tuple(target.in_layout(spec.layout) for spec, target in zip(given, targets, strict=True))
 
 
 def _l1_bytes(spec: TensorSpec, operands: int) -> int:

@@ -8,7 +8,7 @@ from shardwright.errors import PlanError
 from shardwright.graph.nodes import Types
 from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.norms import GroupForm, GroupNormSpec
-from shardwright.ops.group_norm import composite, kernels
+from shardwright.ops.group_norm import composite, diagonal, kernels
 from shardwright.ops.group_norm.groups import Groups
 from shardwright.ops.kind import ALL_DIMS, OUTER_DIMS, Kind, Strategy, require_images
 from shardwright.ops.norm_parts import choose_form, summed, unblocked
@@ -17,6 +17,7 @@ from shardwright.steps.builder import Builder
 from shardwright.steps.context import CHANNELS, Context
 from shardwright.steps.records import Value
 from shardwright.steps.router import route
+from shardwright.steps.trials import Form, is_faster
 from shardwright.target.placement import Shape, TensorSpec
 
 _Form = Callable[[Builder, GroupNormSpec, Groups, Value], Value]
@@ -24,6 +25,7 @@ _Form = Callable[[Builder, GroupNormSpec, Groups, Value], Value]
 _MERITS: dict[GroupForm, str] = {
     "fused": "one program per image, with the exchange of statistics and the activation",
     "local": "ttnn.group_norm, since each chip holds whole groups of whole images",
+    "matmul": "plain sums, and one matmul by a diagonal that scales, shifts and activates, on all cores",
     "composite": "plain ops with float32 statistics, which are exact for any shards",
 }
 
@@ -31,7 +33,7 @@ _MERITS: dict[GroupForm, str] = {
 class GroupNorm(Kind[GroupNormSpec]):
     purpose = "Group norm, and any activation that follows it."
     compared = ("groups", "eps", "activation")
-    applies_activation = True
+    applies_activation = chooses_layout = True
 
     def infer(self, spec: GroupNormSpec, inputs: Types, context: Context) -> TensorType:
         return require_images(spec, inputs["x"])
@@ -60,11 +62,25 @@ class GroupNorm(Kind[GroupNormSpec]):
         objections: dict[GroupForm, str | None] = {
             "fused": kernels.fused_objection(b, spec, groups),
             "local": obstacle or inaccuracy,
+            "matmul": diagonal.objection(b, groups),
             "composite": None,
         }
         # Where only accuracy rules `local` out, weights keep its form, so that those saved for it still load.
-        plain_ops = partial(composite.normalise, folded_weights=bool(inaccuracy and not spec.form))
-        forms: dict[GroupForm, _Form] = {"fused": kernels.fused, "local": kernels.local, "composite": plain_ops}
+        are_folded = bool(inaccuracy and not spec.form)
+        forms: dict[GroupForm, _Form] = {
+            "fused": kernels.fused,
+            "local": kernels.local,
+            "matmul": partial(diagonal.normalise, folded_weights=are_folded),
+            "composite": partial(composite.normalise, folded_weights=are_folded),
+        }
+
+        def lowering(form: GroupForm) -> Form:
+            return lambda trial, image: forms[form](trial, spec, groups, image)
+
+        if not spec.form and not objections["matmul"]:
+            others = [form for form, objection in objections.items() if not objection and form != "matmul"]
+            slower = others if is_faster(b, x, lowering("matmul"), lowering(others[0])) else ["matmul"]
+            objections |= {form: "is estimated to be slower" for form in objections if form in slower}
         y = forms[choose_form(b, spec.form, objections, _MERITS)](b, spec, groups, x)
         if b.context.dtype == "bfloat8_b":
             y = on_chip.typecast(b, on_chip.to_layout(b, y, "tile"), "bfloat8_b")

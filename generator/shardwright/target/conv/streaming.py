@@ -3,20 +3,28 @@
 That streams blocks of pixels from DRAM to DRAM, so it is one program at any size, and needs no slices.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 
 from shardwright.errors import DoesNotFit, PlanError
-from shardwright.target.conv import dram
+from shardwright.target.conv import dram, volumes
+from shardwright.target.conv.l1 import BURST_BYTES
 from shardwright.target.conv.records import ConvProblem
 from shardwright.target.conv.refusals import l1_shortfall
+from shardwright.target.costs import convs
+from shardwright.target.costs.cost import Arithmetic
 from shardwright.target.expressions import MESH_DEVICE, Attribute, Expression, call, dtype_name
-from shardwright.target.hardware import TILE, TILE_BYTES, VALUE_BYTES, Chip
+from shardwright.target.hardware import TILE, VALUE_BYTES, Chip, div_up
 
-# Largest first. ttnn needs a block's rows of tiles to divide into sub-blocks, which a power of two always does.
-PIXEL_BLOCKS = ((8, 16), (8, 8), (4, 8))
-CHANNEL_BLOCKS = (128, 96, 64, 32)
-VALUE, WHOLE_TILE = VALUE_BYTES["bfloat16"], TILE_BYTES["bfloat16"]
+# The most input and output channels of a block, best first. Tenstorrent's tuned blocks have the first. The estimate
+# cannot choose these, since it has no price for the sums that cores with other input channels send.
+CHANNEL_LIMITS = ((256, 128), (128, 128), (96, 96), (64, 64), (32, 32))
+PIXEL_TILES = (2, 4, 3, 1)  # in a block. Their tuned ones have two, so another must be clearly faster
+CLEAR_GAIN = 0.02
+# ttnn leaves so much of L1 alone. If a block's window then has no room, it reads each patch apart, and ignores halos.
+KERNEL_RESERVE_BYTES = 200 * 1024
 
 
 @dataclass(frozen=True)
@@ -39,22 +47,31 @@ def _unmet_need(problem: ConvProblem, chip: Chip) -> str | None:
         return "equal padding on opposite sides"
     if problem.in_channels % TILE or problem.out_channels % TILE:
         return f"multiples of {TILE} input and output channels on each chip"
-    if problem.in_channels // _channel_block(problem.in_channels, CHANNEL_BLOCKS[0]) > chip.cores:
+    if problem.in_channels // _channel_block(problem.in_channels, CHANNEL_LIMITS[0][0]) > chip.cores:
         return "a core for each block of input channels"
     return None
 
 
+@lru_cache(maxsize=1 << 10)
 def plan_stream(problem: ConvProblem, chip: Chip, l1_budget: int) -> StreamPlan:
     if need := _unmet_need(problem, chip):
         raise PlanError(f"conv3d is planned only with {need}. Use `op: auto` or `op: conv2d`.", "op")
-    least = 0
-    for limit in CHANNEL_BLOCKS:
-        blocks = _channel_block(problem.in_channels, limit), _channel_block(problem.out_channels, limit)
-        if problem.in_channels // blocks[0] > chip.cores:
+    conv, least = _filter(problem), 0
+    l1_budget = min(l1_budget, chip.arch.l1_bytes - KERNEL_RESERVE_BYTES)
+    for most_in, most_out in CHANNEL_LIMITS:
+        channels = _channel_block(problem.in_channels, most_in), _channel_block(problem.out_channels, most_out)
+        if problem.in_channels // channels[0] > chip.cores:
             break
-        for pixels in PIXEL_BLOCKS:
-            if (least := _l1_bytes(problem, pixels, *blocks)) <= l1_budget:
-                return _as_plan(problem, chip, pixels, *blocks)
+        if problem.kernel_size[1] * channels[0] * VALUE_BYTES[problem.dtype] > BURST_BYTES[chip.arch.name]:
+            continue
+        options = [volumes.Blocks(pixels, *channels) for pixels in _pixel_blocks()]
+        sizes = {its: volumes.l1_bytes(conv, its) for its in options if volumes.divides_into_subblocks(conv, its)}
+        least = min(sizes.values())
+        if fitting := [blocks for blocks, size in sizes.items() if size <= l1_budget]:
+            seconds = {blocks: _seconds(problem, chip, blocks) for blocks in fitting}
+            enough = min(seconds.values()) * (1 + CLEAR_GAIN)
+            blocks = next(blocks for blocks in fitting if seconds[blocks] <= enough)
+            return _as_plan(problem, chip, blocks, sizes[blocks])
     raise DoesNotFit(
         f"conv3d does not fit: {l1_shortfall(least, l1_budget)}. Use `op: auto` or `op: conv2d`, or lower l1_reserve.",
         "op",
@@ -80,34 +97,37 @@ def stream_arguments(problem: ConvProblem, plan: StreamPlan, compute_config: Exp
     }
 
 
-def _as_plan(problem: ConvProblem, chip: Chip, pixels: tuple[int, int], in_block: int, out_block: int) -> StreamPlan:
+def _as_plan(problem: ConvProblem, chip: Chip, blocks: volumes.Blocks, l1_bytes: int) -> StreamPlan:
     rows = prod(problem.kernel_size) * problem.in_channels
     weights = dram.weight_bytes(problem, chip, rows // TILE, problem.out_channels // TILE)
     # ttnn uploads the raw weights and permutes them twice.
     matrix = dram.tensor_bytes(chip, 1, rows, problem.out_channels, "bfloat16", "row_major")
     preparing = dram.raw_weight_bytes(problem, chip) + 2 * matrix
     scratch = max(0, preparing - weights - dram.output_bytes(problem, chip, "row_major"))
-    l1_bytes = _l1_bytes(problem, pixels, in_block, out_block)
-    return StreamPlan(pixels, in_block, out_block, l1_bytes, weights, scratch)
+    _, height, width = blocks.pixels
+    return StreamPlan((height, width), blocks.in_channels, blocks.out_channels, l1_bytes, weights, scratch)
 
 
 def _channel_block(channels: int, limit: int) -> int:
-    return next(block for block in CHANNEL_BLOCKS if block <= limit and channels % block == 0)
+    return next(block for block in range(limit, 0, -TILE) if channels % block == 0)
 
 
-def _window(problem: ConvProblem, pixels: tuple[int, int]) -> int:
-    """The input pixels that a block of outputs reads."""
-    return prod(size + kernel - 1 for size, kernel in zip(pixels, problem.kernel_size, strict=True))
+def _pixel_blocks() -> Iterator[volumes.Triple]:
+    """Of each size the squarest first, since their halos are the smallest."""
+    for tiles in PIXEL_TILES:
+        pixels = tiles * TILE
+        for height in sorted(range(1, TILE + 1), key=lambda height: (pixels % height, height + pixels // height)):
+            if div_up(height * (pixels // height), TILE) == tiles:
+                yield 1, height, pixels // height
 
 
-def _l1_bytes(problem: ConvProblem, pixels: tuple[int, int], in_block: int, out_block: int) -> int:
-    down, deep, across = prod(pixels) // TILE, prod(problem.kernel_size) * in_block // TILE, out_block // TILE
-    rows_at_once = min(down, (4 if problem.fp32_accumulation else 8) // across)
-    patches = (1 + rows_at_once) * deep  # one row of tiles as it is read, and those that are tilized
-    tiles = patches + (deep + problem.bias) * across + down * across
-    if in_block == problem.in_channels:
-        sums = down * across * WHOLE_TILE
-    else:  # cores that hold other input channels send their sums
-        sums = 2 * down * across * TILE_BYTES["float32" if problem.fp32_accumulation else "bfloat16"] + WHOLE_TILE
-    windows = 2 * _window(problem, pixels) * in_block * VALUE  # ttnn adds up to a second one for some shapes
-    return tiles * WHOLE_TILE + sums + windows
+def _filter(problem: ConvProblem) -> volumes.Filter:
+    channels, kernel = (problem.in_channels, problem.out_channels), (1, *problem.kernel_size)
+    return volumes.Filter(*channels, kernel, bias=problem.bias, fp32_accumulation=problem.fp32_accumulation)
+
+
+def _seconds(problem: ConvProblem, chip: Chip, blocks: volumes.Blocks) -> float:
+    channels, kernel = (problem.in_channels, problem.out_channels), (1, *problem.kernel_size)
+    outputs, (pixels, in_block, out_block) = (1, *problem.output_size), blocks
+    conv = convs.Volume(outputs, *channels, kernel, pixels, in_block, out_block, batch=problem.batch)
+    return convs.conv3d(chip, conv, Arithmetic("hifi2")).seconds

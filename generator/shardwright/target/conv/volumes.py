@@ -83,7 +83,7 @@ def weight_layout(conv: Filter, chip: Chip, l1_budget: int, pins: Pins) -> tuple
 def choose_blocks(conv: Filter, outputs: Triple, in_block: int, chip: Chip, l1_budget: int, pins: Pins) -> Blocks:
     """Those that fit and leave the busiest core the least work."""
     widths = [tiles * TILE for tiles in OUT_TILES if conv.out_channels % (tiles * TILE) == 0]
-    widths = [width for width in widths if _divides_into_subblocks(conv, Blocks((1, 1, 1), in_block, width))]
+    widths = [width for width in widths if divides_into_subblocks(conv, Blocks((1, 1, 1), in_block, width))]
     if pins.out_channels and pins.out_channels not in widths:
         message = f"{conv.out_channels} output channels on a chip take blocks of {', '.join(map(str, widths))}."
         raise PlanError(message, _FIELD, "out_channels")
@@ -92,7 +92,7 @@ def choose_blocks(conv: Filter, outputs: Triple, in_block: int, chip: Chip, l1_b
         [pins.pixels] if pins.pixels else [*usual, *SMALL_BLOCKS], [pins.out_channels] if pins.out_channels else widths
     )
     options = [Blocks(pixels, in_block, width) for pixels, width in pairs]
-    if not (options := [blocks for blocks in options if _divides_into_subblocks(conv, blocks)]):
+    if not (options := [blocks for blocks in options if divides_into_subblocks(conv, blocks)]):
         message = "ttnn cannot share so many tiles of pixels among its sub-blocks. Make their count a power of two."
         raise PlanError(message, _FIELD, "pixels")
     if not (fitting := [blocks for blocks in options if l1_bytes(conv, blocks) <= l1_budget]):
@@ -152,7 +152,7 @@ def _subblock_rows(conv: Filter, blocks: Blocks) -> int:
     return max(min(down, _subblock_tiles(conv) // across), 1)
 
 
-def _divides_into_subblocks(conv: Filter, blocks: Blocks) -> bool:
+def divides_into_subblocks(conv: Filter, blocks: Blocks) -> bool:
     down, _, across = _tiles(conv, blocks)
     return across % min(across, _subblock_tiles(conv)) == 0 and down % _subblock_rows(conv, blocks) == 0
 

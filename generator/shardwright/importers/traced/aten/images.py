@@ -16,6 +16,7 @@ from shardwright.importers.traced.nodes import Node, join
 from shardwright.importers.traced.program import Value
 from shardwright.importers.traced.sources import Source
 from shardwright.importers.traced.translator import Translator, before_copies, translates
+from shardwright.target.hardware import TILE
 
 _FLATTENING = ("flatten", "view", "reshape", "squeeze")
 
@@ -44,6 +45,9 @@ def _conv(t: Translator, node: Node) -> Tracked:
         fields["padding"] = _sizes(sides[::2]) if sides[::2] == sides[1::2] else sides
         fields["padding_mode"], x = PAD_MODES[x["mode"]], x.first
     fields |= {"groups": node["groups"], "bias": node["bias"] is not None}
+    is_plain = (fields["groups"], fields["stride"], fields["dilation"]) == (1, 1, 1) and max(kernel) > 1
+    if node.op == "conv2d" and is_plain and not (node.shape[1] % TILE or x.shape[1] % TILE):
+        fields["op"] = "auto"  # which lets the planner take conv3d
     form, sources = _kernel(node)
     return _layer(t, fields | form, sources, _input(t, x, len(kernel) + 2))
 
