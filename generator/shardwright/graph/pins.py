@@ -41,9 +41,10 @@ def pins_of(spec: LayerSpec) -> Pending:
     for pattern, fields in spec.pins.items():
         if len(pattern) > MAX_PATTERN_LENGTH:
             raise PlanError(f"a pattern may have {MAX_PATTERN_LENGTH} characters at most.", "pins", pattern)
-        for name in (name for name in fields if name not in PINNABLE):
-            advice = did_you_mean(name, PINNABLE) or f" The pins are {', '.join(sorted(PINNABLE))}."
-            raise PlanError(f"{show(name)} cannot be pinned.{advice}", "pins", pattern, name)
+        for name in fields:
+            if name not in PINNABLE:
+                advice = did_you_mean(name, PINNABLE) or f" The pins are {', '.join(sorted(PINNABLE))}."
+                raise PlanError(f"{show(name)} cannot be pinned.{advice}", "pins", pattern, name)
     return tuple((Pin(pattern, fields), _past_stars(pattern, {0})) for pattern, fields in spec.pins.items())
 
 
@@ -79,11 +80,12 @@ def check_used(own: Pending, uses: set[Use], names: Iterable[str]) -> None:
             known = [name for name, _ in zip(names, range(500), strict=False)]
             advice = did_you_mean(pin.pattern, known) or f" There are {', '.join(known[:12]) or 'none'}."
             raise PlanError(f"no inner layer matches {show(pin.pattern)}.{advice}", "pins", pin.pattern)
-        for name in (name for name in pin.fields if (pin, name) not in uses):
-            message = f"no layer that matches {show(pin.pattern)} has `{name}`."
-            raise PlanError(
-                f"{message} To reach the layers in a block, end the pattern with `.*`.", "pins", pin.pattern, name
-            )
+        for name in pin.fields:
+            if (pin, name) not in uses:
+                message = f"no layer that matches {show(pin.pattern)} has `{name}`."
+                raise PlanError(
+                    f"{message} To reach the layers in a block, end the pattern with `.*`.", "pins", pin.pattern, name
+                )
 
 
 def blamed_pin(spec: LayerSpec, error: PlanError) -> FieldPath | None:

@@ -36,9 +36,10 @@ class TensorType:
     limit: int | None = field(default=None, compare=False)  # that its readers expect values to be below. Ids must be
 
     def __post_init__(self) -> None:
-        for name in (name for name in self.names if self.names.count(name) > 1):
-            note = " The last dim is always the features." if name == "features" else ""
-            raise PlanError(f"two dims of one tensor are both `{name}`. Rename one.{note}")
+        for name in self.names:
+            if self.names.count(name) > 1:
+                note = " The last dim is always the features." if name == "features" else ""
+                raise PlanError(f"two dims of one tensor are both `{name}`. Rename one.{note}")
 
     @classmethod
     def of(cls, written: Sequence[int] | Mapping[str, int]) -> "TensorType":

@@ -36,7 +36,7 @@ def whole_language_model(config: Config, sizes: Sizes, options: ModuleOptions) -
         raise config.refusal("this is a language model, which has no --resolution. Use --length.")
     text, model_type = (text_model(config), "gemma3_text") if model_type == "gemma3" else (config, model_type)
     fields = _layer_fields(text, model_type) | _end_fields(config, text, model_type)
-    lines = [f"{name}: {flow([value])[1:-1]}" for name, value in fields.items()]
+    lines = [f"{name}: {flow(value)}" for name, value in fields.items()]
     serving = _serving_lines(text, model_type, sizes, is_scaled="scaling" in fields["rope"])
     lines = ["kind: language_model", *options.lines(), *serving, *lines]
     return ["modules:", "  Model:", *(f"    {line}" for line in lines)]

@@ -1,7 +1,6 @@
 """Makes up the inputs of a model that is given by its config, from the names of `forward`'s parameters."""
 
 import inspect
-import json
 from collections.abc import Mapping, Sequence
 from itertools import product
 from pathlib import Path
@@ -11,6 +10,7 @@ import torch
 from torch import nn
 
 from shardwright.errors import ShardwrightError
+from shardwright.files.text import parse_json, read_bytes
 from shardwright.importers.examples import Example, Sizes
 
 LATENT_FACTOR = 8  # of the autoencoders of SD, SDXL, SD3 and FLUX.1
@@ -60,8 +60,8 @@ def prompt_lengths(encoder: nn.Module, folder: Path, sizes: Sizes, pipeline: str
         return sizes.lengths or [usual]
     tokenizer = folder.with_name(folder.name.replace("text_encoder", "tokenizer")) / "tokenizer_config.json"
     positions = _setting(encoder, "max_position_embeddings")
-    padded = json.loads(tokenizer.read_bytes()).get("model_max_length", positions) if tokenizer.exists() else positions
-    return [min(padded, positions)]
+    settings = parse_json(read_bytes(tokenizer), tokenizer) if tokenizer.exists() else {}
+    return [min(settings.get("model_max_length", positions), positions)]
 
 
 def prompt_examples(encoder: nn.Module, lengths: Sequence[int], batch: int, pipeline: str) -> list[Example]:

@@ -174,7 +174,7 @@ def _block(config: Config, model_type: str, layer_type: LayerType) -> list[str]:
     lines = ["layers:"]
     for name, layer in (halves[0] | halves[1]).items():
         if layer is attention:
-            lines += [f"  {name}:", *(f"    {flow({field: value})[1:-1]}" for field, value in layer.items())]
+            lines += [f"  {name}:", *(f"    {field}: {flow(value)}" for field, value in layer.items())]
         else:
             lines.append(f"  {name}: {flow(layer)}")
     return [*lines, f"residual: {flow([[next(iter(half)), next(reversed(half))] for half in halves])}"]

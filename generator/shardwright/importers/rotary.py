@@ -67,9 +67,10 @@ def _fields(
             message = "is not 1, and this family of models turns whole heads. Write `rope: {dims: N}` by hand."
             raise config.refusal(f"`{source.prefix}partial_rotary_factor` {message}")
     for source in sources:
-        for key in (key for key, value in source.entries.items() if isinstance(value, dict)):
-            message = "this model has one rotary embedding for all layers. Move its fields up a level."
-            raise config.refusal(f"`{source.prefix[:-1]}` has a mapping under {show(key)}, but {message}")
+        for key, value in source.entries.items():
+            if isinstance(value, dict):
+                message = "this model has one rotary embedding for all layers. Move its fields up a level."
+                raise config.refusal(f"`{source.prefix[:-1]}` has a mapping under {show(key)}, but {message}")
 
     fields: dict[str, Any] = {"theta": get("rope_theta", PositiveNumber, theta)}
     rope_type = get("rope_type", str, get("type", str, "default")).lower()

@@ -13,9 +13,9 @@ from shardwright.errors import Location, Problem, ShardwrightError
 from shardwright.files.text import file_error
 from shardwright.importers.config import read_config
 from shardwright.importers.examples import Example, Sizes
-from shardwright.importers.pipelines import is_pipeline, pipeline_parts
+from shardwright.importers.pipelines import is_pipeline
 
-__all__ = ["Example", "Sizes", "load_source", "names_code", "pipeline_parts"]
+__all__ = ["Example", "Sizes", "load_source", "names_code"]
 
 _RESULT = "(module, args, kwargs), or a list of those with one module"
 

@@ -28,8 +28,7 @@ VAE_CLASSES = frozenset(_DEFAULTS)
 def vae_modules(
     config: Config, resolutions: Sequence[tuple[int, int]], batch: int, options: ModuleOptions = AS_IN_THE_MODEL
 ) -> list[str]:
-    for key in config.get("_use_default_values", tuple[str, ...], ()):  # diffusers drops the fields that this lists
-        config.entries.pop(key, None)
+    drop_defaulted_fields(config)
     config.ignore(*OUTSIDE_VAE_DECODER)
     defaults = _DEFAULTS.get(config.get("_class_name", str, "").lower(), _PLAIN)
     channels = config.get("block_out_channels", tuple[Size, ...], defaults.block_out_channels)
@@ -41,12 +40,8 @@ def vae_modules(
     if not resolutions and config.entries.get("sample_size", defaults.sample_size) is None:
         raise config.refusal("its `sample_size` is null. Give the picture's size with --resolution.")
     resolutions = resolutions or [config.get("sample_size", SizePair, defaults.sample_size)]
-    for size in (size for resolution in resolutions for size in resolution if size % factor):
-        nearest = " or ".join(str(near) for near in (size - size % factor, size - size % factor + factor) if near)
-        message = f"this decoder enlarges {factor} times, so it cannot make {size} pixels."
-        raise ShardwrightError(f"{message} Give --resolution a multiple of {factor}, such as {nearest}.")
 
-    shapes = [[batch, height // factor, width // factor, latent_channels] for height, width in resolutions]
+    shapes = [[batch, *latent_resolution(resolution, factor), latent_channels] for resolution in resolutions]
     fields = [
         "kind: vae_decoder",
         *options.lines(),
@@ -67,6 +62,21 @@ def vae_modules(
     ]
 
 
+def latent_resolution(pixels: Sequence[int], factor: int) -> list[int]:
+    for size in pixels:
+        if extra := size % factor:
+            nearest = " or ".join(str(near) for near in (size - extra, size - extra + factor) if near)
+            message = f"this decoder enlarges {factor} times, so it cannot make {size} pixels."
+            raise ShardwrightError(f"{message} Give --resolution a multiple of {factor}, such as {nearest}.")
+    return [size // factor for size in pixels]
+
+
+def drop_defaulted_fields(config: Config) -> None:
+    """diffusers ignores the fields that `_use_default_values` lists."""
+    for key in config.get("_use_default_values", tuple[str, ...], ()):
+        config.entries.pop(key, None)
+
+
 def _require_plain_decoder(config: Config, channels: Sequence[int], default_blocks: int) -> None:
     blocks = len(channels)
     if (activation := config.get("act_fn", str, "silu")).lower() not in ("silu", "swish"):
@@ -77,8 +87,9 @@ def _require_plain_decoder(config: Config, channels: Sequence[int], default_bloc
             raise config.refusal(f"{message} List an UpDecoderBlock2D for every block.")
         config.warn(f"{message} The manifest has an UpDecoderBlock2D for every block.")
     types = config.get("up_block_types", tuple[str, ...], ("UpDecoderBlock2D",) * blocks)
-    for name in (name for name in types if name != "UpDecoderBlock2D"):
-        raise config.refusal(f"`up_block_types` has {show(name)}, and `vae_decoder` has only UpDecoderBlock2D.")
+    for name in types:
+        if name != "UpDecoderBlock2D":
+            raise config.refusal(f"`up_block_types` has {show(name)}, and `vae_decoder` has only UpDecoderBlock2D.")
     if not blocks or len(types) != blocks:
         message = f"it has {blocks} `block_out_channels` and {len(types)} `up_block_types`."
         raise config.refusal(f"{message} A decoder needs one of each for every block.")

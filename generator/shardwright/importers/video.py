@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from shardwright.errors import ShardwrightError
 from shardwright.importers.config import Config
 from shardwright.importers.examples import Sizes
+from shardwright.importers.vae import drop_defaulted_fields, latent_resolution
 from shardwright.importers.writing import ModuleOptions, flow
 from shardwright.manifest.fields import Count, Size
 from shardwright.manifest.scalars import show
@@ -60,8 +61,7 @@ class _Decoder(NamedTuple):
 def video_decoder(config: Config, sizes: Sizes, options: ModuleOptions) -> list[str] | None:
     if not (model := _MODELS.get(config.get("_class_name", str, "").lower())):
         return None
-    for key in config.get("_use_default_values", tuple[str, ...], ()):  # diffusers drops the fields that this lists
-        config.entries.pop(key, None)
+    drop_defaulted_fields(config)
     config.ignore(*_OUTSIDE_THE_DECODER)
     decoder = model.read(config)
     videos = [
@@ -98,12 +98,7 @@ def _latent_size(decoder: _Decoder, video: Sequence[int]) -> list[int]:
     if extra := (frames - 1) % decoder.in_time:
         message = f"this decoder makes one frame and then {decoder.in_time} at a time, so it cannot make {frames}."
         raise ShardwrightError(f"{message} Give --frames {frames - extra} or {frames - extra + decoder.in_time}.")
-    factor = decoder.in_space
-    for size in (size for size in plane if size % factor):
-        nearest = " or ".join(str(near) for near in (size - size % factor, size - size % factor + factor) if near)
-        message = f"this decoder enlarges {factor} times, so it cannot make {size} pixels."
-        raise ShardwrightError(f"{message} Give --resolution a multiple of {factor}, such as {nearest}.")
-    return [1 + (frames - 1) // decoder.in_time, *(size // factor for size in plane)]
+    return [1 + (frames - 1) // decoder.in_time, *latent_resolution(plane, decoder.in_space)]
 
 
 def _conv(channels: int, **fields: Any) -> Fields:

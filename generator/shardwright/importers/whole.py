@@ -16,7 +16,7 @@ from shardwright.importers.examples import Example
 from shardwright.importers.traced.blocks import Folder
 from shardwright.importers.traced.module import imported_module
 from shardwright.importers.vae import VAE_CLASSES, vae_modules
-from shardwright.importers.writing import AS_IN_THE_MODEL, ModuleOptions
+from shardwright.importers.writing import AS_IN_THE_MODEL, ModuleOptions, flow
 
 WIDTH = 120
 _SECTIONS = ("inputs", "torch", "parameters", "constants", "layers")  # with an entry on each line, if they are long
@@ -67,13 +67,12 @@ def _as_vae_decoder(calls: Sequence[Example]) -> dict[str, Any] | None:
     entries = {name: value for name, value in model.config.items() if name != "_use_default_values"}
     config = Config(Path("config.json"), json.loads(json.dumps({**entries, "_class_name": cls.__name__})))
     try:
-        lines = vae_modules(config, [(2**16, 2**16)], 1)
+        lines = vae_modules(config, [(2**16, 2**16)], 1)  # any decoder can make this size. `input` is replaced below
     except ShardwrightError:
         return None
     shapes = [list(its.args[0].movedim(1, -1).shape) for its in calls]
-    fields: dict[str, Any] = yaml.safe_load("\n".join(lines))["Decoder"] | {
-        "input": shapes if shapes[1:] else shapes[0]
-    }
+    fields: dict[str, Any] = yaml.safe_load("\n".join(lines))["Decoder"]
+    fields["input"] = shapes if len(shapes) > 1 else shapes[0]
     return fields | {"stage": first.component, "torch": {"component": first.component}} if first.component else fields
 
 
@@ -89,12 +88,13 @@ def _for_all_sizes(name: str, calls: Sequence[Example], folder: Folder) -> dict[
         sizes += [] if module["inputs"] in sizes else [module["inputs"]]
         lines = Imported(folder.blocks, {name: {**module, "inputs": list(module["inputs"])}}).lines()
         first = first or lines
-        for one, other in (pair for pair in zip_longest(first, lines, fillvalue="") if pair[0] != pair[1]):
-            difference = next((its for its in lines if its not in first and "(" in its), other or one).strip()
-            raise ShardwrightError(
-                f"{type(call.module).__name__} does not run the same ops at every size, so one manifest cannot serve "
-                f"them all. Only for {_flow(module['inputs'])} it has `{difference}`. Import each size by itself."
-            )
+        for one, other in zip_longest(first, lines, fillvalue=""):
+            if one != other:
+                difference = next((its for its in lines if its not in first and "(" in its), other or one).strip()
+                raise ShardwrightError(
+                    f"{type(call.module).__name__} does not run the same ops at every size, so one manifest cannot serve "
+                    f"them all. Only for {flow(module['inputs'])} it has `{difference}`. Import each size by itself."
+                )
     for path, listed in shapes.items():
         module["torch"]["shapes"][path] = [its for at, its in enumerate(listed) if its not in listed[:at]]
     return module if len(sizes) == 1 else {**module, "inputs": {key: [its[key] for its in sizes] for key in sizes[0]}}
@@ -106,15 +106,15 @@ def _graph_lines(fields: Mapping[str, Any]) -> Iterator[str]:
             yield "forward: |"
             for line in value.splitlines():
                 # A line may go on while a bracket is open.
-                head, bracket, rest = line.partition("(")
+                head, _, rest = line.partition("(")
                 is_one_call = len(head) < WIDTH / 2 and rest.endswith(")") and _stays_open(rest[:-1])
-                yield from _wrapped(line, "  ") if is_one_call else [f"  {head}{bracket}{rest}"]
-        elif name in _SECTIONS and isinstance(value, dict) and (name == "layers" or len(_flow(value)) > WIDTH - 16):
+                yield from _wrapped(line, "  ") if is_one_call else [f"  {line}"]
+        elif name in _SECTIONS and isinstance(value, dict) and (name == "layers" or len(flow(value)) > WIDTH - 16):
             yield f"{name}:"
             for key, item in value.items():
-                yield from _wrapped(f"{_flow(key)}: {_flow(item)}", "  ")
+                yield from _wrapped(f"{flow(key)}: {flow(item)}", "  ")
         else:
-            yield from _wrapped(f"{name}: {_flow(value)}", "")
+            yield from _wrapped(f"{name}: {flow(value)}", "")
 
 
 def _stays_open(text: str) -> bool:
@@ -137,12 +137,3 @@ def _wrapped(line: str, indent: str) -> list[str]:
         break_on_hyphens=False,
     )
     return [its.replace("\0", " ") for its in lines]
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-def _flow(value: Any) -> str:
-    return yaml.dump([value], Dumper=_Dumper, default_flow_style=True, sort_keys=False, width=10**9).strip()[1:-1]

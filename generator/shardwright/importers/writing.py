@@ -24,9 +24,14 @@ class ModuleOptions:
 AS_IN_THE_MODEL = ModuleOptions()
 
 
-def flow(value: list[Any] | dict[str, Any]) -> str:
-    """As YAML on one line."""
-    return yaml.safe_dump(value, default_flow_style=True, sort_keys=False, width=10**6).strip()
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def flow(value: Any) -> str:
+    """As YAML on one line. It is dumped in a list, since a scalar by itself would end in a document marker."""
+    return yaml.dump([value], Dumper=_Dumper, default_flow_style=True, sort_keys=False, width=10**9).strip()[1:-1]
 
 
 def input_lines(shapes: list[list[int]], notes: list[str]) -> list[str]:

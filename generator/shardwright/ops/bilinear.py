@@ -19,12 +19,13 @@ from shardwright.target.placement import TensorSpec, with_size
 
 def bilinear(b: Builder, x: Value, scale: tuple[int, int], align_corners: bool) -> Value:
     target = replace(x.spec, dtype=unblocked(b.context.dtype), layout="row_major", l1=None)
-    y = x = route(b, x, target)
+    x = route(b, x, target)
     factors = {dim: scale[dim - HEIGHT] for dim in (WIDTH, HEIGHT) if scale[dim - HEIGHT] > 1}
     windows = [Window(dim, x.spec.axes(dim), x.spec.local[dim], 1, 1, False) for dim in sorted(factors)]
     y = take_windows(b, x, [window for window in windows if window.axes], "zeros")
-    for window in (window for window in windows if not window.axes):
-        y = pad(b, y, window.dim, 1, 1, "zeros")
+    for window in windows:
+        if not window.axes:
+            y = pad(b, y, window.dim, 1, 1, "zeros")
     result = x.spec
     for dim, factor in factors.items():
         y = _blend(b, y, x.spec, dim, factor, align_corners)

@@ -27,8 +27,8 @@ class PositionTable(Kind[PositionTableSpec]):
 
     def infer(self, spec: PositionTableSpec, inputs: Types, context: Context) -> TensorType:
         x = inputs["x"]
-        if len(x.shape) != 2 + len(spec.size or "hw"):
-            wanted = "[B, S, D]" if spec.size and len(spec.size) == 1 else "[N, H, W, C]"
+        rank, wanted = (3, "[B, S, D]") if spec.size and len(spec.size) == 1 else (4, "[N, H, W, C]")
+        if len(x.shape) != rank:
             raise PlanError(f"this `position_table` takes {wanted}, and its input is {x}.", "input")
         if spec.sincos and x.shape[-1] % 4:
             raise PlanError(f"`sincos` needs features that 4 divides, and there are {x.shape[-1]}.", "sincos")

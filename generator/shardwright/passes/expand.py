@@ -68,8 +68,9 @@ class Expander:
         if key not in self._primitives:
             given = {name: kind.taken(spec, name, its) for name, its in given.items()}
             inputs = {"x": given["x"], **kind.further_inputs(spec, given)}
-            for name in (name for name in given if given[name].device_shape != inputs[name].device_shape):
-                raise PlanError(f"its `{name}` must be {inputs[name]}, and is {given[name]}.", "input")
+            for name in given:
+                if given[name].device_shape != inputs[name].device_shape:
+                    raise PlanError(f"its `{name}` must be {inputs[name]}, and is {given[name]}.", "input")
             inputs |= given
             results = kind.infer(spec, inputs, context.within(spec).for_type(inputs["x"]))
             self._primitives[key] = Primitive(
@@ -269,8 +270,9 @@ class _Typing:
         return self._unused
 
     def _append(self, node: Node, types: tuple[TensorType, ...]) -> None:
-        for result in (result for result in types if result.size > MAX_VALUES):
-            raise PlanError(f"this makes a tensor of {result}, and one may have {MAX_VALUES:,} values at most.")
+        for result in types:
+            if result.size > MAX_VALUES:
+                raise PlanError(f"this makes a tensor of {result}, and one may have {MAX_VALUES:,} values at most.")
         self._nodes.append(node)
         self._types |= zip(node.results, types, strict=True)
 

@@ -26,7 +26,8 @@ def torch_call(module: ModulePlan) -> TorchCall:
 
 def check_torch_call(module: ModulePlan) -> None:
     for case in module.cases if module.spec.torch else ():
-        for message, path in _faults(torch_call(module), case.input_types, case.output_types):
+        if fault := next(_faults(torch_call(module), case.input_types, case.output_types), None):
+            message, path = fault
             raise PlanError(message, "torch", *path).but(module=module.name)
 
 

@@ -71,8 +71,9 @@ class Mesh:
         """With an axis for each of the roles."""
         shape: MeshShape = self.real_shape
         if len(roles) > 2:
-            for axis in (axis for axis in (0, 1) if roles[axis + 2] and not can_be_shared(shape[axis])):
-                raise PlanError(unshareable(axis, shape[axis]), "parallel")
+            for axis in (0, 1):
+                if roles[axis + 2] and not can_be_shared(shape[axis]):
+                    raise PlanError(unshareable(axis, shape[axis]), "parallel")
             rows, columns = (
                 factors(chips) if role else (chips, 1) for chips, role in zip(shape, roles[2:], strict=True)
             )

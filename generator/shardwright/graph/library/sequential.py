@@ -63,9 +63,10 @@ def _spans(spec: SequentialSpec) -> list[tuple[str, str]]:
         return [(order[0], order[-1])] if spec.residual else []
     position = {name: index for index, name in enumerate(order)}
     for index, span in enumerate(spec.residual):
-        for name in (name for name in span if name not in position):
-            advice = did_you_mean(name, order) or f" It has {', '.join(order[:MAX_LISTED])}."
-            raise PlanError(f"this `sequential` has no layer `{name}`.{advice}", "residual", index)
+        for name in span:
+            if name not in position:
+                advice = did_you_mean(name, order) or f" It has {', '.join(order[:MAX_LISTED])}."
+                raise PlanError(f"this `sequential` has no layer `{name}`.{advice}", "residual", index)
         if position[span[0]] > position[span[1]]:
             raise PlanError(f"`{span[0]}` comes after `{span[1]}`. Write [first, last].", "residual", index)
     return list(spec.residual)

@@ -127,9 +127,10 @@ def _check_pin_names(spec: VaeDecoderSpec, layers: Mapping[str, LayerSpec], x: T
         return
     paths = [path.split(".") for path in _conv_names(layers, x)[0]]
     names = {ALL, *(".".join(path[: end + 1]) for path in paths for end in range(len(path)))}
-    for key in (key for key in spec.convs if key not in names):
-        advice = did_you_mean(key, sorted(names)) or " Use a name such as `up_blocks.0.resnets.1.conv2`, or `all`."
-        raise PlanError(f"the decoder has no conv at or under `{key}`.{advice}", "convs", key)
+    for key in spec.convs:
+        if key not in names:
+            advice = did_you_mean(key, sorted(names)) or " Use a name such as `up_blocks.0.resnets.1.conv2`, or `all`."
+            raise PlanError(f"the decoder has no conv at or under `{key}`.{advice}", "convs", key)
 
 
 def _conv_names(layers: Mapping[str, LayerSpec], x: TensorType) -> tuple[list[str], TensorType]:

@@ -244,7 +244,7 @@ def constant(program: Program, content: torch.Tensor, its_type: TensorType, dtyp
     else:
         values = content.tolist() if dtype == "ids" else [float(f"{its:.9g}") for its in content.float().tolist()]
         for its in values:
-            number_text(its)
+            number_text(its)  # it refuses a number that a manifest cannot have
         op.fields["values"] = values if len(set(values)) > 1 else values[0]
     if dtype:
         op.fields["dtype"] = dtype

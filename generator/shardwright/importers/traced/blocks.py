@@ -74,8 +74,9 @@ class Folder:
         return steps
 
     def _named(self, cls: str, definition: dict[str, Any]) -> str:
-        for name in (name for name, other in self.blocks.items() if other == definition):
-            return name
+        for name, other in self.blocks.items():
+            if other == definition:
+                return name
         words = re.sub(r"(?<=[a-z])(?=[A-Z0-9])(?![A-Z]{2}[a-z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", cls).lower()
         stem = identifier(words, "block")
         name = unused_name(f"{stem}_block" if fold(stem) in map(fold, KINDS) else stem, self.blocks)

@@ -157,8 +157,9 @@ def torch_call(
     settings = {path: value for path, value in given.items() if not torch.is_tensor(value) and path not in handled}
     defaults = {name: its.default for name, its in parameters.items() if its.default is not inspect.Parameter.empty}
     fixed = {path: value for path, value in settings.items() if value is not None or defaults.get(path) is not None}
-    for path in (path for path, value in fixed.items() if not _is_plain(value)):
-        raise Unsupported(f"the argument `{path}` is a {type(fixed[path]).__name__}. Pass tensors, numbers or text.")
+    for path, value in fixed.items():
+        if not _is_plain(value):
+            raise Unsupported(f"the argument `{path}` is a {type(value).__name__}. Pass tensors, numbers or text.")
     defaults = {
         name: its for name, its in defaults.items() if its is not None and _is_plain(its) and name not in handled
     }

@@ -70,12 +70,6 @@ class Op:
     def members(self) -> Scope:
         return self.site.members
 
-    def replace_operands(self, replacement: Callable[[Value], Value]) -> None:
-        def replaced(its: Any) -> Any:
-            return [*map(replaced, its)] if isinstance(its, list) else replacement(its) if type(its) is Value else its
-
-        self.arguments = {name: replaced(its) for name, its in self.arguments.items()}
-
     def text(self, callee: str, written: Callable[[Value], str]) -> str:
         """As a call in a `forward`. Operators are left to the caller, who knows where brackets are needed."""
 

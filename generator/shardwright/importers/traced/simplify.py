@@ -140,7 +140,7 @@ def _output_projection(r: _Rewriter, op: Op) -> None:
 
 
 def _attention_fields(r: _Rewriter, op: Op) -> None:
-    """Leaves out what goes without saying."""
+    """Leaves out `head_dim` and `bias` where they have their defaults, and shortens a list of all biases to true."""
     if op.sort != "layer" or op.fields["kind"] != "attention" or "" in op.sources:
         return
     op.fields = fields = dict(op.fields)
@@ -204,7 +204,7 @@ def _position_table(r: _Rewriter, op: Op) -> None:
 
 
 def _outside_blocks(r: _Rewriter, op: Op) -> None:
-    """Only FLUX's first single block joins the streams, and only its last parts them. Otherwise they are equal."""
+    """Moves a join or a cut of streams out of its block. FLUX's first and last single blocks then equal the rest."""
     if not op.members or op.sort != "function" or op.name not in ("concat", "slice"):
         return
     block = op.members[-1]
@@ -222,7 +222,7 @@ def _outside_blocks(r: _Rewriter, op: Op) -> None:
 
 
 def _ends(r: _Rewriter, op: Op) -> None:
-    """A cut where two streams were joined is at the first one's length. Said so, it serves every length."""
+    """Writes a cut between two joined streams as the first one's length, so that `forward` serves every length."""
     if op.sort == "function" and op.name == "concat":
         r.joins.append(op)
     if op.sort != "function" or op.name != "slice" or op["dim"] != 1 or len(op["x"].shape) != 3:

@@ -117,7 +117,8 @@ def _check_channel_padding(call: Call, tensor: Tensor, weight: Tensor) -> None:
     if not sliced or given["groups"] > 1 or _config(call).shard_layout != ttnn.TensorMemoryLayout.HEIGHT_SHARDED:
         return
     rows = height * round_up(round_up(channels, 8) * width, TILE)
-    if call.traits(weight).prepared and rows != weight.padded_shape[-2] == height * width * round_up(channels, TILE):
+    is_for_tiles = weight.padded_shape[-2] == height * width * round_up(channels, TILE)
+    if call.traits(weight).prepared and is_for_tiles and rows != weight.padded_shape[-2]:
         raise call.hazard(
             f"reads {rows} rows of weights for slices of {channels} channels, and prepare_conv_weights lays out "
             f"{weight.padded_shape[-2]} for tiled input. Silicon would give wrong values: pass row-major input"

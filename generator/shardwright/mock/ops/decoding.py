@@ -125,7 +125,7 @@ def attend_chunk(
     program_config: Any,
 ) -> Tensor:
     def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, tables: torch.Tensor, start: Any) -> torch.Tensor:
-        first = chunk_start_idx or 0 if start is None else int(start)
+        first = (chunk_start_idx or 0) if start is None else int(start)
         for chunk in (program_config.q_chunk_size, program_config.k_chunk_size) if program_config else ():
             if first % chunk:
                 raise call.hazard(f"starts at {first}, inside a chunk of {chunk}. Silicon would give wrong values")
@@ -194,13 +194,3 @@ def gather_and_multiply(
     weights = call.values(weight)
     call.store(product, shards and weights and per_chip(torch.matmul, shards, weights))
     return results
-
-
-@rule("topk", ignore="sorted stable")
-def topk(call: Call, tensor: Tensor, /, k: int, dim: int, largest: bool) -> Any:
-    """Of equal values the first wins, which the kernel promises only with `stable`."""
-
-    def best(x: torch.Tensor) -> list[torch.Tensor]:
-        return [part.narrow(dim, 0, k) for part in x.sort(dim=dim, descending=largest, stable=True)]
-
-    return call.compute(best, tensor)

@@ -13,6 +13,7 @@ from shardwright.mock.rounding import MANTISSA_BITS, as_stored
 from shardwright.mock.rules import rule
 from shardwright.mock.shards import corner, embed
 from shardwright.mock.store import Traits
+from shardwright.target.hardware import TILE
 
 
 def _same(x: torch.Tensor) -> torch.Tensor:
@@ -95,7 +96,7 @@ def reshape(call: Call, tensor: Tensor, /, pad_value: float | None = None) -> Te
 def _cut_traits(call: Call, tensor: Tensor, start: int = 0) -> Traits:
     """A cut that starts on a tile copies whole tiles, so the columns past its end stay behind as padding."""
     result = call.run()
-    if tensor.layout == ttnn.TILE_LAYOUT and start % 32 == 0 and start + result.shape[-1] < tensor.shape[-1]:
+    if tensor.layout == ttnn.TILE_LAYOUT and start % TILE == 0 and start + result.shape[-1] < tensor.shape[-1]:
         return Traits(padding=math.nan)
     return _row_traits(call, tensor)
 

@@ -1,6 +1,7 @@
 """Ops that combine the values along a dim of one chip."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -47,3 +48,13 @@ def cumsum(call: Call, tensor: Tensor, dim: int, /) -> Tensor:
 @rule("softmax", "softmax_in_place")
 def softmax(call: Call, tensor: Tensor, dim: int, /) -> Tensor:
     return call.compute(lambda x: x.softmax(dim), tensor)
+
+
+@rule("topk", ignore="sorted stable")
+def topk(call: Call, tensor: Tensor, /, k: int, dim: int, largest: bool) -> Any:
+    """Of equal values the first wins, which the kernel promises only with `stable`."""
+
+    def best(x: torch.Tensor) -> list[torch.Tensor]:
+        return [part.narrow(dim, 0, k) for part in x.sort(dim=dim, descending=largest, stable=True)]
+
+    return call.compute(best, tensor)

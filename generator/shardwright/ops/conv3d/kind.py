@@ -79,7 +79,7 @@ class Conv3d(Kind[Conv3dSpec]):
         )
         kernel, (tap, between_taps) = spec.kernel_size, divmod(time.before, spec.dilation[0])
         is_picture = time.length == time.outputs == 1 and time_mode == "zeros" and not context.chunk
-        if is_picture and not between_taps and tap < kernel[0] > 1:
+        if is_picture and not between_taps and kernel[0] > 1 and tap < kernel[0]:
             b.decide("taps in time", 1, "the input is one frame, so the others would only meet zeros")
             weight, kernel = call(Attribute(weight, "narrow"), 2, tap, 1), (1, *kernel[1:])
         elif time.before == time.after and time_mode == spec.padding_mode and not (given.axes(TIME) or context.chunk):

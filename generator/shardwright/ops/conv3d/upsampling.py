@@ -25,7 +25,7 @@ class UpsampleTime(Kind[UpsampleTimeSpec]):
     purpose = "Keeps the first frame, and turns each later one into several with a causal convolution."
     boundary_layout = "row_major"
     max_rank = 8
-    result_depends_on_roles = True  # or rather on the rest of the context: whether this chunk is a video's first
+    result_depends_on_roles = True  # `infer` reads the context, to tell a video's first chunk from a later one
 
     def infer(self, spec: UpsampleTimeSpec, inputs: Types, context: Context) -> TensorType:
         x = require_video(spec, inputs["x"])

@@ -99,8 +99,9 @@ class Concat(_AlongOneDim):
         def rest(of: TensorType) -> tuple[object, ...]:
             return of.slots, *(its[:index] + its[index + 1 :] for its in (of.names, of.shape))
 
-        for other in (other for other in call.operands if rest(other) != rest(first)):
-            raise PlanError(f"{first} and {other} differ in more than the dim that joins them.")
+        for other in call.operands:
+            if rest(other) != rest(first):
+                raise PlanError(f"{first} and {other} differ in more than the dim that joins them.")
         named = next((its for its in call.operands if its.names[index] == "sequence"), first)
         return (named.resized(index, sum(its.shape[index] for its in call.operands)),)
 

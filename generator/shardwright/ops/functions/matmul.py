@@ -25,7 +25,7 @@ class Matmul(Function):
 
     def infer(self, call: FunctionCall) -> tuple[TensorType, ...]:
         x, other = call.operands
-        meet = len(x.shape) == len(other.shape) in (3, 4) and x.shape[-1] == other.shape[-2]
+        meet = len(x.shape) in (3, 4) and len(other.shape) == len(x.shape) and x.shape[-1] == other.shape[-2]
         if not meet or (other.shape[:-2] != x.shape[:-2] and prod(other.shape[:-2]) > 1):
             raise PlanError(
                 "`matmul` takes [..., M, K] and [..., K, N], both of 3 dims or both of 4. The second has the leading "

@@ -30,7 +30,7 @@ def reduced_slots(call: FunctionCall) -> list[int]:
 
 
 class Mean(Function):
-    """The dims go, since the others broadcast by name. Only the features stay, as one."""
+    """Reduced dims are dropped, since tensors broadcast by name. Reduced features stay, with size 1."""
 
     def infer(self, call: FunctionCall) -> tuple[TensorType, ...]:
         (x,), indices = call.operands, _indices(call)

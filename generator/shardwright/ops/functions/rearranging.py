@@ -35,8 +35,9 @@ def _kept_ends(call: FunctionCall) -> list[int]:
 class Rearrange(Function):
     def infer(self, call: FunctionCall) -> tuple[TensorType, ...]:
         (x,), (parts, order, shape) = call.operands, (_numbers(call, name) for name in ("parts", "order", "shape"))
-        for sizes in (sizes for sizes in (parts, shape) if prod(sizes) != x.size):
-            raise PlanError(f"the {x.size:,} values of {x} do not make {shape_text(sizes)}.")
+        for sizes in (parts, shape):
+            if prod(sizes) != x.size:
+                raise PlanError(f"the {x.size:,} values of {x} do not make {shape_text(sizes)}.")
         if sorted(order) != list(range(len(parts))) or len(parts) > MAX_RANK:
             raise PlanError(f"`order` must have the position of each part once, and there may be {MAX_RANK} parts.")
         return (TensorType.of(shape),)

@@ -42,7 +42,7 @@ class Unary(_OfEachValue):
     def infer(self, call: FunctionCall) -> tuple[TensorType, ...]:
         if call.name == "clamp":
             low, high = call["min"], call["max"]
-            if low is high is None or (isinstance(low, float) and isinstance(high, float) and low > high):
+            if (low is None and high is None) or (isinstance(low, float) and isinstance(high, float) and low > high):
                 raise PlanError("`clamp` needs a `min`, a `max`, or both with `min` no greater.")
         return call.operands
 
@@ -55,7 +55,7 @@ class Unary(_OfEachValue):
 
 
 class Cast(_OfEachValue):
-    """Of any tensor but ids, the conversion of its operand is all that it does."""
+    """The router converts floats to the strategy's dtype, so only ids leave `lower` anything to do."""
 
     def result_dtype(self, call: FunctionCall, given: Sequence[OwnDType | None]) -> OwnDType | None:
         if call["dtype"] not in ("float32", "default"):

@@ -24,11 +24,6 @@ class PoolSweep(Sweep):
         return (self.span - 1) // self.dilation + 1
 
     @property
-    def is_adjacent(self) -> bool:
-        """Whether each window begins where the last ended."""
-        return self.span == self.kernel and (self.stride == self.span or self.outputs == 1)
-
-    @property
     def is_global(self) -> bool:
         return self.kernel == self.length and not self.before and not self.after
 

@@ -30,10 +30,10 @@ _COMPARED = ("kernel_size", "padding", "dilation", "ceil_mode", "count_include_p
 
 
 class Pool(Kind[AnyPool]):
+    purpose = "Takes the maximum or the mean of each window of pixels."
+
     def __init__(self, combine: Combine) -> None:
         self._combine = combine
-
-    purpose = "Takes the maximum or the mean of each window of pixels."
 
     def infer(self, spec: AnyPool, inputs: Types, context: Context) -> TensorType:
         x = require_images(spec, inputs["x"])

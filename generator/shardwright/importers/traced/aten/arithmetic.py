@@ -39,9 +39,13 @@ def each(program: Program, function: str, x: Tracked, **options: Any) -> Tracked
 
 
 def as_floats(program: Program, x: Tracked) -> Tracked:
+    _refuse_ids(x)
+    return settled(program, x)
+
+
+def _refuse_ids(x: Tracked) -> None:
     if x.value.type.dtype == "ids":
         raise Unsupported("it computes with ids, which a manifest only looks up. Pass its result as an argument.")
-    return settled(program, x)
 
 
 def combined(program: Program, function: str, left: Operand, right: Operand) -> Tracked:
@@ -57,14 +61,14 @@ def combined(program: Program, function: str, left: Operand, right: Operand) -> 
             return right
         right = as_floats(program, right)
         return right._replace(value=program.call(function, left=left, right=right.value))
-    for its in (its for its in (left, right) if not its.is_unsettled):
-        as_floats(program, its)
+    _refuse_ids(left)
+    _refuse_ids(right)
     refusal = None
     for base, other, is_left in _bases(program, left, right):
         try:
-            sides = base.value, _meeting(program, base, other)
-            value = program.call(function, left=sides[not is_left], right=sides[is_left])
-            return _over(base, value)
+            meeting = _meeting(program, base, other)
+            first, second = (base.value, meeting) if is_left else (meeting, base.value)
+            return _over(base, program.call(function, left=first, right=second))
         except Unsupported as error:
             refusal = refusal or error
     raise refusal or Unsupported("its tensors are regrouped in ways that do not meet.")

@@ -123,7 +123,8 @@ def _split(t: Translator, node: Node) -> list[Tracked]:
     sizes = [1 if node.op == "unbind" else part.shape[dim] for part in node.example]
     if sum(sizes) != x.shape[dim]:
         raise Unsupported("its parts overlap.")
-    if len(set(sizes)) == 1 < len(sizes) and views.real(x.view[dim]) and not x.value.made_by("concat"):
+    are_equal = len(sizes) > 1 and len(set(sizes)) == 1
+    if are_equal and views.real(x.view[dim]) and not x.value.made_by("concat"):
         x, ours, stride = _leading(t.program, x, dim)
         values = t.program.calls("chunk", x=x.value, chunks=len(sizes), dim=ours if x.value.shape[ours + 1 :] else -1)
         parts = [_with(x, value, dim, ours, stride) for value in values]
@@ -176,8 +177,10 @@ def _pad(t: Translator, node: Node) -> Tracked:
         x = cut(t.program, x, dim, max(-before, 0), min(after, 0) or None)
         if max(before, after) > 0 and (node["value"] or (mode == "zeros" and not x.view[dim])):
             fill = torch.tensor(t.finite(node["value"] or 0, node))
-            shapes = ([(*x.shape[:dim], size, *x.shape[dim + 1 :])] * (size > 0) for size in (before, after))
-            first, last = ([literal(t.program, fill.expand(shape)) for shape in side] for side in shapes)
+            first, last = (
+                [literal(t.program, fill.expand(*x.shape[:dim], size, *x.shape[dim + 1 :]))] if size > 0 else []
+                for size in (before, after)
+            )
             x = concatenated(t.program, [*first, x, *last], dim)
         elif max(before, after) > 0:
             x = _padded(t.program, x, dim, max(before, 0), max(after, 0), mode)

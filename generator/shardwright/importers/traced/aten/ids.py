@@ -12,7 +12,6 @@ from shardwright.importers.traced.arranging import Tracked, constant, laid_out, 
 from shardwright.importers.traced.aten.layers import required_source
 from shardwright.importers.traced.aten.sampling import indexed
 from shardwright.importers.traced.nodes import Node, ancestors, parent
-from shardwright.importers.traced.program import Value
 from shardwright.importers.traced.sources import Source
 from shardwright.importers.traced.translator import CASTS, Translator, translates
 
@@ -49,9 +48,8 @@ def _numbered(t: Translator, node: Node) -> Tracked | None:
     paddings = [t.number(its["other"]) for its in steps if its.op in ("eq", "ne")]
     if len(paddings) != 1 or (padding := paddings[0]) is None or padding not in range(2**16):
         return None
-    drawn = torch.randint(-2, 3, (_TRIALS, *given.shape), generator=torch.Generator().manual_seed(0)) // 2 + int(
-        padding
-    )
+    offsets = torch.randint(-2, 3, (_TRIALS, *given.shape), generator=torch.Generator().manual_seed(0)) // 2
+    drawn = offsets + int(padding)
     for ids in (*drawn.abs(), drawn[0] + 2**10):
         expected = (ids != padding).cumsum(-1) * (ids != padding) + padding
         if not (t.evaluate(node, {given: ids.to(given.example.dtype)}) == expected).all():
@@ -122,7 +120,7 @@ def _argmax(t: Translator, node: Node) -> Tracked:
     x = t.tracked(given)
     if x.value.type.dtype != "ids" or x.view != views.plain(x.value.shape) or node["dim"] not in (1, -1):
         raise Unsupported("a manifest has it only for the position of a token among ids.")
-    y: Value = t.program.call(function, **{"ids": x.value, "x": x.value}, **options)
+    y = t.program.call(function, x=x.value, **options)
     return Tracked(y, views.reshaped(views.plain(y.shape), node.shape))
 
 

@@ -53,13 +53,9 @@ def chosen(program: Program, condition: Tracked, if_true: Operand, if_false: Ope
         for x, where in sides
         if x != 0
     ]
-    return (
-        combined(program, "add", *terms)
-        if terms[1:]
-        else terms[0]
-        if terms
-        else combined(program, "multiply", condition, 0)
-    )
+    if not terms:
+        return combined(program, "multiply", condition, 0)
+    return combined(program, "add", *terms) if len(terms) == 2 else terms[0]
 
 
 def triangle(program: Program, shape: tuple[int, ...], relation: str, diagonal: int = 0) -> Tracked:

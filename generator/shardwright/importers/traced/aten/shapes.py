@@ -31,7 +31,7 @@ def _cast(t: Translator, node: Node) -> Tracked:
     x, before, after = t.tracked(node.first), node.first.example.dtype, node.example.dtype
     if x.value.type.dtype == "ids" and after.is_floating_point:
         return x._replace(value=t.program.call("cast", x=x.value, dtype="default"))
-    if after == torch.bool != before and x.value.type.dtype != "mask":
+    if after == torch.bool and before != torch.bool and x.value.type.dtype != "mask":
         return compared(t.program, "ne", x, 0)
     is_kept = x.value.type.dtype == "mask" or before in (after, torch.bool) or after.is_floating_point
     if after.is_complex or not (is_kept or (not before.is_floating_point and after in (torch.int32, torch.int64))):

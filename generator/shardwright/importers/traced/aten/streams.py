@@ -120,10 +120,9 @@ def projected_attention(
         if any(its.view != views.plain(its.value.shape) for its in heads):
             raise Unsupported("it regroups the tokens of its joined streams.")
         inputs = [the_one((its.tokens for its in triple), "queries' and keys' tokens") for triple in triples]
-        is_prompt_first = (inputs[0].names[1] == "sequence", inputs[0].shape[1]) < (
-            inputs[1].names[1] == "sequence",
-            inputs[1].shape[1],
-        )
+        # The prompt is the stream whose tokens have a name of their own, or else the shorter one.
+        first, second = ((its.names[1] == "sequence", its.shape[1]) for its in inputs)
+        is_prompt_first = first < second
         triples, inputs = (triples[::-1], inputs[::-1]) if is_prompt_first else (triples, inputs)
         fields["joint"] = True
     else:

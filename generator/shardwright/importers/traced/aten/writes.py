@@ -41,8 +41,10 @@ def _scatter(t: Translator, node: Node) -> Tracked:
     x = x._replace(view=views.reshaped(x.view, [*node.shape[:dim], len(changed), *node.shape[dim + 1 :]]))
     first, last = int(changed[0]), int(changed[-1])
     if last - first + 1 == len(changed):
-        ends = [(0, first)] * (first > 0), [(last + 1, node.shape[dim])] * (last + 1 < node.shape[dim])
-        before, after = ([cut(t.program, t.tracked(whole), dim, *its) for its in side] for side in ends)
+        before, after = (
+            [cut(t.program, t.tracked(whole), dim, start, stop)] if start < stop else []
+            for start, stop in ((0, first), (last + 1, node.shape[dim]))
+        )
         return concatenated(t.program, [*before, x, *after], dim)
     if len(changed) * (stride := int(changed[1]) - first) != node.shape[dim]:
         raise Unsupported("it writes in place with a step, and not along a whole dim. Use the op that copies.")
