@@ -230,6 +230,15 @@ EXACT = {
     "similarity, and a norm of order 1": lambda: net(
         lambda m, x: F.cosine_similarity(x, x[:1], -1) / x.norm(1, -1), TOKENS
     ),
+    "a gate of one feature": lambda: net(
+        lambda m, x: m.ff.down(m.ff.gate(x).sigmoid() * m.ff.up(x)),
+        TOKENS,
+        ff=nn.ModuleDict({"gate": nn.Linear(32, 1), "up": nn.Linear(32, 64), "down": nn.Linear(64, 32)}),
+    ),
+    "attention with a vector as its query or its key": lambda: net(
+        lambda m, x: (m.w @ x.T).softmax(-1) @ x + (x @ m.w).softmax(-1) @ x, (9, 32), w=(32,)
+    ),
+    "a reduction of a scalar": lambda: net(lambda m, x: x * x.mean().sum(0), TOKENS),
     "constants": lambda: net(lambda m, x: F.normalize((x - torch.arange(32.0)[:, None, None]) / 7, dim=1), IMAGE),
 }
 

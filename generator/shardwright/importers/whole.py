@@ -92,8 +92,9 @@ def _for_all_sizes(name: str, calls: Sequence[Example], folder: Folder) -> dict[
             if one != other:
                 difference = next((its for its in lines if its not in first and "(" in its), other or one).strip()
                 raise ShardwrightError(
-                    f"{type(call.module).__name__} does not run the same ops at every size, so one manifest cannot serve "
-                    f"them all. Only for {flow(module['inputs'])} it has `{difference}`. Import each size by itself."
+                    f"{type(call.module).__name__} does not run the same ops at every size, so one manifest cannot "
+                    f"serve them all. Only for {flow(module['inputs'])} it has `{difference}`. "
+                    "Import each size by itself."
                 )
     for path, listed in shapes.items():
         module["torch"]["shapes"][path] = [its for at, its in enumerate(listed) if its not in listed[:at]]

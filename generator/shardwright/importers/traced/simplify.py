@@ -160,6 +160,8 @@ def _mlp(r: _Rewriter, down: Op) -> None:
     for activated, *others in pairs:
         if not (activation := r.only(activated, *get_args(Activation))) or activation["negative_slope"] is not None:
             continue
+        if any(its.shape != activated.shape for its in others):  # one factor is broadcast, and an `mlp` has one width
+            continue
         if found := _projections(r, activation["x"], others):
             x, sources = found
             sources["down_proj"] = down.sources[""]

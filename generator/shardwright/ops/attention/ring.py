@@ -77,9 +77,10 @@ def attend(b: Builder, streams: Sequence[Heads], scale: float, work: Work, pins:
     (axis,), (batch, heads, tokens, _) = image.q.spec.axes(SEQUENCE), image.q.spec.local
     chunks = decide_chunks(b, problem, pins)
     sent, lengths = {"k": image.k, "v": image.v}, {"logical_n": image.k.spec.shape[SEQUENCE]}
-    for its in (its for its in prompt if its.k.spec.axes(SEQUENCE)):
-        sent |= {"joint_k": its.k, "joint_v": its.v}
-        lengths["logical_l"] = its.k.spec.shape[SEQUENCE]
+    for its in prompt:
+        if its.k.spec.axes(SEQUENCE):
+            sent |= {"joint_k": its.k, "joint_v": its.v}
+            lengths["logical_l"] = its.k.spec.shape[SEQUENCE]
     exchange, collective = overlap.exchange(
         b, "ring_attention", axis, SEQUENCE, sum(x.spec.bytes for x in sent.values())
     )

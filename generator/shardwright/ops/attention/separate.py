@@ -15,7 +15,7 @@ from shardwright.target.expressions import call
 @dataclass(frozen=True)
 class SeparateStream(Stream):
     def sources(self) -> tuple[Value, Value]:
-        """Of the keys and the values. Unless they are as long as `x`, chips that split that each take all of them."""
+        """Of the keys and the values. They are split as `x` is if they are as long, and else each chip has all."""
         b, spec = self.b, self.spec
         names = ("context",) if spec.projections else ("k", "v")
         *_, tokens, features = b.types[names[0]].device_shape
@@ -34,7 +34,7 @@ class SeparateStream(Stream):
 
     def allow_checkpoint_forms(self) -> None:
         if self.spec.bias is True:
-            allow_absent_biases(self.b, [*self._rows, *["o_proj"] * self.spec.has_output_projection])
+            allow_absent_biases(self.b, [*self._rows, "o_proj"] if self.spec.has_output_projection else self._rows)
 
     def _order(self, name: str) -> unprojected.Order:
         return self.plan.query_order if name == "q" else self.plan.kv_order

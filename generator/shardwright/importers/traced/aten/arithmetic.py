@@ -246,6 +246,8 @@ def centred(program: Program, x: Tracked, dims: Sequence[int]) -> Tracked:
 
 def reduced_dims(node: Node) -> list[int]:
     given, rank = node.named.get("dim"), len(node.first.shape)
+    if not rank:  # torch lets a scalar be reduced over the dim 0
+        return []
     return sorted({dim % rank for dim in ([given] if isinstance(given, int) else given or range(rank))})
 
 

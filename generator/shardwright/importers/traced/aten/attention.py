@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -82,14 +83,14 @@ def _product(t: Translator, node: Node) -> Tracked:
         return _of_columns(t, left, t.tracked(right))
     weights = _before_reshapes(left)
     is_softmax = weights.op in ("softmax", "_softmax") and weights["dim"] in (-1, len(weights.shape) - 1)
-    if not is_softmax or len(right.shape) < 2 or not (scores := _scores(t, weights.first, _MAX_STEPS)):
+    if not is_softmax or not (scores := _scores(t, weights.first, _MAX_STEPS)):
         return product(t.program, t.tracked(left), t.tracked(right))
     operands = (*scores.product.args[-2:], right)
-    try:
-        q, k, v = map(t.tracked, operands)
-        return _attended(t, node, (q, transposed(k), v), scores.scale, scores.terms, False)
-    except Unsupported:
-        return product(t.program, t.tracked(left), t.tracked(right))
+    if all(len(its.shape) >= 2 for its in operands):  # a vector has no dim of tokens
+        with suppress(Unsupported):
+            q, k, v = map(t.tracked, operands)
+            return _attended(t, node, (q, transposed(k), v), scores.scale, scores.terms, False)
+    return product(t.program, t.tracked(left), t.tracked(right))
 
 
 def _of_columns(t: Translator, matrix: Node, x: Tracked) -> Tracked:
