@@ -43,6 +43,31 @@ def turned(m, x):
     return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
 
 
+def regrouped_after_turning(regroup, is_projected=True, has_tables=False):
+    def attend(m, x, angles=None):
+        if angles is None:
+            angles = (torch.arange(12.0)[:, None] * 100 ** (-torch.arange(0, 16, 2) / 16)).repeat(1, 2)
+        cos, sin = angles.cos(), angles.sin()
+        q, k, v = (its(x).unflatten(-1, (-1, 16)).transpose(1, 2) for its in (m.q, m.k, m.v))
+        q, k = (q, k) if is_projected else (q.tanh(), k.tanh())
+        q, k = (its * cos + torch.cat([-its[..., 8:], its[..., :8]], -1) * sin for its in (q, k))
+        return F.scaled_dot_product_attention(*map(regroup, (q, k, v)))
+
+    shapes = [(2, 12, 32), (12, 16)] if has_tables else [(2, 12, 32)]
+    return net(attend, *shapes, **{name: nn.Linear(32, 32) for name in "qkv"})
+
+
+def by_columns(heads):
+    return heads.unflatten(2, (3, 4)).transpose(2, 3).flatten(2, 3)
+
+
+def shared_in_pairs(m, x):
+    """Query heads 0 to 7 take the KV heads 0, 1, 0, 1, 2, 3, 2, 3."""
+    q, k, v = (its(x).unflatten(-1, (-1, 16)).transpose(1, 2) for its in (m.q, m.k, m.v))
+    k, v = (its.unflatten(1, (2, 1, 2)).expand(-1, -1, 2, -1, -1, -1).flatten(1, 3) for its in (k, v))
+    return F.scaled_dot_product_attention(q, k, v)
+
+
 def excited(m, x):
     y = m.conv(x)
     return y * m.gate(y.mean((2, 3), keepdim=True)).sigmoid() + m.shift[:, None, None]
@@ -171,6 +196,13 @@ EXACT = {
     "rotary embeddings and shared heads": lambda: net(
         turned, TOKENS, q=nn.Linear(32, 64), k=nn.Linear(32, 32), v=nn.Linear(32, 32, bias=False)
     ),
+    "dilated windows after rotary embeddings": lambda: regrouped_after_turning(
+        lambda heads: heads.unflatten(2, (6, 2)).permute(0, 3, 1, 2, 4).flatten(0, 1)
+    ),
+    "tokens reordered after rotary tables": lambda: regrouped_after_turning(by_columns, has_tables=True),
+    "tokens reordered after rotary embeddings, with no projections": lambda: regrouped_after_turning(
+        by_columns, is_projected=False
+    ),
     "squeeze and excite": lambda: net(excited, IMAGE, conv=nn.Conv2d(32, 8, 1), gate=nn.Conv2d(8, 8, 1), shift=(8,)),
     "ops in place": lambda: net(in_place, TOKENS, a=nn.Linear(32, 32)),
     "windows": lambda: net(windows, IMAGE, attention=nn.MultiheadAttention(32, 2, batch_first=True), bias=(4, 2, 6, 6)),
@@ -267,6 +299,11 @@ def test_it_computes_what_torch_does(name):
 def test_what_it_cannot_say_is_refused(function, cause):
     with pytest.raises(ShardwrightError, match=cause):
         manifest_text(net(function, TOKENS, a=nn.Linear(32, 32)))
+
+
+def test_kv_heads_that_are_shared_in_another_order_do_not_pass_for_grouped_queries():
+    with pytest.raises(ShardwrightError, match="repeats values"):
+        manifest_text(net(shared_in_pairs, TOKENS, q=nn.Linear(32, 128), k=nn.Linear(32, 64), v=nn.Linear(32, 64)))
 
 
 def test_all_refusals_come_at_once_with_their_paths():

@@ -147,8 +147,8 @@ def _heads(t: Translator, x: Tracked) -> _Heads:
     roles: list[tuple[bool, int]] = []
     batch: list[Run] = []
     for place, run in enumerate(lead):
-        # Values that repeat just after the heads, or in their place, are shared KV heads.
-        follows_heads = place > 0 and lead[place - 1].dim == last
+        # Values that repeat just after all the heads, or in their place, are shared KV heads.
+        follows_heads = place > 0 and by_head[-1:] == (lead[place - 1],)
         is_only_head = len(x.view) > 3 and x.view[-3] == (run,) and x.value.shape[-1] == head_dim
         is_head = run.dim == last or (run.dim is None and (follows_heads or is_only_head))
         size = run.size * (roles.pop()[1] if roles and roles[-1][0] == is_head else 1)
@@ -192,6 +192,9 @@ def _attended(
     heads = []
     for its in (q, k):
         value, factor = unscaled(its.rows.value)
+        if value.made_by("rope") and its.rows.view[1] != views.flat(views.plain(value.shape)[1:-1]):
+            # The layer would turn each token by its new position.
+            raise Unsupported("it regroups its tokens after their rotary embeddings.")
         heads.append(its.rows._replace(value=value))
         scale *= factor
     fields: dict[str, Any] = {
