@@ -147,7 +147,10 @@ def test_shapes_that_take_different_forms_share_a_checkpoint():
     [
         (norm([1, 8, 8, 100]), "32 groups do not divide 100 channels. 25 would"),
         (norm([1, 8, 64]), r"takes \[N, H, W, C\]"),
-        (norm([1, 9, 32, 64], form="fused"), "would count the filler of uneven shards. .* use `matmul` or `composite`"),
+        (
+            norm([1, 9, 32, 64], form="fused"),
+            "would count the padding of uneven shards. .* use `matmul` or `composite`",
+        ),
         (norm([1, 8, 32, 64], form="local"), "cannot span chips"),
         (norm([2, 8, 32, 64], form="matmul"), "takes one image, and a chip has 2"),
     ],

@@ -125,7 +125,7 @@ def _kernel_objection(groups: Groups) -> str | None:
     if groups.image.dtype != "bfloat16":
         return "keeps its statistics in bfloat16"
     if groups.image.filled_dims & {HEIGHT, WIDTH}:
-        return "would count the filler of uneven shards"
+        return "would count the padding of uneven shards"
     if not groups.are_whole:
         return "needs whole groups on each chip"
     if groups.channels % TILE or groups.pixels % TILE:
