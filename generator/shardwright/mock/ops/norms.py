@@ -144,7 +144,7 @@ def create_scratch(call: Call, tensor: Tensor, /) -> Any:
 @rule(
     "experimental.dit_fused_distributed_rmsnorm",
     "experimental.dit_fused_distributed_layernorm",
-    ignore="num_preferred_links reciprocals topology",
+    ignore="num_preferred_links topology",
 )
 def fused_norm(
     call: Call,
@@ -161,8 +161,16 @@ def fused_norm(
     rope_cos: Tensor,
     rope_sin: Tensor,
     per_head_norm: bool = False,
+    reciprocals: Tensor = None,
 ) -> Tensor:
     centered, heads = _is_centered(call), num_heads_per_device
+    if reciprocals is not None and (tables := call.values(reciprocals)):
+        wanted = torch.arange(1, tensor.shape[-1] + 1, dtype=torch.float32).reciprocal()
+        if not all(its.numel() == len(wanted) and torch.allclose(its.flatten(), wanted) for its in tables):
+            raise call.hazard(
+                f"multiplies its running mean by `reciprocals`, which are not those of 1 to {len(wanted)}. "
+                "Silicon would give wrong values: pass those, or none"
+            )
     if rope_cos is not None and tensor.shape[-2] % TILE:
         raise call.hazard(
             f"turns {tensor.shape[-2]} tokens, and finds their rows of the tables in whole tiles. Silicon would give "

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from shardwright.ops.row_norm.norm import RowNorm, tile_columns
 from shardwright.steps.context import FEATURES
-from shardwright.target.hardware import TILE, TILE_BYTES, round_up
+from shardwright.target.hardware import TILE, TILE_BYTES, VALUE_BYTES, round_up
 from shardwright.target.placement import L1Shards, TensorSpec
 
 # Where whole rows do not fit what is free, ttnn's local norm streams them, and then needs at most this.
@@ -38,7 +38,8 @@ class Footprints:
         columns = tile_columns(self.x)
         blocks = round_up(columns, FUSED_BLOCK)
         statistics = (1 + self.norm.statistics) * (self.x.chips(FEATURES) + 1) * self._sum
-        fixed = columns * self._weights + statistics + 24 * _SMALL
+        reciprocals = self.norm.is_centred * columns * TILE * VALUE_BYTES["float32"]
+        fixed = columns * self._weights + statistics + reciprocals + 24 * _SMALL
         held = blocks * (self.norm.statistics * self._sum + 2 * self._tile) + columns * self._weights
         return fixed + self._fused_rows(2 * FUSED_BLOCK if held > FUSED_RESULT_LIMIT else columns)
 

@@ -125,12 +125,19 @@ def _fused(b: Builder, norm: RowNorm, x: Value, footprints: Footprints) -> Value
         **exchange,
         num_preferred_links=links,
         persistent_output_buffer=call(buffers, flat),
+        **({"reciprocals": _reciprocals(b, x.spec)} if norm.is_centred else {}),
         **({"dtype": dtype_name(dtype)} if dtype != x.spec.dtype else {}),
     )
     y = b.emit(
         norm.op, expression, replace(flat.spec, dtype=dtype), "y", l1_bytes=footprints.fused(), collective=collective
     )
     return on_chip.reshape(b, y, replace(norm.result(x.spec), dtype=dtype))
+
+
+def _reciprocals(b: Builder, x: TensorSpec) -> Expression:
+    table = replace(x.per_chip((1, 1, 1, x.local[FEATURES])), dtype="float32", layout="row_major")
+    make = call("runtime.reciprocals", MESH_DEVICE, count=x.local[FEATURES])
+    return call(b.resident("reciprocals", make, dram_bytes=table.dram_bytes(b.mesh.chip.arch)))
 
 
 def _gathered(b: Builder, norm: RowNorm, x: Value, footprints: Footprints) -> Value:

@@ -27,6 +27,7 @@ from .pipelines import Turns as Turns
 from .pipelines import swap_into as swap_into
 from .resident import allocate as allocate
 from .resident import real_mask as real_mask
+from .resident import reciprocals as reciprocals
 from .resident import repeated as repeated
 from .resident import zero_state as zero_state
 from .semaphores import Semaphores as Semaphores

@@ -134,6 +134,12 @@ def zero_state(device: ttnn.MeshDevice, shape: Shape, *, dtype: ttnn.DataType, l
     return upload(torch.zeros(shape, dtype=torch.bfloat16), device, split=(None, None), dtype=dtype, layout=layout)
 
 
+def reciprocals(device: ttnn.MeshDevice, *, count: int) -> ttnn.Tensor:
+    """1, 1/2, 1/3 and so on, which a running mean multiplies by. Without them its kernel divides in software."""
+    values = torch.arange(1, count + 1, dtype=torch.float32).reciprocal().reshape(1, 1, 1, count)
+    return upload(values, device, split=(None, None), dtype=ttnn.float32, layout=ttnn.ROW_MAJOR_LAYOUT)
+
+
 def repeated(weight: Any, times: int) -> ttnn.Tensor:
     """The parameter of one head, for a norm that takes several heads side by side."""
     return ttnn.repeat(weight.data, [1, times])
