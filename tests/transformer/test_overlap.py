@@ -1,10 +1,11 @@
-"""Ops that compute while they gather: when they are planned, what they give, and what takes their place."""
+"""Ops that compute beside their own collective: when they are planned, what they give, and what takes their place."""
 
 import random
 
 import pytest
 import torch
 
+from shardwright.steps.context import SEMAPHORE_L1_BYTES
 from shardwright.testing import allocated_bytes, measure, mock_mesh
 from support import generated_class, module_plan
 from transformer_cases import checked, faults, random_layer, random_mesh
@@ -49,6 +50,7 @@ def test_a_large_product_gathers_its_own_input_and_a_small_one_does_not():
     [
         (SMALL | {"activation": "tanh"}, TENSOR, ["all_gather_matmul"]),
         (SMALL | {"precision": "fast"}, RING, ["all_gather_matmul"]),
+        (SMALL | {"split": "in", "input": [1, 50, 500], "activation": "relu"}, RING, ["matmul_reduce_scatter"]),
         (FEW_TOKENS, SEQUENCE | {"sync": "host"}, ["ring_attention"]),
         (FEW_TOKENS | {"joint": {"tokens": 40, "output": False}}, SEQUENCE, ["ring_attention"]),
         (
@@ -85,6 +87,10 @@ def test_random_layers_overlap_wherever_they_can(seed):
         (LINEAR | {"matmul_blocks": [8, 8, 2]}, TENSOR, "`matmul_blocks`"),
         (LINEAR | {"collectives": {"workers": 2}}, TENSOR, "`collectives.workers`"),
         (LINEAR | {"input": [1, 64, 256]}, RING, "two tiles on a ring"),
+        (LINEAR | {"split": "in"}, TENSOR, "needs a ring"),
+        (SMALL | {"split": "in"}, RING, "batch of one"),
+        (LINEAR | {"split": "in"}, RING | {"sync": "buffer"}, "`sync: buffer`"),
+        (LINEAR | {"split": "in"}, RING | {"grid": [7, 8]}, "each column of cores"),
         (ATTENTION | {"causal": True}, SEQUENCE, "mask"),
         (ATTENTION | {"qk_norm": False}, SEQUENCE, "streaming kernel"),
         (ATTENTION | {"kv_heads": 2}, SEQUENCE, "KV head"),
@@ -92,9 +98,9 @@ def test_random_layers_overlap_wherever_they_can(seed):
         (ATTENTION | {"joint": {"tokens": 40, "split": True}}, SEQUENCE, "padding of a split prompt"),
     ],
 )
-def test_beyond_its_limits_the_gather_comes_first(module, mesh, why):
+def test_beyond_its_limits_the_collective_runs_alone(module, mesh, why):
     plan = module_plan(module, mesh | FORCED)
-    assert set(collectives(plan)) <= {"all_gather", "all_to_all"}
+    assert set(collectives(plan)) <= {"all_gather", "all_to_all", "reduce_scatter"}
     assert decision(plan).value is False and why in decision(plan).reason
 
 
@@ -102,6 +108,18 @@ def test_ring_attention_is_planned_for_long_sequences_and_fits_scarce_l1():
     for reserve in (0, 900_000):
         plan, results = checked(ATTENTION, SEQUENCE | {"l1_reserve": reserve}, values=False)
         assert not faults(plan, results) and collectives(plan) == ["ring_attention"]
+
+
+def test_a_large_product_on_a_ring_reduces_its_own_sums_and_keeps_little_l1():
+    module = LINEAR | {"split": "in", "input": [[1, 2048, 8192], [1, 4096, 8192]]}
+    plan, results = checked(module, RING, values=False)
+    assert not faults(plan, results) and collectives(plan) == collectives(plan, 1) == ["matmul_reduce_scatter"]
+    assert plan.cases[0].received_bytes == results[0].received_bytes
+    with mock_mesh("t3k", (1, 8), fabric="ring", values=False) as device:
+        state = {part.key: torch.empty(part.shape, device="meta") for part in plan.checkpoint}
+        (layer := generated_class(module, RING).from_state_dict(state, device)).warm_up()
+        assert allocated_bytes(device, "l1") <= SEMAPHORE_L1_BYTES
+        layer.deallocate_weights()
 
 
 def test_a_short_shape_shares_the_output_weights_of_a_long_one():

@@ -127,7 +127,7 @@ def test_auto_chooses_roles_for_a_joint_attention():
     assert plan.cases[0].seconds < module_plan(module).cases[0].seconds
 
 
-@pytest.mark.parametrize(("rows", "fields"), [(1, {}), (40, {"split": "in"}), (33, {"activation": "gelu"})])
+@pytest.mark.parametrize(("rows", "fields"), [(1, {}), (40, {"split": "in"}), (3, {"activation": "gelu"})])
 def test_every_core_reads_the_weight_of_a_product_of_few_rows(rows, fields):
     module, mesh = (
         {"kind": "linear", "input": [2, rows, 2048], "out_features": 3000, **fields},
@@ -137,4 +137,4 @@ def test_every_core_reads_the_weight_of_a_product_of_few_rows(rows, fields):
     assert not faults(plan, results) and decisions(module, mesh)["matmul_blocks"].value == "none"
     pinned = module_plan(module | {"matmul_blocks": [1, 8, 8]}, mesh)
     assert plan.cases[0].seconds < pinned.cases[0].seconds
-    assert decisions(module | {"input": [2, 65, 2048]}, mesh)["matmul_blocks"].value != "none"
+    assert decisions(module | {"input": [2, 129, 2048]}, mesh)["matmul_blocks"].value != "none"

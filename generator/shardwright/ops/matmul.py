@@ -63,9 +63,9 @@ def multiply(
     pinned: Blocks | None = None,
 ) -> Value:
     """`name = activation(x @ weight + bias)`, of tiles in DRAM. `config` names the attribute that holds the blocks."""
-    options, l1_bytes = _product(b, x, operands, result, name, config, activation, pinned)
+    options, needed = _product(b, x, operands, result, name, config, activation, pinned)
     expression = call("ttnn.experimental.minimal_matmul", x, operands.weight, **options)
-    return activated(b, b.emit("matmul", expression, result, name, l1_bytes=l1_bytes), activation)
+    return activated(b, b.emit("matmul", expression, result, name, l1_bytes=needed), activation)
 
 
 def multiply_in_chunks(
@@ -80,9 +80,9 @@ def multiply_in_chunks(
     pinned: Blocks | None,
 ) -> list[Value]:
     """The same product in one program, with each chip's columns cut into a part of whole tiles for each of `names`."""
-    options, l1_bytes = _product(b, x, operands, result, ", ".join(names), config, activation, pinned)
+    options, needed = _product(b, x, operands, result, ", ".join(names), config, activation, pinned)
     expression = call("ttnn.experimental.minimal_matmul_split", x, operands.weight, chunks=len(names), **options)
-    parts = b.emit_many("matmul", expression, dict.fromkeys(names, part_of(result, len(names))), l1_bytes=l1_bytes)
+    parts = b.emit_many("matmul", expression, dict.fromkeys(names, part_of(result, len(names))), l1_bytes=needed)
     return [activated(b, y, activation) for y in parts]
 
 
@@ -108,8 +108,8 @@ def _product(
     """The op's keywords, and the L1 that it takes."""
     *outer, rows, inner = x.spec.local
     tiles = (prod(outer) * div_up(rows, TILE), div_up(inner, TILE), div_up(result.local[-1], TILE))
-    blocks, l1_bytes = _plan_blocks(b, name, tiles, x.spec.dtype, operands, result.dtype, pinned)
-    return keywords(b, x, operands, result, activation, config, blocks, b.mesh.matmul_chip), l1_bytes
+    blocks, needed = _plan_blocks(b, name, tiles, x.spec.dtype, operands, result.dtype, pinned)
+    return keywords(b, x, operands, result, activation, config, blocks, b.mesh.matmul_chip), needed
 
 
 def keywords(
@@ -145,26 +145,29 @@ def keywords(
     return options | {"config": b.constant(config, settings), "compute_kernel_config": b.compute_config(defaults)}
 
 
+def l1_bytes(b: Builder, blocks: Blocks, dtype: DType, operands: Operands, result_dtype: DType) -> int:
+    down, inner, across = blocks
+    inputs = 2 * inner * (down * TILE_BYTES[dtype] + across * TILE_BYTES[operands.weight_dtype])
+    sums = down * across * (2 * TILE_BYTES[result_dtype] + accumulator_bytes(b))
+    return inputs + sums + (across * TILE_BYTES[operands.bias.dtype] if operands.bias else 0)
+
+
 def _plan_blocks(
     b: Builder, name: str, tiles: Blocks, dtype: DType, operands: Operands, result_dtype: DType, pinned: Blocks | None
 ) -> tuple[Blocks, int]:
     chip, budget = b.mesh.matmul_chip, b.mesh.l1_budget
     if min(chip.columns, chip.rows) < 2:
         raise PlanError("a matrix product needs a `grid` of at least 2x2 cores.")
-    bias_bytes = TILE_BYTES[operands.bias.dtype] if operands.bias else 0
-    sums_bytes = 2 * TILE_BYTES[result_dtype] + accumulator_bytes(b)
 
-    def l1_bytes(blocks: Blocks) -> int:
-        down, inner, across = blocks
-        inputs = 2 * inner * (down * TILE_BYTES[dtype] + across * TILE_BYTES[operands.weight_dtype])
-        return inputs + down * across * sums_bytes + across * bias_bytes
+    def needed(blocks: Blocks) -> int:
+        return l1_bytes(b, blocks, dtype, operands, result_dtype)
 
     if pinned:
-        if l1_bytes(pinned) > budget:
-            needs = f"{size_text(l1_bytes(pinned))} of L1, and a core has {size_text(budget)}"
+        if needed(pinned) > budget:
+            needs = f"{size_text(needed(pinned))} of L1, and a core has {size_text(budget)}"
             raise PlanError(f"blocks of {shape_text(pinned)} tiles need {needs}. Pin smaller ones.", "matmul_blocks")
         b.decide("matmul_blocks", shape_text(pinned), "tiles of rows, inner dim and columns", pinned=True)
-        return pinned, l1_bytes(pinned)
+        return pinned, needed(pinned)
 
     rows, depth, columns = tiles
     # ttnn lays the longer side of the result along the grid's columns.
@@ -174,11 +177,11 @@ def _plan_blocks(
         for share in (div_up(rows, row_cores), div_up(columns, column_cores))
     )
     inners = [div_up(depth, div_up(depth, size)) for size in BLOCK_SIZES]  # even parts, since the last is padded
-    fitting = [blocks for blocks in product(downs, inners, acrosses) if l1_bytes(blocks) <= budget]
+    fitting = [blocks for blocks in product(downs, inners, acrosses) if needed(blocks) <= budget]
     if not fitting:
-        needs = f"{size_text(l1_bytes((1, 1, 1)))} of L1, and a core has {size_text(max(budget, 0))}"
+        needs = f"{size_text(needed((1, 1, 1)))} of L1, and a core has {size_text(max(budget, 0))}"
         raise DoesNotFit(f"a matrix product needs {needs}. {FREE_L1_ADVICE}")
     best = max(fitting, key=lambda blocks: (prod(blocks), min(blocks[0], blocks[2]), blocks[0] * blocks[2]))
     reason = f"the largest that fit L1, for the product `{name}` of {shape_text(tiles)} tiles"
     b.decide("matmul_blocks", shape_text(best), reason)
-    return best, l1_bytes(best)
+    return best, needed(best)

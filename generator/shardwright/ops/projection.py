@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shardwright.manifest.layer import Activation
-from shardwright.ops import gathering_matmul, matmul, short_matmul
+from shardwright.ops import gathering_matmul, matmul, scattering_matmul, short_matmul
 from shardwright.ops.kind import OUTER_DIMS
 from shardwright.steps import on_chip, overlap
 from shardwright.steps.builder import Builder
@@ -190,8 +190,15 @@ def project_rows(
     width = tiled_shares(projection.out_features, b.context)
     operands = _operands(b, projection, (x.spec.padded[FEATURES], width), 0, axes)
     result = _result(x.spec, projection.out_features, width, x.spec.placement, b.context.dtype)
-    addends = replace(result, placement=with_axes(result.placement, axes, Partial()))
-    y = route(b, _on_each_chip(b, x, projection, operands, addends, ["addend"], None)[0], result)
+    verdict, blocks = scattering_matmul.plan(b, x.spec, operands, result, projection.blocks)
+    if projection.product is matmul.multiply and (b.mesh.fabric == "ring" or b.context.collectives.overlap):
+        overlap.decide(b, verdict)
+    if projection.product is matmul.multiply and verdict.overlaps:
+        config, is_pinned = projection.attribute("matmul_config"), projection.blocks is not None
+        y = scattering_matmul.multiply(b, x, operands, result, blocks, config=config, is_pinned=is_pinned)
+    else:
+        addends = replace(result, placement=with_axes(result.placement, axes, Partial()))
+        y = route(b, _on_each_chip(b, x, projection, operands, addends, ["addend"], None)[0], result)
     return on_chip.activate(b, y, activation, name) if activation else y
 
 

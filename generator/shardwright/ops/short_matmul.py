@@ -17,7 +17,7 @@ from shardwright.target.expressions import Expression, call
 from shardwright.target.hardware import TILE, TILE_BYTES, div_up
 from shardwright.target.placement import TensorSpec
 
-MOST_ROWS = 4  # of tiles. One core sends the input to all, and with more rows they would wait for it
+MOST_ROWS = 8  # of tiles. One core sends the input to all, and with more rows they would only wait for it
 LEAST_SAVING_SECONDS = 20e-6  # below two launches, the estimate cannot tell the forms apart
 _MOST_DEPTH = 8  # tiles of the inner dim in a block
 _MOST_SUBBLOCK = 4  # tiles in the float32 destination register

@@ -209,12 +209,13 @@ class Builder:
         results: Mapping[str, TensorSpec],
         *,
         l1_bytes: int = 0,
+        scratch_dram_bytes: int = 0,
         comment: str | None = None,
         collective: Collective | None = None,
     ) -> tuple[Value, ...]:
         """Adds `a, b = expression`, for one program with several results."""
         values = tuple(self.value(name, spec) for name, spec in results.items())
-        self._add_priced(Step(kind, expression, values, 1, 0, l1_bytes, comment=comment, collective=collective))
+        self._add_priced(Step(kind, expression, values, 1, 0, l1_bytes, scratch_dram_bytes, comment, collective))
         return values
 
     def effect(self, kind: str, expression: Expression, *, seconds: float | None = None, l1_bytes: int = 0) -> None:

@@ -110,7 +110,7 @@ def all_gather(b: Builder, x: Value, axis: int, l1: L1Shards | None = None) -> V
         "ttnn.experimental.all_gather_async",
         x,
         persistent_output_buffer=persistent_buffers(b, "gather_buffer", spec) if is_buffered else None,
-        **_async_arguments(b, collective, "gather"),
+        **async_arguments(b, collective, "gather"),
         **({"memory_config": memory_config(b, l1)} if l1 or x.spec.l1 else {}),
     )
     return b.emit(
@@ -202,7 +202,7 @@ def reduce_scatter(b: Builder, x: Value, axis: int, dim: int) -> Value:
         "ttnn.experimental.reduce_scatter_minimal_async",
         x,
         persistent_output_buffers=persistent_buffers(b, "scatter_buffers", staging, spec) if is_buffered else None,
-        **_async_arguments(b, collective, "reduce_scatter"),
+        **async_arguments(b, collective, "reduce_scatter"),
     )
     arch = b.mesh.chip.arch
     is_chunked = collective.topology == "ring" and dim > 0
@@ -256,7 +256,7 @@ def _decide_links(b: Builder, collective: Collective) -> None:
     b.decide("collectives.links", collective.links, f"the mesh has {b.mesh.links}", pinned=is_pinned)
 
 
-def _async_arguments(b: Builder, collective: Collective, bank: str) -> dict[str, Expression]:
+def async_arguments(b: Builder, collective: Collective, bank: str) -> dict[str, Expression]:
     _decide_links(b, collective)
     synchronise(b)
     pins, (axis,) = b.context.collectives, collective.axes

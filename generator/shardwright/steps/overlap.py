@@ -1,4 +1,4 @@
-"""What the ops that compute while they gather have in common: when they are taken, their links and their buffers."""
+"""What the ops that compute beside their own collective have in common: when they are taken, their links and their buffers."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from shardwright.target.expressions import Expression, call
 from shardwright.target.shared_axes import is_part
 from shardwright.target.sizes import time_text
 
-# Such an op keeps its buffers for good, and leaves a row of cores to its links. A launch or two does not pay for that.
+# Such an op keeps memory for good, and leaves cores to its links. A launch or two does not pay for that.
 LEAST_SAVING_SECONDS = 50e-6
 
 
@@ -21,7 +21,7 @@ class Verdict(NamedTuple):
 
 
 def objection(context: Context, axes: tuple[int, ...]) -> str | None:
-    """To any such op, for a gather along `axes`."""
+    """To any such op, for a collective along `axes`."""
     pins = context.collectives
     if pins.overlap is False:
         return "is turned off"
@@ -37,7 +37,7 @@ def refused(op: str, why: str) -> Verdict:
 
 def weighed(context: Context, op: str, seconds: float, seconds_apart: float) -> Verdict:
     overlaps = bool(context.collectives.overlap) or seconds_apart - seconds >= LEAST_SAVING_SECONDS
-    reason = f"{op} is estimated at {time_text(seconds)}, and gathering first at {time_text(seconds_apart)}"
+    reason = f"{op} is estimated at {time_text(seconds)}, and the two apart at {time_text(seconds_apart)}"
     return Verdict(overlaps, reason if overlaps else f"{reason}; it must save {time_text(LEAST_SAVING_SECONDS)}")
 
 

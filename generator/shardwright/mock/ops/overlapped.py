@@ -1,5 +1,6 @@
-"""Ops that compute while their own gather runs. Their buffers are scratch: a chip's own shard never reaches them."""
+"""Ops that compute while their own collective runs. A gather's buffers are scratch: a chip's own shard never reaches them."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -77,6 +78,52 @@ def gathering_matmul(
     for index, result in enumerate(results):
         call.store(result, shards and tuple(own[index] for own in shards), traits)
     return results
+
+
+@rule(
+    "experimental.minimal_matmul_strided_reduce_scatter_async",
+    ignore="chunk_width_in_mm_blocks dim mm_progress_counters num_links num_workers_per_link topology",
+)
+def scattering_matmul(
+    call: Call,
+    tensor: Tensor,
+    weight: Tensor,
+    /,
+    bias: Tensor,
+    config: Any,
+    cluster_axis: int | None,
+    multi_device_global_semaphore: Any,
+    barrier_semaphore: Any,
+    reduce_scatter_core_grid_offset: Any,
+) -> Any:
+    """Gives each chip's own product, and its shard of their sum."""
+    axis = Axis(call, tensor, cluster_axis)
+    if weight.shape[-1] % (TILE * axis.length):
+        raise call.hazard(
+            f"scatters {weight.shape[-1]} columns over {axis.length} chips in whole tiles. Silicon would drop data: "
+            f"pad them to a multiple of {TILE * axis.length}"
+        )
+    if config is None or config.compute_with_storage_grid_size.y > reduce_scatter_core_grid_offset.y:
+        raise call.hazard(
+            "multiplies on cores that also reduce. Silicon would hang: "
+            "give `config` a grid that ends above `reduce_scatter_core_grid_offset`"
+        )
+    addends, summed = communicate(
+        call,
+        tensor,
+        axis,
+        0,
+        semaphores=multi_device_global_semaphore,
+        barrier=barrier_semaphore,
+        needs_barrier=True,
+    )
+    call.event = replace(call.event, received=axis.by_chip([stored_bytes(summed) * (axis.length - 1)] * axis.length))
+    own = call.evaluate(
+        lambda x, matrix, shift: x @ matrix if shift is None else x @ matrix + shift, tensor, weight, bias
+    )
+    call.store(addends, own)
+    call.store(summed, axis.each_line(lambda parts: torch.stack(parts).sum(0).chunk(axis.length, -1), own))
+    return [addends, summed]
 
 
 @rule(

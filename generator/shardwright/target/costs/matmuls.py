@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from shardwright.target.costs.cost import Arithmetic, Cost, at_once, in_dram, kernel, on_cores, slowest
-from shardwright.target.costs.links import Axis, exchange
+from shardwright.target.costs.links import Axis, collective, exchange
 from shardwright.target.costs.rates import rates_of
 from shardwright.target.hardware import TILE_BYTES, Chip, DType, Fidelity, div_up
 
@@ -34,15 +34,26 @@ class Product(NamedTuple):
 
 
 def matmul(
-    chip: Chip, product: Product, dram_bytes: float, cores: int | None = None, *, stays_in_l1: bool = False
+    chip: Chip,
+    product: Product,
+    dram_bytes: float,
+    cores: int | None = None,
+    *,
+    stays_in_l1: bool = False,
+    sent_bytes: float = 0,
 ) -> Cost:
-    """`ttnn.matmul`, which reads each operand once and multicasts it. `stays_in_l1`: the result is sharded."""
+    """`ttnn.matmul`, which reads each operand once and multicasts it.
+
+    Args:
+        stays_in_l1: the result is sharded.
+        sent_bytes: that a single core reads from DRAM and sends to all.
+    """
     results = div_up(product.rows * product.columns, cores or chip.cores)
     multiplying = product.arithmetic.of(chip, results * product.inner, product.tile_products)
     writing = on_cores(chip, 0 if stays_in_l1 else results * rates_of(chip).tile_cycles)
-    return kernel(
-        chip, multiplying, slowest(in_dram(chip, dram_bytes), writing, _feeding(chip, product, dram_bytes, cores))
-    )
+    sending = on_cores(chip, sent_bytes / rates_of(chip).feed_bytes_per_cycle)
+    moving = slowest(in_dram(chip, dram_bytes), writing, sending, _feeding(chip, product, dram_bytes, cores))
+    return kernel(chip, multiplying, moving)
 
 
 def _feeding(chip: Chip, product: Product, dram_bytes: float, cores: int | None) -> Cost:
@@ -65,7 +76,7 @@ def minimal_matmul(
     grid: tuple[int, int] | None = None,
     blocks: tuple[int, int] = (DEFAULT_BLOCK, DEFAULT_BLOCK),
     *,
-    is_tall: bool = False,
+    is_tall: bool | None = None,
 ) -> Cost:
     """One core of each row, and one of each column, reads blocks and hands them on. Each block is read again for each
     block of the other operand.
@@ -74,11 +85,12 @@ def minimal_matmul(
         other_bytes: of the result, and of any operand that an epilogue reads.
         grid: columns and rows of cores.
         blocks: a block's rows and columns.
-        is_tall: the result's rows are laid along the grid's columns, whatever its shape.
+        is_tall: whether the result's rows are laid along the grid's columns, for a form that fixes this.
     """
     grid = grid or (chip.columns, chip.rows)
     # ttnn lays the longer side of the result along the grid's columns.
-    row_cores, column_cores = grid if is_tall or product.rows > product.columns else grid[::-1]
+    is_tall = product.rows > product.columns if is_tall is None else is_tall
+    row_cores, column_cores = grid if is_tall else grid[::-1]
     down, across = div_up(product.rows, row_cores), div_up(product.columns, column_cores)
     row_bytes = product.inner * TILE_BYTES[product.dtype] * div_up(across, blocks[1])
     column_bytes = product.inner * TILE_BYTES[product.weight_dtype] * div_up(down, blocks[0])
@@ -98,3 +110,15 @@ def gathering_matmul(
         chip, product, other_bytes + (axis.chips - 1) * shard_bytes, grid, blocks, is_tall=True
     )
     return at_once(chip, multiplying, exchange(chip, "all_gather", shard_bytes, axis))
+
+
+def scattering_matmul(
+    chip: Chip, product: Product, shard_bytes: float, grid: tuple[int, int], blocks: tuple[int, int], axis: Axis
+) -> Cost:
+    """`minimal_matmul` beside the reduce-scatter of its result, which waits for the first block and outlasts the last."""
+    multiplying = minimal_matmul(chip, product, axis.chips * shard_bytes, grid, blocks, is_tall=False)
+    rounds = div_up(div_up(product.rows, grid[1]), blocks[0]) * div_up(div_up(product.columns, grid[0]), blocks[1])
+    both = (multiplying, collective(chip, "reduce_scatter", shard_bytes, axis))
+    overlapped = at_once(chip, *(part.times(1 - 1 / rounds) for part in both)) if rounds > 1 else Cost()
+    alone = sum(part.seconds for part in both) / rounds
+    return slowest(*both)._replace(seconds=overlapped.seconds + alone, is_backed=False)

@@ -138,19 +138,28 @@ def _matmul(call: OpCall) -> Cost:
     down, across = (call.setting(f"program_config.per_core_{dim}") for dim in "MN")
     cores = div_up(product.rows, down) * div_up(product.columns, across) if down and across else call.chip.cores
     cores, stays_in_l1 = min(cores, call.chip.cores), bool(call.results[-1].shards)
-    return matmuls.matmul(call.chip, product, call.dram_bytes, cores, stays_in_l1=stays_in_l1)
+    sent_bytes = call.x.bytes if call.setting("program_config.mcast_in0") and call.x.in_dram else 0
+    return matmuls.matmul(call.chip, product, call.dram_bytes, cores, stays_in_l1=stays_in_l1, sent_bytes=sent_bytes)
 
 
 @_prices("minimal_matmul", "minimal_matmul_split", "dit_minimal_matmul_addcmul_fused")
 def _minimal_matmul(call: OpCall) -> Cost:
-    down, across = (call.setting(f"config.{dim}_block_size") or matmuls.DEFAULT_BLOCK for dim in "MN")
     other_bytes = sum(tensor.bytes for tensor in call.all_tensors[2:] if tensor.in_dram)
-    return matmuls.minimal_matmul(call.chip, _product(call), other_bytes, call.grid("config"), (down, across))
+    return matmuls.minimal_matmul(call.chip, _product(call), other_bytes, call.grid("config"), _blocks(call))
 
 
 @_prices("all_gather_minimal_matmul_async")
 def _gather_into_minimal_matmul(call: OpCall) -> Cost:
-    return at_once(call.chip, _minimal_matmul(call), _sent(call, "all_gather"))
+    if call.axis is None:
+        return _minimal_matmul(call)
+    others = (*_without_buffers(call)[2:], *call.results)
+    other_bytes = sum(tensor.bytes for tensor in others if tensor.in_dram)
+    grid = call.grid("config")
+    return matmuls.gathering_matmul(call.chip, _product(call), other_bytes, grid, _blocks(call), call.axis)
+
+
+def _without_buffers(call: OpCall) -> list[Tensor]:
+    return [tensor for key, tensor in call.tensors.items() if not str(key).startswith("persistent_")]
 
 
 @_prices("all_gather_matmul_async")
@@ -160,7 +169,16 @@ def _gather_into_matmul(call: OpCall) -> Cost:
 
 @_prices("minimal_matmul_strided_reduce_scatter_async")
 def _scatter_from_minimal_matmul(call: OpCall) -> Cost:
-    return at_once(call.chip, _minimal_matmul(call), _sent(call, "reduce_scatter")).backed_if(False)
+    if call.axis is None:
+        return _minimal_matmul(call)
+    return matmuls.scattering_matmul(
+        call.chip, _product(call), call.results[-1].bytes, call.grid("config"), _blocks(call), call.axis
+    )
+
+
+def _blocks(call: OpCall) -> tuple[int, int]:
+    down, across = (call.setting(f"config.{dim}_block_size") or matmuls.DEFAULT_BLOCK for dim in "MN")
+    return down, across
 
 
 def _attention(call: OpCall, queries: int, keys: int, seen: float = 1) -> Cost:
@@ -198,7 +216,7 @@ def _chunk_attention(call: OpCall) -> Cost:
 
 @_prices("joint_scaled_dot_product_attention", "ring_joint_scaled_dot_product_attention")
 def _joint_attention(call: OpCall) -> Cost:
-    q, k, _, *joint = (tensor.shape[-2] for tensor in call.tensors.values())
+    q, k, _, *joint = (tensor.shape[-2] for tensor in _without_buffers(call))
     joint_tokens, chips = joint[0] if joint else 0, call.axis.chips if call.axis else 1
     keys = chips * k + (call.setting("logical_l") or joint_tokens)
     return at_once(call.chip, _attention(call, q + joint_tokens, keys), _sent(call, "all_gather"))

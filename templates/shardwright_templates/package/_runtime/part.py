@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import ttnn
 
 from .errors import explain_memory
-from .resident import Resident, Residents
+from .resident import Resident, Residents, allocate, progress_counters
 from .tensors import Shape
 from .weights import Weights
 
@@ -67,7 +67,11 @@ class Part(Weights):
         """Where an op that computes while it gathers `x` puts the other chips' shards. All layers share these."""
         shape = list(x.shape)
         shape[dim] *= self.mesh_device.shape[axis]
-        return self._residents.shared_buffer(self.mesh_device, tuple(shape), x.dtype, use)
+        return self._residents.shared(use, allocate, self.mesh_device, tuple(shape), x.dtype, x.layout, copies=2)
+
+    def _progress_counters(self) -> ttnn.Tensor:
+        """For a product that reduces its own sums. Without them, each of its programs would keep some L1 for good."""
+        return self._residents.shared("counters", progress_counters, self.mesh_device, copies=1)
 
     @property
     def _title(self) -> str:

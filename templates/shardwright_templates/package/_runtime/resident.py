@@ -68,11 +68,11 @@ class Residents(list[Resident]):
         super().__init__()
         self._shared: set[Resident] = set()
 
-    def shared_buffer(self, device: ttnn.MeshDevice, shape: Shape, dtype: ttnn.DataType, use: str) -> ttnn.Tensor:
-        """The next of a pair that all layers on `device` take in turn. It is freed when the last of them lets go."""
-        pair = Resident(allocate, (device, shape, dtype, ttnn.TILE_LAYOUT), {}, copies=2)
-        self._shared.add(pair := _shared.setdefault((device.id(), shape, dtype, use), pair))
-        return pair()
+    def shared(self, use: str, make: Callable[..., Any], device: ttnn.MeshDevice, *args: Any, copies: int) -> Any:
+        """One resident for all layers on `device` that ask alike. It is freed when the last of them lets go."""
+        new = Resident(make, (device, *args), {}, copies)
+        self._shared.add(resident := _shared.setdefault((use, device.id(), *args), new))
+        return resident()
 
     def release(self) -> None:
         self._shared.clear()
@@ -132,6 +132,18 @@ def real_mask(
 def zero_state(device: ttnn.MeshDevice, shape: Shape, *, dtype: ttnn.DataType, layout: ttnn.Layout) -> ttnn.Tensor:
     """`shape` is that on each chip."""
     return upload(torch.zeros(shape, dtype=torch.bfloat16), device, split=(None, None), dtype=dtype, layout=layout)
+
+
+def progress_counters(device: ttnn.MeshDevice) -> ttnn.Tensor:
+    """In each core's L1, a counter for every core."""
+    grid = device.compute_with_storage_grid_size()
+    count = grid.x * grid.y
+    shards = ttnn.ShardSpec(ttnn.num_cores_to_corerangeset(count, grid), (1, count), ttnn.ShardOrientation.ROW_MAJOR)
+    memory = ttnn.MemoryConfig(ttnn.TensorMemoryLayout.HEIGHT_SHARDED, ttnn.BufferType.L1, shards)
+    zeros = torch.zeros(count, count, dtype=torch.int32)
+    return upload(
+        zeros, device, split=(None, None), dtype=ttnn.uint32, layout=ttnn.ROW_MAJOR_LAYOUT, memory_config=memory
+    )
 
 
 def reciprocals(device: ttnn.MeshDevice, *, count: int) -> ttnn.Tensor:
