@@ -6,7 +6,7 @@ meshes:
   n150: {system: n150}
   n300: {system: n300, parallel: {tensor: 1}}
   p150x4: {system: p150x4, parallel: {tensor: 1}}
-  t3k: {system: t3k, shape: [1, 8], parallel: {tensor: 1}}
+  t3k: {system: t3k, shape: [1, 8], fabric: ring, parallel: {tensor: 1}}
 modules:
   DecoderLayer:
     kind: sequential

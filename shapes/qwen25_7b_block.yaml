@@ -5,7 +5,7 @@ runtime: shared
 meshes:
   n300: {system: n300, parallel: {tensor: 1}}
   # 28 query and 4 KV heads do not divide by 8: each KV head goes to two chips, with 4 and 3 of its queries.
-  t3k: {system: t3k, shape: [1, 8], parallel: {tensor: 1}}
+  t3k: {system: t3k, shape: [1, 8], fabric: ring, parallel: {tensor: 1}}
   p300: {system: p300, parallel: {tensor: 1}}
 modules:
   DecoderLayer:
