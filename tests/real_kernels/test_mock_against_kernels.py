@@ -30,12 +30,15 @@ MOVES = """
 
 
 def allowed(op, name):
-    if op.endswith("attention_decode") and approximates_a_steps_softmax(name):
+    if approximates_softmax(op, name):
         return 2 * ARITHMETIC
     return 0 if op.rpartition(".")[2] in MOVES.split() else ARITHMETIC
 
 
-def approximates_a_steps_softmax(name):
+def approximates_softmax(op, name):
+    module = CASES[name].module
+    if not op.endswith("attention_decode"):
+        return op.endswith("attention") and module.get("precision") != "accurate" and module.get("dtype") != "float32"
     layers = CASES[name].plan().meshes[0].modules[0].cases[0].walk()
     return any(
         (its.name, its.value) == ("step_softmax", "approximate") for _, layer in layers for its in layer.decisions
