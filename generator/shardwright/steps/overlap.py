@@ -66,6 +66,6 @@ def exchange(b: Builder, op: str, axis: int, dim: int, sent_bytes: int) -> tuple
 def scratch(b: Builder, x: Value, dim: int, use: str = "") -> Expression:
     """The next of two buffers for `x` as it is gathered. All layers share them, unless `use` sets them apart."""
     (axis,), whole = x.spec.axes(dim), x.spec.made_whole(dim).resized(dim, x.spec.padded[dim])
-    key = ("scratch", whole.local, whole.dtype, use)
+    key = ("scratch", whole.local, whole.dtype, axis, use)
     b.hold(ProgramMemory(key, dram_bytes=2 * whole.dram_bytes(b.mesh.chip.arch)))
     return call("self._scratch", x, dim=dim, axis=axis, **({"use": use} if use else {}))

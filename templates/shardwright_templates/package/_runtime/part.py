@@ -67,7 +67,9 @@ class Part(Weights):
         """Where an op that computes while it gathers `x` puts the other chips' shards. All layers share these."""
         shape = list(x.shape)
         shape[dim] *= self.mesh_device.shape[axis]
-        return self._residents.shared(use, allocate, self.mesh_device, tuple(shape), x.dtype, x.layout, copies=2)
+        return self._residents.shared(
+            f"{use} on {axis}", allocate, self.mesh_device, tuple(shape), x.dtype, x.layout, copies=2
+        )
 
     def _progress_counters(self) -> ttnn.Tensor:
         """For a product that reduces its own sums. Without them, each of its programs would keep some L1 for good."""
