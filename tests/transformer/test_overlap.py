@@ -7,7 +7,7 @@ import torch
 
 from shardwright.steps.context import SEMAPHORE_L1_BYTES
 from shardwright.testing import allocated_bytes, measure, mock_mesh
-from support import generated_class, module_plan
+from support import generated_class, module_plan, plan_of
 from transformer_cases import checked, faults, random_layer, random_mesh
 
 FORCED = {"collectives": {"overlap": True}}
@@ -120,6 +120,14 @@ def test_a_large_product_on_a_ring_reduces_its_own_sums_and_keeps_little_l1():
         (layer := generated_class(module, RING).from_state_dict(state, device)).warm_up()
         assert allocated_bytes(device, "l1") <= SEMAPHORE_L1_BYTES
         layer.deallocate_weights()
+
+
+def test_a_plan_gives_up_its_buffers_before_it_is_refused():
+    roomy, apart = (plan_of(LINEAR, TENSOR | {"collectives": {"overlap": its}}).meshes[0] for its in (None, False))
+    assert roomy.dram_bytes > apart.dram_bytes
+    mesh = TENSOR | {"dram_reserve": roomy.mesh.dram_budget - roomy.dram_bytes + 1}
+    (tight,) = plan_of(LINEAR, mesh).meshes
+    assert collectives(tight.modules[0]) == ["all_gather"] and "do not fit DRAM" in tight.decisions[-1].reason
 
 
 def test_a_short_shape_shares_the_output_weights_of_a_long_one():

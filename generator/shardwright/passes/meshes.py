@@ -27,10 +27,27 @@ Modules = Mapping[str, LayerSpec]
 # Reading a byte from DRAM takes about 5e-12 s, and at the last price time no longer counts.
 PRICES = (0.0, 3e-11, 3e-10, 1e-7)
 MIXED_PLANS = 2  # beside the best, whose roles single layers of a large graph may take. A small one may take any
+MOST_BUFFER_SHARE = 1 / 4  # of DRAM. A plan that lacks more has another cause
 SMALL_GRAPH = 12  # layers and functions
 
 
 def plan_mesh(name: str, spec: MeshSpec, modules: Modules, host: Host) -> MeshPlan:
+    """Overlapping ops keep buffers for good, so a plan that is a little short of DRAM is tried without them."""
+    try:
+        return _plan_mesh(name, spec, modules, host)
+    except DoesNotFit as error:
+        mesh = Mesh.from_spec(name, spec)
+        is_close = 0 < (error.short_bytes or 0) < MOST_BUFFER_SHARE * mesh.chip.arch.dram_bytes
+        if is_close and mesh.chips > 1 and spec.collectives.overlap is None:
+            apart = spec.model_copy(update={"collectives": spec.collectives.model_copy(update={"overlap": False})})
+            with suppress(DoesNotFit):
+                plan = _plan_mesh(name, apart, modules, host)
+                decision = decide("collectives.overlap", False, "its buffers do not fit DRAM")
+                return replace(plan, decisions=(*plan.decisions, decision))
+        raise
+
+
+def _plan_mesh(name: str, spec: MeshSpec, modules: Modules, host: Host) -> MeshPlan:
     mesh, lowering = Mesh.from_spec(name, spec), Lowering()
     context = Context(mesh, (None, None), spec.sync, spec.collectives, Compute(), host)
     groups = [_Group(members, parallel, context, lowering) for members, parallel in _groups(spec, modules)]
