@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,11 @@ Group = tuple[ClassView, ...]
 _LONG_CALL = 110  # characters: it would not fit on a line of a `forward`
 _LONG_CONFIG = 50
 _MAX_TELLING_WORDS = 2
+_COMPUTE_WORDS = {
+    ("math_approx_mode", True): "approximate",
+    ("fp32_dest_acc_en", False): "bf16",
+    ("packer_l1_acc", True): "packer",
+}
 _COMPUTE_CONFIG = Name("ttnn.init_device_compute_kernel_config")
 
 
@@ -128,12 +133,25 @@ def _configs(tree: object) -> Iterator[Call]:
 
 def _config_name(config: Call, alike: Sequence[Call]) -> str:
     """Its class, and the first of the values that set it apart from others of that class."""
-    title = "Compute" if config.function == _COMPUTE_CONFIG else literal(config.function).removeprefix("ttnn.")
-    words = re.findall("[A-Z][a-z0-9]+|[A-Z]+(?![a-z])", title.removesuffix("Config"))
+    if config.function == _COMPUTE_CONFIG:
+        return _compute_name(dict(config.keywords), [dict(other.keywords) for other in alike])
+    title = literal(config.function).removeprefix("ttnn.").removesuffix("Config")
+    words = re.findall("[A-Z][a-z0-9]+|[A-Z]+(?![a-z])", title)
     telling = [
         literal(value).rpartition(".")[2]
         for key, value in config.keywords
         if isinstance(value, Name) or (type(value) is int and value >= 0)
-        if key == "math_fidelity" or any(dict(other.keywords).get(key) != value for other in alike)
+        if any(dict(other.keywords).get(key) != value for other in alike)
     ]
     return "_".join([*words, *(telling[:_MAX_TELLING_WORDS] or ["config"])]).upper()
+
+
+def _compute_name(own: Mapping[str, Expression], alike: Sequence[Mapping[str, Expression]]) -> str:
+    """Its fidelity, and the settings that set it apart from others of that fidelity."""
+    others = [its for its in alike if its["math_fidelity"] == own["math_fidelity"]]
+    words = [
+        word
+        for (key, value), word in _COMPUTE_WORDS.items()
+        if own[key] == value and any(its[key] != value for its in others)
+    ]
+    return "_".join(["compute", literal(own["math_fidelity"]).rpartition(".")[2], *words]).upper()

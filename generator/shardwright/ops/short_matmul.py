@@ -55,7 +55,7 @@ def multiply(
     options["program_config"] = b.constant(config, settings)
     options["compute_kernel_config"] = b.compute_config(compute_defaults(b.context, "matmul"))
     expression, name = call("ttnn.linear", x, operands.weight, **options), "y" if len(names) > 1 else names[0]
-    y = b.emit("matmul", expression, result, name, l1_bytes=_l1_bytes(b, x.spec, operands, result))
+    y = b.emit("short_matmul", expression, result, name, l1_bytes=_l1_bytes(b, x.spec, operands, result))
     y = on_chip.activate(b, y, activation, name) if activation else y
     width = result.local[FEATURES] // len(names)
     return [on_chip.cut(b, y, FEATURES, index * width, (index + 1) * width, its) for index, its in enumerate(names)]
