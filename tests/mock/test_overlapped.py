@@ -1,4 +1,4 @@
-"""Calls of the fused ops that ttnn accepts, and that go wrong in their kernels. Each is an edit of code that is right."""
+"""Calls of the fused ops that ttnn accepts, and that go wrong in their kernels. Each is an edit of right code."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What the ops that compute beside their own collective have in common: when they are taken, their links and their buffers."""
+"""What the ops that compute beside their own collective share: when they are taken, their links and their buffers."""
 
 from dataclasses import replace
 from typing import NamedTuple

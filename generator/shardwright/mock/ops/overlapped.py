@@ -1,4 +1,4 @@
-"""Ops that compute while their own collective runs. A gather's buffers are scratch: a chip's own shard never reaches them."""
+"""Ops that compute beside their own collective. A chip's own shard never reaches a gather's buffers."""
 
 from dataclasses import replace
 from typing import Any

@@ -115,7 +115,7 @@ def gathering_matmul(
 def scattering_matmul(
     chip: Chip, product: Product, shard_bytes: float, grid: tuple[int, int], blocks: tuple[int, int], axis: Axis
 ) -> Cost:
-    """`minimal_matmul` beside the reduce-scatter of its result, which waits for the first block and outlasts the last."""
+    """`minimal_matmul` beside the reduce-scatter of its result. Nothing hides the first block, nor the last sum."""
     multiplying = minimal_matmul(chip, product, axis.chips * shard_bytes, grid, blocks, is_tall=False)
     rounds = div_up(div_up(product.rows, grid[1]), blocks[0]) * div_up(div_up(product.columns, grid[0]), blocks[1])
     both = (multiplying, collective(chip, "reduce_scatter", shard_bytes, axis))
