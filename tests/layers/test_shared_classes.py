@@ -38,7 +38,7 @@ def test_the_decoder_is_short_and_begins_with_its_model():
     first, *others = classes_of(code)
     assert first == "Decoder" and all(name.isalpha() for name in others)
     assert (code.count("CASES ="), code.count("@runtime.checked"), code.count("neighbor_pad_async")) == (1, 1, 1)
-    assert code.count("MathFidelity") == 2 and "the fewest that fit" in code
+    assert code.count("MathFidelity") == 3 and "the fewest that fit" in code
 
 
 def test_one_class_serves_other_sizes_activations_and_input_shapes():

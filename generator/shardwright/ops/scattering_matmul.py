@@ -42,10 +42,10 @@ def plan(b: Builder, x: TensorSpec, operands: Operands, result: TensorSpec, pinn
         return _l1_bytes(b, x, operands, result, blocks) <= b.mesh.l1_budget
 
     shares = (div_up(rows, grid.rows), depth, sizes.columns // grid.columns)
-    options = product(*([size for size in BLOCK_SIZES if size <= share] for share in shares))
+    downs, inners, acrosses = ([size for size in BLOCK_SIZES if size <= share] for share in shares)
     if pinned and any(size > share for size, share in zip(pinned, shares, strict=True)):
         return Plan(overlap.refused(_OP, "cannot honour `matmul_blocks`"))
-    if not (fitting := list(filter(fits, [pinned] if pinned else options))):
+    if not (fitting := list(filter(fits, [pinned] if pinned else product(downs, inners, acrosses)))):
         return Plan(overlap.refused(_OP, "does not fit L1"))
     best = min(fitting, key=lambda blocks: (-blocks[1], cost(blocks).seconds))
     whole_grid = b.mesh.matmul_chip.columns, b.mesh.matmul_chip.rows
