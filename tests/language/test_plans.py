@@ -43,7 +43,7 @@ def test_a_decode_layer_takes_no_more_than_upstreams():
     (mesh,) = plan_manifest(load_manifest(SHAPE), meshes=["t3k"]).meshes
     decode, *prefills = mesh.modules[0].cases
     layer = decode.children["layers.0"]
-    assert (layer.programs, layer.received_bytes) == (21, 0.875 * 2**20)
+    assert (layer.programs, layer.received_bytes) == (20, 0.875 * 2**20)
     assert all(value.spec.l1 for value in (layer.inputs[0], *layer.outputs))
     for path, part in decode.walk():
         if part.kind in ("decoder_linear", "cached_attention", "language_head"):
@@ -91,8 +91,8 @@ def test_a_step_says_where_ttnn_would_approximate_its_softmax(fields, softmax):
     ("old", "new", "failing"),
     [
         (
-            "ttnn.experimental.paged_update_cache(values, v,",
-            "ttnn.experimental.paged_update_cache(keys, v,",
+            "keys, rotated_k, values, v,",
+            "keys, v, values, rotated_k,",
             ["decode"],
         ),
         ("keys, rotated_k, new_pages)", "keys, rotated_k, pages)", ["decode", "prefill"]),

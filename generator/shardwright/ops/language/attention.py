@@ -9,10 +9,11 @@ from shardwright.graph.nodes import Types
 from shardwright.ops.attention import Attention
 from shardwright.ops.attention.chunks import FIELDS, AttentionProblem, plan_chunks
 from shardwright.ops.attention.sdpa import program_config
-from shardwright.ops.attention.stream import SPLIT_L1_BYTES, Stream
+from shardwright.ops.attention.stream import SPLIT_L1_BYTES
 from shardwright.ops.kind import Kind, Strategy
 from shardwright.ops.language import cores
 from shardwright.ops.language.cache import Cache, open_cache
+from shardwright.ops.language.projections import CachedStream
 from shardwright.ops.language.step import attend_step
 from shardwright.ops.language.stream import for_projections
 from shardwright.ops.matmul import accumulator_bytes
@@ -65,7 +66,7 @@ def _prefill(
 ) -> Value:
     assert spec.rope
     with_tables = spec.model_copy(update={"rope": spec.rope.model_copy(update={"tables": True})})
-    stream = Stream(b, with_tables, plan, x.spec)
+    stream = CachedStream(b, with_tables, plan, x.spec)
     q, k, v = stream.heads(x)
     cache = open_cache(b, spec, plan)
     for stored, new in ((cache.keys, k), (cache.values, v)):

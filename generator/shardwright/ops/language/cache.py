@@ -48,8 +48,13 @@ def open_cache(b: Builder, spec: CachedAttentionSpec, plan: HeadPlan) -> Cache:
     return Cache(state.read(b, "keys", stored), state.read(b, "values", stored), *tables)
 
 
-def add_step(b: Builder, cache: Cache, k: Value, v: Value) -> None:
-    """Writes one token of each user."""
+def add_step(b: Builder, cache: Cache, k: Value, v: Value, *, is_apart: bool) -> None:
+    """Writes one token of each user. `is_apart`: the values lie on the cores after the users' own."""
+    if is_apart:
+        _update(
+            b, "ttnn.experimental.paged_fused_update_cache", cache, cache.keys, cores.to_users(b, k), cache.values, v
+        )
+        return
     for stored, new in ((cache.keys, k), (cache.values, v)):
         if new.spec.local[STEP_HEADS] > TILE:
             _update_in_groups(b, cache, stored, new)

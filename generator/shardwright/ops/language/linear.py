@@ -8,9 +8,9 @@ from shardwright.graph.nodes import Types
 from shardwright.manifest.kinds.transformer import LinearSpec
 from shardwright.ops.kind import Strategy
 from shardwright.ops.language import cores, row_matmul
-from shardwright.ops.language.stream import for_projections
+from shardwright.ops.language.stream import for_projections, project_update
 from shardwright.ops.linear import Linear
-from shardwright.ops.projection import Projection, project_columns, project_rows
+from shardwright.ops.projection import Projection, project_columns
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context
 from shardwright.steps.records import Value
@@ -36,6 +36,6 @@ class DecoderLinear(Linear):
         projection = Projection(weight, bias, inputs, outputs, blocks=spec.matmul_blocks)
         if cores.is_step(x.spec):
             projection = replace(projection, product=partial(row_matmul.multiply, into_l1=spec.split == "out"))
-        return (project_rows if spec.split == "in" else project_columns)(
-            b, x, projection, "y", activation=spec.activation
-        )
+        if spec.split == "in":
+            return project_update(b, x, projection)
+        return project_columns(b, x, projection, "y", activation=spec.activation)

@@ -14,7 +14,7 @@ from shardwright.steps.builder import Builder
 from shardwright.steps.compute import compute_defaults
 from shardwright.steps.context import FEATURES
 from shardwright.steps.records import Value
-from shardwright.target.expressions import DRAM, Expression, call
+from shardwright.target.expressions import DRAM, Expression, call, dtype_name
 from shardwright.target.hardware import TILE, TILE_BYTES, div_up
 from shardwright.target.placement import L1Shards, TensorSpec
 from shardwright.target.sizes import FREE_L1_ADVICE, size_text
@@ -62,6 +62,8 @@ def multiply(
     )
     defaults = compute_defaults(b.context, "matmul")
     options: dict[str, Expression] = {"bias": operands.bias.data} if operands.bias else {}
+    if result.dtype != x.spec.dtype:
+        options["dtype"] = dtype_name(result.dtype)
     expression = call(
         "ttnn.linear",
         x,

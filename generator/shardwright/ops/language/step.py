@@ -1,7 +1,8 @@
 """Attention in a decode step. Heads are [1, users, heads, size], and each user's lie on a core of their own."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
+from functools import partial
 
 from shardwright.errors import DoesNotFit
 from shardwright.graph.library.language_parts import STEP_ROWS, CachedAttentionSpec
@@ -10,9 +11,10 @@ from shardwright.manifest.layer import Compute
 from shardwright.ops import matmul
 from shardwright.ops.attention import frequencies
 from shardwright.ops.attention.rotary import plain_name, quarter_turn
-from shardwright.ops.attention.stream import SPLIT_L1_BYTES, Stream
+from shardwright.ops.attention.stream import SPLIT_L1_BYTES
 from shardwright.ops.language import cores, row_matmul
 from shardwright.ops.language.cache import STEP_HEADS, Cache, add_step, open_cache
+from shardwright.ops.language.projections import CachedStream
 from shardwright.ops.language.rotary_rows import rows_spec
 from shardwright.ops.projection import project_columns
 from shardwright.steps import on_chip
@@ -35,20 +37,23 @@ def attend_step(
     b: Builder, spec: CachedAttentionSpec, plan: HeadPlan, x: Value, options: Mapping[str, Expression]
 ) -> Value:
     assert spec.rope
-    stream = Stream(b, spec, plan, x.spec, product=row_matmul.multiply)
+    stream = CachedStream(b, spec, plan, x.spec, product=row_matmul.multiply)
     cos, sin = (
         b.extra_input(name, rows_spec(b.types[name].device_shape, spec.rope, b.context, is_step=True))
         for name in ("cos", "sin")
     )
-    q, k, v = _split_heads(b, plan, project_columns(b, x, stream.qkv(), "qkv"), users=cos.spec.shape[1])
+    qkv = project_columns(b, x, replace(stream.qkv(), product=partial(row_matmul.multiply, into_l1=True)), "qkv")
+    users = cos.spec.shape[1]
+    is_apart = _can_lie_apart(b, plan, qkv.spec, users)
+    q, v, k = _split_heads(b, plan, qkv, users, is_apart)
     q = _for_exact_softmax(b, plan, q)
     if spec.qk_norm:
         q, k = (stream.normalise(_in_dram(b, its), f"{its.name}_norm") for its in (q, k))
     q, k = (_rotate(b, its, cos, sin, spec.rope, plan) for its in (q, k))
     cache = open_cache(b, spec, plan)
-    add_step(b, cache, k, v)
+    add_step(b, cache, k, v, is_apart=is_apart)
     attended = _join_heads(b, _attend(b, spec, plan, q, cache, options), plan.heads_per_chip)
-    y = replace(stream, tokens=replace(x.spec, l1=attended.spec.l1)).output(attended)
+    y = stream.output(attended)
     stream.allow_checkpoint_forms()
     return y
 
@@ -57,23 +62,36 @@ def _in_dram(b: Builder, x: Value) -> Value:
     return b.rename(on_chip.to_memory(b, x, None), x.name) if x.spec.l1 else x
 
 
-def _split_heads(b: Builder, plan: HeadPlan, qkv: Value, users: int) -> tuple[Value, ...]:
+def _can_lie_apart(b: Builder, plan: HeadPlan, qkv: TensorSpec, users: int) -> bool:
+    """Whether ttnn can give the values other cores than the keys, so that one program can store both."""
+    is_cut_by_heads = qkv.l1 is not None and plan.padded_head_dim % qkv.l1.shard[1] == 0
+    return is_cut_by_heads and plan.heads_per_chip <= TILE and 2 * cores.rectangle(users)[1] <= b.mesh.chip.rows
+
+
+def _split_heads(b: Builder, plan: HeadPlan, qkv: Value, users: int, is_apart: bool) -> tuple[Value, ...]:
     if users < STEP_ROWS:
         shape = with_size(qkv.spec.local, SEQUENCE, users)
         expression, why = call("ttnn.reshape", qkv, shape, qkv.spec.local), "The other rows become the tile's padding."
-        qkv = b.emit("view", expression, qkv.spec.per_chip(shape), "qkv", shares=qkv, programs=0, comment=why)
+        fewer = replace(qkv.spec.per_chip(shape), l1=qkv.spec.l1)
+        qkv = b.emit("view", expression, fewer, "qkv", shares=qkv, programs=0, comment=why)
 
     def heads(count: int) -> TensorSpec:
         spec = qkv.spec.per_chip((1, users, count, plan.padded_head_dim))
         return replace(spec, l1=cores.by_user(spec))
 
-    results = {"q": heads(plan.heads_per_chip), "k": heads(plan.kv_heads_per_chip), "v": heads(plan.kv_heads_per_chip)}
+    results = {"q": heads(plan.heads_per_chip), "v": heads(plan.kv_heads_per_chip), "k": heads(plan.kv_heads_per_chip)}
+    if is_apart:
+        (columns, rows), shard = astuple(cores.by_user(results["k"]))
+        config = b.constant("twice_by_user", call("language.height_sharded", grid=(columns, 2 * rows), shard=shard))
+        placing: dict[str, Expression] = {"overlap_qk_coregrid": False, "memory_config": config}
+    else:
+        placing = {"memory_config": cores.by_user_config(b, results["k"])}
     expression = call(
         "ttnn.experimental.nlp_create_qkv_heads_decode",
         qkv,
         num_heads=plan.heads_per_chip,
         num_kv_heads=plan.kv_heads_per_chip,
-        memory_config=cores.by_user_config(b, results["k"]),
+        **placing,
     )
     return b.emit_many("split_heads", expression, results, l1_bytes=SPLIT_L1_BYTES)
 

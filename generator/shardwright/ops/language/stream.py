@@ -9,7 +9,7 @@ from shardwright.graph.nodes import Types
 from shardwright.manifest.kinds.norms import RmsNormSpec
 from shardwright.ops.kind import Strategy
 from shardwright.ops.language import cores
-from shardwright.ops.projection import tiled_shares, whole_features
+from shardwright.ops.projection import Projection, project_rows, tiled_shares, whole_features
 from shardwright.ops.rms_norm import RmsNorm
 from shardwright.ops.row_norm.decode import USUAL_CORES
 from shardwright.steps import on_chip
@@ -34,8 +34,25 @@ def placed(x: TensorSpec, context: Context) -> TensorSpec:
     )
     if not cores.is_step(x):
         return replace(whole, placement=with_axes(REPLICATED, context.axes(FEATURES), Shard(FEATURES)))
+    return in_l1(whole, context)
+
+
+def in_l1(whole: TensorSpec, context: Context) -> TensorSpec:
+    """One tile of rows in equal shards, or in DRAM if there are none."""
     even = cores.even_shards(whole, context.mesh)
     return replace(whole, l1=min(even, key=lambda its: abs(USUAL_CORES - its.grid[0] * its.grid[1]), default=None))
+
+
+def update_dtype(context: Context) -> DType:
+    """Of what a layer adds to the stream, where that has yet to travel. The addition takes any."""
+    return context.preset.gather_dtype or context.dtype if context.axes(FEATURES) else context.dtype
+
+
+def project_update(b: Builder, x: Value, projection: Projection) -> Value:
+    """A row-parallel projection whose sums travel, and stay, in `update_dtype`."""
+    own, b.context = b.context, replace(b.context, dtype=update_dtype(b.context))
+    y, b.context = project_rows(b, x, projection, "y"), own
+    return y
 
 
 def for_projections(normed: TensorSpec, context: Context) -> TensorSpec:
