@@ -24,7 +24,7 @@ from shardwright.testing import measure, mock_mesh
 # Importing `measure` has by now turned ttnn's logs away from the working directory.
 import ttnn
 
-from baselines import channel_decoder, generated, spatial_decoder
+from baselines import channel_decoder, generated, generated_llama_block, llama_block, spatial_decoder
 
 RUNS = 21
 MIB = 2**20
@@ -58,6 +58,19 @@ def decoder(shape: tuple[int, int], height: int = 1024, width: int = 1024, **mes
     return Contender(shape, partial(generated.current, document), work=height * width)
 
 
+def llama_layers(mode: str) -> dict[str, Contender]:
+    """Upstream has two sets of precisions, for accuracy and for performance."""
+    theirs, ours = getattr(llama_block, mode), getattr(generated_llama_block, mode)
+    warm = {
+        "upstream": theirs,
+        "ours": ours,
+        "ours, bfloat8_b gathers": partial(ours, precision="fast"),
+        "upstream, 4 bits": partial(theirs, performance=True),
+        "ours, 4 bits": partial(ours, performance=True),
+    }
+    return {f"Llama {mode}, {name}": Contender((1, 8), its, "ring") for name, its in warm.items()}
+
+
 CONTENDERS = {
     "decoder, channel split": Contender(
         (1, 4), partial(channel_decoder.decoder, decoder_module(), t3k((1, 4))), work=1024**2
@@ -72,12 +85,19 @@ CONTENDERS = {
     "decoder on 2x4, height and width": decoder((2, 4), parallel={"height": 0, "width": 1}),
     "decoder on 1x8, 1000x1000": decoder((1, 8), 1000, 1000),
     "decoder on 2x4, 1080x1000": decoder((2, 4), 1080, 1000),
+    **llama_layers("prefill"),
+    **llama_layers("decode"),
 }
 TARGETS = [
     Target("decoder, ours", ("decoder, upstream",), 1.3),
     Target("decoder, ours", ("decoder, release",), 1.6),
     *(Target(name, ("decoder on 1x8",), 1 / 1.3) for name in CONTENDERS if name.startswith("decoder on 2x4")),
     Target("decoder on 1x8, 1000x1000", ("decoder on 1x8",), 1 / 1.3),
+    *(
+        Target(name, (name.replace("ours", "upstream").removesuffix(", bfloat8_b gathers"),), 1)
+        for name in CONTENDERS
+        if name.startswith("Llama") and "ours" in name
+    ),
 ]
 
 

@@ -1,35 +1,41 @@
 """One generated layer of shapes/llama31_8b.yaml, doing the work of `llama_block.py` on the same 1x8 ring.
 
-It has upstream's precision: bfloat8_b weights and cache, and HiFi2. Weights are allocated and never filled.
+By default it has upstream's precision: bfloat8_b weights and cache, HiFi2, and bfloat8_b only on those collectives that
+have it there. Its attention in prefill has HiFi2 too, where upstream's has HiFi4. Weights are never filled.
 """
 
-import json
-import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
 import ttnn
 import yaml
 
+from baselines import generated
 from baselines.llama_block import POSITION, TOKENS, USERS
-from shardwright.manifest import parse_manifest
-from shardwright.passes.planner import plan_manifest
-from shardwright.verify.check import META_WEIGHTS
 from shardwright.verify.packages import import_plan
 
-SHAPE = Path(__file__).parents[2] / "shapes/llama31_8b.yaml"
-PRECISION = {"precision": "fast", "compute": {"fidelity": "hifi2"}, "cache_dtype": "bfloat8_b"}
+_SHAPE = yaml.safe_load((generated.REPOSITORY / "shapes/llama31_8b.yaml").read_text())
+_SIZES = {"depth": 1, "vocabulary": 256, "context": TOKENS, "buckets": [TOKENS], "cache_tokens": USERS * TOKENS}
+_PRECISION = {
+    "weight_dtype": "bfloat8_b",
+    "cache_dtype": "bfloat8_b",
+    "compute": {"fidelity": "hifi2", "fp32_accumulation": True, "approximate": False},
+}
+_COARSE_UPDATES = {name: {"precision": "fast"} for name in ("*.self_attn", "*.down_proj")}
+_FOUR_BITS = {
+    name: {"weight_dtype": "bfloat4_b", "compute": {"fidelity": "lofi"}} for name in ("*.gate_proj", "*.up_proj")
+}
 
 
-def prefill(mesh_device: Any, **fields: Any) -> Callable[[], None]:
+def prefill(mesh_device: Any, performance: bool = False, **fields: Any) -> Callable[[], None]:
     """`fields` replace those of the module."""
+    fields = {"pins": _COARSE_UPDATES | (_FOUR_BITS if performance else {}), **fields}
     return _warmed_layer(mesh_device, fields, positions=torch.arange(TOKENS), offsets=torch.tensor([0]))
 
 
-def decode(mesh_device: Any, **fields: Any) -> Callable[[], None]:
-    positions = torch.full((USERS,), POSITION)
+def decode(mesh_device: Any, performance: bool = False, **fields: Any) -> Callable[[], None]:
+    fields, positions = {"pins": _FOUR_BITS if performance else {}, **fields}, torch.full((USERS,), POSITION)
     return _warmed_layer(mesh_device, fields, positions=positions, offsets=positions)
 
 
@@ -56,12 +62,8 @@ def _warmed_layer(
 
 
 def _model(device: Any, fields: dict[str, Any]) -> Any:
-    document = yaml.safe_load(SHAPE.read_text())
-    sizes = {"depth": 1, "vocabulary": 256, "context": TOKENS, "buckets": [TOKENS], "cache_tokens": USERS * TOKENS}
-    document["modules"]["Model"] |= {**sizes, "per_mesh": {}, **PRECISION, **fields}
-    plan = plan_manifest(parse_manifest(json.dumps(document)), meshes=["t3k"])
-    zero = torch.zeros((), dtype=torch.bfloat16, device="meta")
-    state = {tensor.key: zero.expand(tensor.shape) for tensor in plan.meshes[0].modules[0].checkpoint}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", META_WEIGHTS)
-        return import_plan(plan).Model.from_state_dict(state, device)
+    module = _SHAPE["modules"]["Model"] | {"per_mesh": {}, **_SIZES, **_PRECISION, **fields}
+    planned = generated.plan(generated.manifest(module, _SHAPE["meshes"]["t3k"]))
+    model, tensors = import_plan(planned).Layer(device), planned.meshes[0].modules[0].checkpoint
+    model.load_torch_state_dict({part.key: torch.empty(part.shape, device="meta") for part in tensors})
+    return model
