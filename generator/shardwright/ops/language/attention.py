@@ -17,6 +17,7 @@ from shardwright.ops.language.projections import CachedStream
 from shardwright.ops.language.step import attend_step
 from shardwright.ops.language.stream import for_projections
 from shardwright.ops.matmul import accumulator_bytes
+from shardwright.ops.projection import columns_input
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.compute import compute_defaults
@@ -35,7 +36,10 @@ class CachedAttention(Kind[CachedAttentionSpec]):
         return {name: given[name] for name in ATTENTION_INPUTS[1:]}
 
     def strategies(self, spec: CachedAttentionSpec, given: TensorSpec, context: Context) -> Iterable[Strategy]:
-        return [Strategy(for_projections(given, context))]
+        columns = plan_heads(spec, given.shape[FEATURES], context).qkv_features
+        return [
+            Strategy(columns_input(given, for_projections(given, context), columns, spec.matmul_blocks, context)[0])
+        ]
 
     def settings(self, spec: CachedAttentionSpec, inputs: Types) -> Mapping[str, Expression]:
         reach = {"longest_input": spec.context, "sliding_window": spec.window}
@@ -66,7 +70,7 @@ def _prefill(
 ) -> Value:
     assert spec.rope
     with_tables = spec.model_copy(update={"rope": spec.rope.model_copy(update={"tables": True})})
-    stream = CachedStream(b, with_tables, plan, x.spec)
+    stream = CachedStream(b, with_tables, plan, for_projections(x.spec, b.context))
     q, k, v = stream.heads(x)
     cache = open_cache(b, spec, plan)
     for stored, new in ((cache.keys, k), (cache.values, v)):
@@ -110,7 +114,7 @@ def _attend_chunk(
         chunk_start_idx_tensor=cache.offsets,
         **options,
         program_config=b.constant("chunk_config", program_config(b, chunks)),
-        compute_kernel_config=b.compute_config(defaults),
+        compute_kernel_config=b.compute_config(defaults, of="attention"),
     )
     return b.emit(
         "attention",

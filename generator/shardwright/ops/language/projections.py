@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from shardwright.ops.attention.stream import Heads, Stream
 from shardwright.ops.language import cores
 from shardwright.ops.language.stream import in_l1, project_update, update_dtype
-from shardwright.ops.projection import Projection, project_columns, tiled_shares, whole_features
+from shardwright.ops.projection import Projection, for_columns, project_columns, tiled_shares, whole_features
 from shardwright.steps import on_chip
 from shardwright.steps.context import FEATURES
 from shardwright.steps.records import Value
@@ -23,9 +23,10 @@ class CachedStream(Stream):
         return replace(plain, weight=_values_first(plain.weight), bias=_values_first(plain.bias), comment=comment)
 
     def heads(self, x: Value) -> Heads:
-        q, v, k = self._split_heads(project_columns(self.b, x, self.qkv(), "qkv", dtype="bfloat16"))
-        v, k = self.b.rename(v, "v"), self.b.rename(k, "k")
-        return self.normed_and_rotated(q, k, v)
+        b, qkv = self.b, self.qkv()
+        x = for_columns(b, x, self.tokens, qkv.out_features, qkv.blocks)
+        q, v, k = self._split_heads(project_columns(b, x, qkv, "qkv", dtype="bfloat16"))
+        return self.normed_and_rotated(q, b.rename(k, "k"), b.rename(v, "v"))
 
     def output(self, attended: Value) -> Value:
         b, plan, features = self.b, self.plan, self.tokens.shape[FEATURES]
@@ -49,7 +50,8 @@ class CachedStream(Stream):
         if cores.is_step(share):
             whole = in_l1(replace(share.made_whole(FEATURES), l1=None), b.context)
             return project_columns(b, route(b, x, whole), projection, "y", dtype=update_dtype(b.context))
-        return project_columns(b, route(b, x, whole_features(share, b.context)), projection, "y")
+        x = for_columns(b, x, whole_features(share, b.context), features, projection.blocks)
+        return project_columns(b, x, projection, "y")
 
 
 def _values_first(fused: Expression) -> Expression:

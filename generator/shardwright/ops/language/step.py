@@ -164,7 +164,7 @@ def _attend(
         **options,
         program_config=b.constant("step_config", config),
         memory_config=cores.by_user_config(b, heads) if heads.l1 else DRAM,
-        compute_kernel_config=b.compute_config(defaults),
+        compute_kernel_config=b.compute_config(defaults, of="step"),
     )
     return b.emit("attention", expression, heads, "heads", l1_bytes=l1_bytes)
 
