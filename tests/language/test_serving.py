@@ -168,6 +168,17 @@ def test_a_callers_cache_and_page_table(llm, model):
         llm.use_cache([(cache[0][0],) * 2])
 
 
+def test_a_callers_cache_has_each_layers_own_heads(device):
+    model = torch_model("mistral")
+    llm = model_class(model, pins={"layers.1.self_attn": {"padded_heads": 4}}).from_torch(model, device)
+    cache, texts = llm.new_cache(16), prompts(5)
+    with pytest.raises(ValueError, match=r"layer 0 must be \[16, 3,"):
+        llm.use_cache(cache[::-1])
+    llm.use_cache(cache)
+    llm.prefill(texts)
+    assert relative_error(llm.decode([7]), last_logits(model, extended(texts, [7]))) < EXACT
+
+
 def test_a_warm_step_uploads_only_tokens_and_positions(llm, device, monkeypatch):
     llm.prefill(prompts(3))
     llm.decode([1])
