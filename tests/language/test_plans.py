@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 
 from shardwright.errors import ShardwrightError
@@ -48,6 +49,18 @@ def test_a_decode_layer_takes_no_more_than_upstreams():
     for path, part in decode.walk():
         if part.kind in ("decoder_linear", "cached_attention", "language_head"):
             assert {dict(case.walk())[path].parameters for case in prefills} == {part.parameters}
+
+
+@pytest.mark.filterwarnings("ignore:.*meta")
+def test_buckets_whose_products_take_different_forms_all_run():
+    sizes = {"depth": 1, "vocabulary": 256, "context": 2048, "cache_tokens": 2048}
+    plan = plan_of(LLAMA_8B | sizes, {"shape": [1, 8], "fabric": "ring", "parallel": {"tensor": 1}})
+    (module,) = plan.meshes[0].modules
+    assert len({case.programs for case in module.cases[1:]}) > 1
+    with mock_mesh("t3k", (1, 8), fabric="ring", values=False) as device:
+        llm = import_plan(plan).Layer(device)
+        llm.load_torch_state_dict({part.key: torch.empty(part.shape, device="meta") for part in module.checkpoint})
+        llm.warm_up()
 
 
 def test_explain_says_how_much_of_a_cache_would_fit():
