@@ -1,6 +1,6 @@
 """One generated layer of shapes/llama31_8b.yaml, doing the work of `llama_block.py` on the same 1x8 ring.
 
-By default it has upstream's precision: bfloat8_b weights and cache, HiFi2, and bfloat8_b only on those collectives that
+By default it has upstream's precision: bfloat8_b weights and cache, HiFi2, and bfloat8_b only for activations that
 have it there. Its attention in prefill has HiFi2 too, where upstream's has HiFi4. Weights are never filled.
 """
 
@@ -22,7 +22,7 @@ _PRECISION = {
     "cache_dtype": "bfloat8_b",
     "compute": {"fidelity": "hifi2", "fp32_accumulation": True, "approximate": False},
 }
-_COARSE_UPDATES = {name: {"precision": "fast"} for name in ("*.self_attn", "*.down_proj")}
+_COARSE_UPDATES = {name: {"precision": "fast"} for name in ("*.self_attn", "*.mlp")}
 _FOUR_BITS = {
     name: {"weight_dtype": "bfloat4_b", "compute": {"fidelity": "lofi"}} for name in ("*.gate_proj", "*.up_proj")
 }

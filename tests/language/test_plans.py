@@ -82,6 +82,13 @@ def test_four_bit_weights_are_checked_as_closely_as_others():
     assert max(result.error for result in results) < 0.02
 
 
+@pytest.mark.parametrize("fields", [{}, {"heads": 4, "head_dim": 64, "hidden_features": 100, "post_norms": True}])
+def test_fast_sends_fewer_bytes_and_stays_right(fields):
+    plain, fast = (module_plan(SMALL | fields | {"precision": its}, TWO_CHIPS).cases for its in ("balanced", "fast"))
+    assert all(ours.received_bytes < 0.75 * theirs.received_bytes for ours, theirs in zip(fast, plain, strict=True))
+    verified(SMALL | fields | {"precision": "fast"}, TWO_CHIPS)
+
+
 def test_more_heads_than_cores():
     _, kinds = verified(SMALL | {"heads": 66, "kv_heads": 2, "head_dim": 32, "context": 40}, {"shape": [1, 1]})
     assert "concat_heads" not in kinds

@@ -188,7 +188,8 @@ class Context:
     @cached_property
     def for_routing(self) -> "Context":
         """With only what a conversion or a function depends on, once its placements are given."""
-        return Context(self.mesh, (None, None), self.sync, self.collectives, self.compute, dtype=self.dtype)
+        settings = self.sync, self.collectives, self.compute
+        return Context(self.mesh, (None, None), *settings, dtype=self.dtype, precision=self.precision)
 
     def roles_keeping(self, spec: TensorSpec, its_type: TensorType) -> Roles:
         """Those under which a layer leaves this tensor's rows as they are split, or whole."""

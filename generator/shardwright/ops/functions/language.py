@@ -8,12 +8,16 @@ from shardwright.graph.nodes import FunctionCall
 from shardwright.graph.types import TensorType
 from shardwright.manifest.layer import OwnDType
 from shardwright.ops.functions.function import Function, Operands
+from shardwright.ops.language.cores import is_step
 from shardwright.ops.language.stream import look_up, placed
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.collectives import gathers_in_l1
 from shardwright.steps.context import FEATURES, SEQUENCE, Context
+from shardwright.steps.precision import PRESETS
 from shardwright.steps.records import Value
+from shardwright.target.expressions import call as ttnn_call
+from shardwright.target.expressions import dtype_name
 
 
 class _OnStream(Function):
@@ -64,7 +68,7 @@ class PickRows(Function):
 
 
 class Gate(Function):
-    """The product of two projections, wherever they lie."""
+    """The product of two projections, wherever they lie. A prefill's is large, so `precision: fast` narrows it."""
 
     def infer(self, call: FunctionCall) -> tuple[TensorType, ...]:
         return call.operands[:1]
@@ -73,8 +77,12 @@ class Gate(Function):
         return [given]
 
     def lower(self, b: Builder, call: FunctionCall, operands: Sequence[Value]) -> Sequence[Value]:
-        gate, up = operands
-        return [on_chip.elementwise(b, "multiply", gate, up, name="hidden", spec=up.spec)]
+        (gate, up), coarse = operands, PRESETS[b.context.precision].gather_dtype
+        if not coarse or is_step(up.spec):
+            return [on_chip.elementwise(b, "multiply", gate, up, name="hidden", spec=up.spec)]
+        expression = ttnn_call("ttnn.multiply", gate, up, dtype=dtype_name(coarse))
+        l1_bytes = on_chip.stream_l1_bytes(*[up.spec] * 3)
+        return [b.emit("multiply", expression, replace(up.spec, dtype=coarse), "hidden", l1_bytes=l1_bytes)]
 
 
 FUNCTIONS: dict[str, Function] = {
