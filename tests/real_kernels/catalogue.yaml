@@ -188,9 +188,11 @@ modules:
     language_model_with_options: {<<: *language, qk_norm: true, attention_bias: true, mlp_bias: true, post_norms: true,
       activation: gelu_tanh, embedding_scale: 8, sliding: {window: 20}, rope: {theta: 100, dims: 16}, vocabulary: 100,
       cache_dtype: bfloat8_b, weight_dtype: bfloat4_b}
-    language_model_in_dram: {<<: *language, features: 40, hidden_features: 40, head_dim: 32, vocabulary: 100}
+    language_model_in_dram: {<<: *language, features: 40, hidden_features: 40, heads: 9, head_dim: 32, vocabulary: 100}
+    language_model_with_groups: {<<: *language, heads: 6, kv_heads: 2, head_dim: 32, vocabulary: 100}
     four_bit_weights: {<<: *linear, weight_dtype: bfloat4_b}
   one_blackhole:
+    language_model_with_many_heads: {<<: *language, heads: 36, kv_heads: 36, head_dim: 32, users: 2, vocabulary: 100}
     pooled_tokens:  # so few ids that most rows have ties
       kind: graph
       inputs: {ids: [3, 77]}
@@ -213,6 +215,7 @@ modules:
       forward: return unpatchify(places(x), 2)
   tensor:
     language_model_split: {<<: *language, vocabulary: 100}
+    language_model_in_block_floats: {<<: *language, vocabulary: 100, precision: fast, compute: {fidelity: hifi2}}
     modulation_fused: {<<: *modulation, input_placement: sharded, pins: {norm: {form: fused}, linear: {split: out}}}
     modulation_gathered: {<<: *modulation, input_placement: sharded, pins: {norm: {form: gathered}, linear: {split: in}}}
     rms_modulation_fused: {<<: *rms_modulation, input_placement: sharded, pins: {norm: {form: fused}}}

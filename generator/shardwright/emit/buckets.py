@@ -1,7 +1,6 @@
 """Lets a language model's prefill buckets share one `forward`, where they differ only in ttnn's configs."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from shardwright.emit.views import Statement
 from shardwright.steps.context import SEQUENCE
@@ -34,6 +33,4 @@ def configs_by_bucket(cases: Sequence[LayerPlan]) -> dict[str, dict[int, Constan
 def knowing_bucket(run: tuple[Statement, ...], first_input: Name) -> tuple[Statement, ...]:
     if not any(BUCKET in leaves(statement.expression) for statement in run):
         return run
-    # Without its `op`, a call that reads the variable is never moved to a method of its own.
-    in_place = (replace(its, op=None) if BUCKET in leaves(its.expression) else its for its in run)
-    return Statement(Index(Name(f"{first_input.path}.shape"), SEQUENCE), (BUCKET,)), *in_place
+    return Statement(Index(Name(f"{first_input.path}.shape"), SEQUENCE), (BUCKET,)), *run

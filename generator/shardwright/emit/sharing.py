@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from shardwright.emit.buckets import BUCKET
 from shardwright.emit.literal import literal
 from shardwright.emit.merging import is_literal, is_ttnn_config
 from shardwright.emit.naming import Names
@@ -65,8 +66,8 @@ def _applied(expression: Expression, tensors: Sequence[Name]) -> Expression:
 
 
 def _is_long(statement: Statement) -> bool:
-    """An op with one result, which is what the templates declare a function to have."""
-    if not statement.op or statement.results != 1:
+    """An op that a function can make: the templates declare it to have one result, and to take only tensors."""
+    if not statement.op or statement.results != 1 or BUCKET in leaves(statement.expression):
         return False
     return len(literal(_applied(statement.expression, statement.operands))) > _LONG_CALL
 
