@@ -17,7 +17,7 @@ HAND_SETTINGS = {"act_block_h": 32, "act_double_buffer": False, "weights_double_
 def decoder(module: dict[str, Any], mesh: dict[str, Any], mesh_device: Any) -> Callable[[], None]:
     """Planned with L1_SMALL to spare, so that it is ttnn that says whether the usual size will do."""
     mesh = {**mesh, "parallel": {"tensor": 1}}
-    slices = _hand_slices(generated.manifest(module, mesh))
+    slices = _hand_slices(generated.manifest({**module, "fuse": False}, mesh))
     convs = {"all": {"op": "conv2d", "split": "out", "config_tensors": "l1_small"}, "conv_out": {"split": "none"}}
     convs = {name: {**convs.get(name, {}), **slices.get(name, {})} for name in convs | slices}
     mesh |= {"l1_reserve": 0, "l1_small_size": 2 * L1_SMALL_SIZE}

@@ -45,6 +45,14 @@ def test_convs_that_share_a_key_get_a_count_that_serves_both(cli):
     assert counts[0] < counts[1] == counts[2]
 
 
+@pytest.mark.parametrize("form", ["folded", "first"])
+def test_a_conv_is_keyed_by_its_input_after_a_fused_upsampling(form, cli):
+    meshes, plain = {"mesh": {"system": "n150"}}, conv(512, 512, 256, 256)
+    fused = {name: value for name, value in plain.items() if name != "input"} | {"op": "auto", "upsample": form}
+    block = {"kind": "sequential", "input": [1, 256, 256, 256], "layers": {"a": {"kind": "upsample"}, "b": fused}}
+    assert exported(cli, meshes, {"Block": block})[0] == exported(cli, meshes, {"Plain": plain})[0]
+
+
 def test_what_conv2d_cannot_run_is_left_out_with_its_reason(cli):
     table, text = exported(cli, {"mesh": {"system": "n150"}}, {"Grouped": conv(64, 64, 32, 32, groups=4)})
     assert table == {(1, 1): {}}

@@ -52,13 +52,20 @@ def _uses(plan: MeshPlan) -> Iterator[tuple[Key, _Use]]:
     for layer in dict.fromkeys(layer for case in cases for _, layer in case.walk()):
         for facts in layer.facts:
             if isinstance(facts, ConvFacts) and not facts.problem.is_matmul:  # ttnn never slices a matmul
-                _, height, width, in_channels = layer.inputs[0].spec.shape
+                _, height, width, in_channels = _convolved_shape(layer)
                 yield (height, width, in_channels, layer.outputs[0].spec.shape[-1]), _use(plan, layer, facts.problem)
+
+
+def _convolved_shape(layer: LayerPlan) -> tuple[int, ...]:
+    """That of its input, after any upsampling that is fused into it. `Conv2d` does none."""
+    given, result = layer.inputs[0].spec.shape, layer.outputs[0].spec.shape
+    upsamples = any(decision.name == "upsample" for decision in layer.decisions)
+    return (*result[:-1], given[-1]) if upsamples else given
 
 
 def _use(plan: MeshPlan, layer: LayerPlan, planned: ConvProblem) -> _Use:
     given, (_, *out_size, out_channels) = layer.inputs[0].spec, layer.outputs[0].spec.shape
-    _, height, width, in_channels = given.shape
+    _, height, width, in_channels = _convolved_shape(layer)
     down, across = (
         max(0, div_up((outputs - 1) * stride + window - length, 2))
         for outputs, stride, window, length in zip(
