@@ -12,7 +12,6 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -112,18 +111,14 @@ def counted(contender: Contender) -> Measurement:
 
 
 def timed(contender: Contender) -> float:
-    """A trace is replayed, so that the host's time does not count."""
-    opened: AbstractContextManager[Any] = part_of_system(contender.shape, contender.fabric, L1_SMALL_SIZE)
-    with opened as device:
+    """By the host's clock, so its own time counts wherever it cannot keep ahead of the chips."""
+    with part_of_system(contender.shape, contender.fabric, L1_SMALL_SIZE) as device:
         forward, times = contender.warm(device), []
-        trace = ttnn.begin_trace_capture(device)
-        forward()
-        ttnn.end_trace_capture(device, trace)
         for _ in range(RUNS):
             start = time.perf_counter()
-            ttnn.execute_trace(device, trace, blocking=True)
+            forward()
+            ttnn.synchronize_device(device)
             times.append(time.perf_counter() - start)
-        ttnn.release_trace(device, trace)
     return statistics.median(times)
 
 

@@ -3,7 +3,7 @@
 from shardwright.passes import modules
 from support import module_plan
 
-MESH = {"shape": [1, 4], "parallel": {"tensor": 1}}
+MESH = {"shape": [1, 4], "parallel": {"tensor": 1}, "collectives": {"overlap": False}}
 
 
 def stack(copies):

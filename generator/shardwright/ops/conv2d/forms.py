@@ -8,12 +8,12 @@ from shardwright.errors import DoesNotFit, PlanError
 from shardwright.manifest.kinds.conv import Conv2dSpec
 from shardwright.ops.conv2d.elementwise import convolve_elementwise
 from shardwright.ops.conv2d.streamed import convolve_streamed
-from shardwright.ops.conv2d.unfolded import convolve_unfolded
+from shardwright.ops.conv2d.unfolded import convolve_unfolded, goes_by_strides
 from shardwright.steps.builder import Builder
 from shardwright.steps.records import Parameter, Value
 from shardwright.steps.trials import tried
 from shardwright.target.conv import ConvPins, ConvPlan, ConvProblem, dram, plan_conv
-from shardwright.target.hardware import TILE
+from shardwright.target.hardware import TILE, div_up
 from shardwright.target.sizes import MIB, size_text
 
 FORMS: dict[str, Callable[[Builder, Value, ConvProblem, Parameter, Parameter | None], Value]] = {
@@ -80,6 +80,10 @@ def _better_form(b: Builder, spec: Conv2dSpec, plan: ConvPlan, operands: Operand
     is_wasteful = problem.groups > 1 and plan.weight_dram_bytes > LARGEST_DENSE_WEIGHTS
     if is_wasteful and _fits(b, "elementwise", operands, max(ample, plan.weight_dram_bytes)):
         return "elementwise", f"conv2d would expand the depthwise weights to {size_text(plan.weight_dram_bytes)}"
+    is_long = problem.kernel_size[0] == 1 and goes_by_strides(problem) and not spec.config_tensors
+    strides = div_up(problem.kernel_size[1], problem.stride[1])
+    if is_long and plan.slice_count > strides and _fits(b, "matmul", operands, ample):
+        return "matmul", f"a patch is joined from {strides} strides, where conv2d would take {plan.slice_count} slices"
     if spec.op != "auto" or spec.config_tensors or plan.slice_count == 1:
         return None
     tensors = dram.input_bytes(problem, chip, "row_major") + dram.output_bytes(problem, chip, "row_major")
