@@ -251,7 +251,7 @@ modules:
     bilinear_over_chips: *bilinear
     recut_by_all_to_all: &recut  # shards of 6 and 4 rows become 5 and 5, while the batch holds the split
       kind: sequential
-      input: [2, 5, 32, 64]
+      input: [2, 5, 32, 512]
       layers:
         a: {kind: upsample, output_layout: tile}
         b: {kind: halo, dim: height, left: 1, right: 2}
@@ -282,4 +282,4 @@ modules:
     ring_layer_norm: *layer
   ring_of_rows:
     ring_group_norm: *group
-    ring_all_to_all: {<<: *recut, input: [8, 9, 16, 32]}
+    ring_all_to_all: {<<: *recut, input: [8, 9, 16, 64]}

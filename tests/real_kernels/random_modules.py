@@ -16,6 +16,7 @@ from shardwright.verify.budget import simulation_seconds
 from support import plan_of
 
 # Each program is compiled anew for its shapes, and compiling takes longer than simulating.
+MOST_DRAWS = 500
 MOST_PROGRAMS = 40
 MOST_SIMULATED_SECONDS = 8
 DECODER_EVERY = 48  # the smallest is far over both limits
@@ -99,12 +100,13 @@ def wide_module(machine, seed):
 
 def _planned(rng, machine, draw):
     system, shapes = machine
-    while True:
+    for _ in range(MOST_DRAWS):
         drawn = draw(rng, {"system": system, "shape": list(rng.choice(shapes))})
         try:
             yield drawn, drawn.plan()
         except ShardwrightError:
             continue
+    raise AssertionError(f"none of {MOST_DRAWS} modules could be planned and was small enough")
 
 
 def _for_images(rng, mesh, roles=("height", "height", "width", "width", "tensor", "tensor", "batch")):

@@ -56,7 +56,7 @@ SPELLED = {
 # These run on the host, or only move and allocate memory. Every case calls some of them.
 ON_THE_HOST = re.compile(
     r"ttnn\.(experimental\.)?(init_|create_|prepare_|get_|is_|allocate_|(from|to)_(torch|device)|(dump|load)_tensor"
-    r"|copy_host_to_device"
+    r"|copy_host_to_device|num_cores_to_corerangeset"
     r"|bfloat|float|.*_create_stats_buffer)"
 )
 # `update_weights` calls it, in every case.

@@ -4,7 +4,6 @@ from math import prod
 
 from shardwright.passes.plan import ModulePlan
 from shardwright.steps.records import LayerPlan
-from shardwright.target.estimate import PROGRAM_SECONDS
 
 CALLS = 3  # a cold one, and two that are warm
 
@@ -14,7 +13,7 @@ HOST_BYTES = 4 << 30
 TOO_MUCH_MEMORY = "values would take too much memory"
 
 # For the mock and the reference together, fitted to runs on one core.
-_SLOWDOWN = 2000  # against the estimated work of the chips
+_SLOWDOWN = 3300  # against the chips' time at their peaks
 _SECONDS_PER_PROGRAM = 0.002
 _BYTES_PER_VALUE = 20  # of one layer's input and output
 _BYTES_PER_WEIGHT = 12
@@ -22,7 +21,7 @@ _BYTES_PER_WEIGHT = 12
 
 # For ttsim 1.10.0, without the compiler's time. Only an order of magnitude: in benchmarks/simulator_time.py, a call
 # takes 0.04 to 5 times the estimate.
-_SIMULATOR_SLOWDOWN = 500_000
+_SIMULATOR_SLOWDOWN = 800_000
 _SIMULATOR_SECONDS_PER_PROGRAM = 0.05
 SIMULATED_SECONDS_FOR_EVERY_CALL = 20
 SIMULATED_SECONDS_FOR_ONE_CALL = 600
@@ -53,4 +52,5 @@ def hang_seconds(estimated: float, chips: int) -> float:
 
 
 def _work(case: LayerPlan) -> float:
-    return case.seconds - case.programs * PROGRAM_SECONDS
+    """A host does the arithmetic and moves the bytes. Cores that would wait or start up cost it little."""
+    return sum(step.roofline for _, step in case.schedule())
