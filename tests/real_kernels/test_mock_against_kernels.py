@@ -36,9 +36,11 @@ def allowed(op, name):
 
 
 def approximates_softmax(op, name):
-    module = CASES[name].module
+    if op.endswith("attention"):
+        module = CASES[name].module
+        return module.get("precision") != "accurate" and module.get("dtype") != "float32"
     if not op.endswith("attention_decode"):
-        return op.endswith("attention") and module.get("precision") != "accurate" and module.get("dtype") != "float32"
+        return False
     layers = CASES[name].plan().meshes[0].modules[0].cases[0].walk()
     return any(
         (its.name, its.value) == ("step_softmax", "approximate") for _, layer in layers for its in layer.decisions

@@ -13,7 +13,7 @@ HOST_BYTES = 4 << 30
 TOO_MUCH_MEMORY = "values would take too much memory"
 
 # For the mock and the reference together, fitted to runs on one core.
-_SLOWDOWN = 3300  # against the chips' time at their peaks
+_SLOWDOWN = 6000  # against the chips' time at their peaks, with the default HiFi2
 _SECONDS_PER_PROGRAM = 0.002
 _BYTES_PER_VALUE = 20  # of one layer's input and output
 _BYTES_PER_WEIGHT = 12
