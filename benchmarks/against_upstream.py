@@ -23,7 +23,15 @@ from shardwright.testing import measure, mock_mesh
 # Importing `measure` has by now turned ttnn's logs away from the working directory.
 import ttnn
 
-from baselines import channel_decoder, generated, generated_llama_block, llama_block, spatial_decoder
+from baselines import (
+    channel_decoder,
+    flux_block,
+    generated,
+    generated_flux_block,
+    generated_llama_block,
+    llama_block,
+    spatial_decoder,
+)
 
 RUNS = 21
 MIB = 2**20
@@ -84,6 +92,9 @@ CONTENDERS = {
     "decoder on 2x4, height and width": decoder((2, 4), parallel={"height": 0, "width": 1}),
     "decoder on 1x8, 1000x1000": decoder((1, 8), 1000, 1000),
     "decoder on 2x4, 1080x1000": decoder((2, 4), 1080, 1000),
+    "FLUX, upstream": Contender((2, 4), flux_block.block),
+    "FLUX, upstream's newest": Contender((2, 4), flux_block.newest_block),
+    "FLUX, ours": Contender((2, 4), generated_flux_block.block),
     **llama_layers("prefill"),
     **llama_layers("decode"),
 }
@@ -92,6 +103,7 @@ TARGETS = [
     Target("decoder, ours", ("decoder, release",), 1.6),
     *(Target(name, ("decoder on 1x8",), 1 / 1.3) for name in CONTENDERS if name.startswith("decoder on 2x4")),
     Target("decoder on 1x8, 1000x1000", ("decoder on 1x8",), 1 / 1.3),
+    Target("FLUX, ours", ("FLUX, upstream", "FLUX, upstream's newest"), 1),
     *(
         Target(name, (name.replace("ours", "upstream").removesuffix(", bfloat8_b gathers"),), 1)
         for name in CONTENDERS
