@@ -16,6 +16,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    # hypothesis parses every module that has been imported, and later there are thousands of generated ones.
+    items.sort(key=lambda item: not getattr(item.obj, "is_hypothesis_test", False))
     if not config.getoption("--kernels"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow_kernels")])
         items[:] = [item for item in items if not item.get_closest_marker("slow_kernels")]

@@ -29,9 +29,19 @@ def import_plan(plan: Plan, edit: Callable[[str], str] | None = None, *, mesh: s
     files, folder = render_package(plan, formatted=False), Path(tempfile.mkdtemp(dir=_scratch().name))
     if edit:
         files[f"{mesh}.py"] = edit(files[f"{mesh}.py"])
+    runtime = {path: files.pop(path) for path in list(files) if path.startswith("_runtime/")}
     write_package(files, folder)
+    (folder / "_runtime").symlink_to(_written(tuple(runtime.items())) / "_runtime")
     is_absent = plan.host == "tt_dit" and not can_import(plan.host_import)
     return import_mesh(folder, mesh, plan.host_import if is_absent else None)
+
+
+@cache
+def _written(files: tuple[tuple[str, str], ...]) -> Path:
+    """Packages that link to one copy share its bytecode, and compiling it is most of the time of an import."""
+    folder = Path(tempfile.mkdtemp(dir=_scratch().name))
+    write_package(dict(files), folder)
+    return folder
 
 
 @cache
