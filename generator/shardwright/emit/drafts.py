@@ -1,5 +1,6 @@
 """The code of each planned layer on its own, before layers that are alike come to share a class."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from shardwright.emit.views import FORWARD, Assignment, Body, Conversion, Maker,
 from shardwright.emit.weights import declaration, layout_hash
 from shardwright.passes.plan import ModulePlan, Specialisation
 from shardwright.steps.records import LayerPlan
-from shardwright.target.expressions import Attribute, Call, Expression, Index, Name, call
+from shardwright.target.expressions import Attribute, Call, Expression, Index, Name, call, layout_name
 from shardwright.target.placement import Shape
 
 _FORWARDS, _SHARDS = Name("forwards"), Name("self._shards")
@@ -48,6 +49,7 @@ class Drafter:
 
     def __init__(self, mesh_shape: Shape) -> None:
         self.inner: list[Draft] = []
+        self.input_layouts: dict[Maker, set[Name]] = defaultdict(set)  # of the first input, over all its uses
         self._mesh_shape = mesh_shape
         self._by_layer: dict[Specialisation, Draft] = {}
         self._by_code: dict[str, Draft] = {}
@@ -68,7 +70,9 @@ class Drafter:
                 height = max((child.height + 1 for child in children.values()), default=0)
                 self.inner.append(Draft(Maker(len(self.inner)), code, height, layer.cases[0], parent, attribute))
                 self._by_code[key] = self.inner[-1]
-            self._by_layer[layer] = self._by_code[key]
+            self._by_layer[layer] = draft = self._by_code[key]
+            layouts = (layout_name(value.spec.layout) for case in layer.cases for value in case.inputs[:1])
+            self.input_layouts[draft.maker].update(layouts)
         return self._by_layer[layer]
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from shardwright.emit.drafts import Draft
 from shardwright.emit.views import Maker
+from shardwright.steps.liveness import step_inputs
 from shardwright.steps.records import LayerPlan
 from shardwright.target.expressions import Name
 from shardwright.target.placement import shape_text
@@ -49,7 +50,9 @@ class Traits(NamedTuple):
                 if step.collective and step.kind.endswith("_norm"):
                     words.append("exchange")
             elif words or converts:
-                words.append("tilize" if step.results[0].spec.layout == "tile" else "untilize")
+                change = "tilize" if step.results[0].spec.layout == "tile" else "untilize"
+                is_input = any(value.id == its.id for value in step_inputs(step) for its in plan.inputs)
+                words.append(f"{change}d_input" if is_input else change)
             else:
                 converts = "tiles" if plan.inputs[0].spec.layout == "tile" else "rows"
         return cls(converts, tuple(dict.fromkeys(words)))
@@ -86,15 +89,19 @@ def variant_summary(variant: Draft, base: Draft, base_name: Name) -> str:
 
 
 def row_names(rows: Sequence[tuple[Draft, Name]], names: Names) -> dict[Maker, Name]:
-    """Of layers with equal sizes, the later ones also say their class, or else where they are used."""
+    """Of layers with equal sizes, the later ones also say their class, their input's layout, or else where they are used."""
     firsts: dict[str, tuple[Draft, Name]] = {}
     result = {}
-    for draft, its_class in sorted(rows, key=lambda row: len(row[1].path)):  # the plainest class gets the plain name
+    converts = {draft.maker: Traits.of(draft.plan).converts for draft, _ in rows}
+    # The plainest gets the plain name.
+    for draft, its_class in sorted(rows, key=lambda row: (len(row[1].path), bool(converts[row[0].maker]))):
         plain = _snake(draft.code.name) + _sizes(draft)
         first, first_class = firsts.setdefault(plain, (draft, its_class))
         variant = _snake(its_class.path.removeprefix(draft.code.name))
         if its_class != first_class and variant:
             telling = variant
+        elif converts[draft.maker] not in ("", converts[first.maker]):
+            telling = f"of_{converts[draft.maker]}"
         elif draft.parent != first.parent:
             telling = f"in_{_snake(draft.parent)}"
         else:

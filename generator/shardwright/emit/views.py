@@ -29,6 +29,7 @@ class Statement:
     targets: tuple[Name, ...] = ()
     comment: str | None = None
     condition: Expression = None
+    unless_layout: Expression = None  # it is left out where its first target has this layout already
     loop: Expression = None  # what the template's loop variable runs over
     returns: bool = False
     op: str | None = None  # the kind of its step, unless it frees a tensor or calls a child

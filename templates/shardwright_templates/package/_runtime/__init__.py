@@ -21,6 +21,7 @@ from .module import ModuleList as ModuleList
 from .module import Parameter as Parameter
 from .part import Config as Config
 from .part import Part as Part
+from .part import converted as converted
 from .part import in_runs as in_runs
 from .part import shard_forms as shard_forms
 from .pipelines import Turns as Turns

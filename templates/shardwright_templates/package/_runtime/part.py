@@ -91,3 +91,11 @@ class Part(Weights):
 def shard_forms(*tensors: ttnn.Tensor) -> tuple[tuple[Shape, ttnn.DataType, ttnn.Layout, bool], ...]:
     """What tells a part's planned inputs apart, where their shapes do not."""
     return tuple((tuple(tensor.shape), tensor.dtype, tensor.layout, tensor.is_sharded()) for tensor in tensors)
+
+
+def converted(x: ttnn.Tensor, layout: ttnn.Layout, free_input: bool, **settings: Any) -> tuple[ttnn.Tensor, bool]:
+    """A `forward`'s new `x` and `free_input`, for an input in the other layout. The copy is its own to free."""
+    copy = ttnn.to_layout(x, layout, **settings)
+    if free_input:
+        ttnn.deallocate(x)
+    return copy, True
