@@ -20,6 +20,7 @@ from shardwright.target.expressions import Call, Name
 Tree = TypeVar("Tree")
 
 _CONFIG = Name("config")
+_HASH_OF_ROW = Assignment(Name("self.LAYOUT_HASH"), Field("layout_hash"))
 
 
 def file_view(mesh: MeshPlan, names: Names) -> FileView:
@@ -72,12 +73,16 @@ def _inner(family: Family, drafts: Mapping[Maker, Draft], classes: Mapping[Maker
     base = _base(family, first.code, classes[first.maker], "runtime.Part")
     if len({drafts[at].code.summary for run in family.runs for at in run.users}) > 1:
         base = replace(base, summary=first.plan.purpose)
-    # The manifest may give a child the name `config`.
-    kept = Name("self._config" if "config" in dict(first.code.children) else "self.config")
-    attributes = _reading(base.attributes, _CONFIG)
-    if any(isinstance(node, Field) for node in nodes((family.conversions, family.runs))):
-        attributes = (Assignment(kept, _CONFIG), *attributes)
-    yield _reading(replace(base, attributes=attributes), kept)
+    # The manifest may name a child `config` or `layout_hash`. The class then keeps its row itself.
+    kept, attributes = Name("self.config"), base.attributes
+    has_other_hash = "layout_hash" in family.fields and _HASH_OF_ROW not in attributes
+    if has_other_hash or any(its.target == kept for its in attributes):
+        kept = Name("self._config")
+        if any(isinstance(node, Field) for node in nodes((family.conversions, family.runs))):
+            attributes = (Assignment(kept, _CONFIG), *attributes)
+    elif family.takes_config:
+        base, attributes = replace(base, passes_config=True), tuple(its for its in attributes if its != _HASH_OF_ROW)
+    yield _reading(replace(base, attributes=_reading(attributes, _CONFIG)), kept)
     for run in family.runs[1:]:
         summary = variant_summary(drafts[run.users[0]], first, base.name)
         variant = ClassView(classes[run.users[0]], (base.name,), summary, bodies=_reading(run.bodies, kept))

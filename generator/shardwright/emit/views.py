@@ -83,6 +83,7 @@ class ClassView:
     arguments: tuple[Name, ...] = ()
     results: int = 1
     takes_config: bool = False
+    passes_config: bool = False  # to the runtime's constructor, which keeps it and its layout hash
     is_checked: bool = False
 
 

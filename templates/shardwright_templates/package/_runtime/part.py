@@ -36,8 +36,13 @@ class Part(Weights):
 
     _continues_video = False  # set by a module that runs in chunks, for each after the first
 
-    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None) -> None:
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None, config: Config | None = None) -> None:
+        """`config` is its row of the table. That has a `layout_hash` where the class's uses differ in it."""
         super().__init__()
+        if config is not None:
+            self.config = config
+            if hasattr(config, "layout_hash"):
+                vars(self)["LAYOUT_HASH"] = config.layout_hash
         self.mesh_device = mesh_device
         self.ccl_manager = ccl_manager
         self._residents = Residents()
