@@ -13,7 +13,7 @@ from shardwright.emit.drafts import Code
 from shardwright.emit.merging import Column, Field, Merger, is_same, outline
 from shardwright.emit.trees import nodes
 from shardwright.emit.views import DEVICE, MANAGER, Assignment, Body, Conversion, Maker, Statement
-from shardwright.target.expressions import Expression, Name, call, list_of
+from shardwright.target.expressions import Attribute, Call, Expression, Name, call, dict_of, list_of
 
 _MAKE = Name("make")
 
@@ -84,6 +84,25 @@ def _places(code: Code) -> Iterator[tuple[Hashable, Statement]]:
             yield (key, seen[key]), its
 
 
+def _fitted(conversions: Sequence[Conversion]) -> Assignment | None:
+    """Stands for them, if each only pads or reshapes the checkpoint's tensor of its parameter's name."""
+    shapes: dict[str, Expression] = {}
+    for conversion in conversions:
+        tensor = Name(conversion.parameter)
+        if conversion.arguments != (tensor,):
+            return None
+        match conversion.value:
+            case Name() as given if given == tensor:
+                shapes[tensor.path] = None
+            case Call(Name("runtime.pad_to"), (given, shape), ()) if given == tensor:
+                shapes[tensor.path] = shape
+            case Call(Attribute(given, "reshape"), (tuple() as shape,), ()) if given == tensor and -1 not in shape:
+                shapes[tensor.path] = shape
+            case _:
+                return None
+    return Assignment(Name("self._fitted_to"), dict_of(shapes)) if shapes else None
+
+
 class _Writer:
     def __init__(self, codes: Mapping[Maker, Code], merger: Merger) -> None:
         self._codes, self._merger = codes, merger
@@ -97,6 +116,8 @@ class _Writer:
         varying = [its for its in declarations if any(isinstance(node, Field) for node in nodes(its))]
         own = tuple(replace(its, target=Name(f"self.{its.target.path}")) for its in varying)
         shared = tuple(its for its in declarations if its not in varying)
+        if fitted := _fitted(conversions):
+            own, conversions = (*own, fitted), ()
         return Family(shared, (*own, *attributes, *children), conversions, runs, self._merger.fields, self._comments)
 
     def _columns(self, part: str) -> Iterator[tuple[Any, Column]]:
