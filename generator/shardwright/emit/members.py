@@ -15,6 +15,7 @@ from shardwright.target.expressions import (
     Index,
     Name,
     Symbol,
+    Unpack,
     call,
     dtype_name,
     layout_name,
@@ -92,12 +93,13 @@ def _construction(member: Member) -> Expression:
         return replace(member.make, function=method, arguments=(member.make.function, *member.make.arguments))
     assert isinstance(member, Parameter)
     settings: dict[str, Expression] = {"total_shape": member.total_shape, "device": DEVICE}
-    if member.layout != "tile":
+    as_host_rows = member.on_host and member.layout == "row_major"
+    if member.layout != "tile" and not as_host_rows:
         settings["layout"] = layout_name(member.layout)
     if member.dtype != "bfloat16":
         settings["dtype"] = dtype_name(member.dtype)
     if any(axis is not None for axis in member.mesh_axes):
         settings["mesh_axes"] = list_of(*member.mesh_axes)
-    if member.on_host:
+    if member.on_host and not as_host_rows:
         settings["on_host"] = True
-    return call("Parameter", **settings)
+    return call("Parameter", *([Unpack(Name("runtime.ROWS_ON_HOST"))] if as_host_rows else []), **settings)

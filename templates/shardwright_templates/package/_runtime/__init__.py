@@ -4,6 +4,7 @@ from .._checkpoint import Checkpoint as Checkpoint
 from .._checkpoint import Stored as Stored
 from .._torch_settings import Settings as Settings
 from .calls import checked as checked
+from .conv import ROWS_ON_HOST as ROWS_ON_HOST
 from .conv import prepare_conv as prepare_conv
 from .conv import prepare_conv3d as prepare_conv3d
 from .errors import LoadingError as LoadingError

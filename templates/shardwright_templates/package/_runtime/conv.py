@@ -8,6 +8,9 @@ import ttnn
 
 from .module import Parameter
 
+# How a `Parameter` is held until it is laid out.
+ROWS_ON_HOST: Mapping[str, Any] = {"layout": ttnn.ROW_MAJOR_LAYOUT, "on_host": True}
+
 
 def prepare_conv(
     x: ttnn.Tensor,
