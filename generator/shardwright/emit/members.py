@@ -6,10 +6,12 @@ from dataclasses import replace
 
 from shardwright.emit.buckets import BUCKET, configs_by_bucket
 from shardwright.emit.literal import resolved
+from shardwright.emit.trees import rewritten
 from shardwright.emit.views import DEVICE, MANAGER, SEMAPHORES, Assignment, Conversion
 from shardwright.passes.plan import Specialisation
 from shardwright.steps.records import CheckpointTensor, Child, Constant, Member, Parameter, Resident
 from shardwright.target.expressions import (
+    MESH_DEVICE,
     DictOf,
     Expression,
     Index,
@@ -62,7 +64,7 @@ class Members:
             yield Assignment(SEMAPHORES, call("runtime.Semaphores", DEVICE, MANAGER, *banks))
         for member in sorted(self._layer.members, key=lambda member: not isinstance(member, Parameter)):
             if member.name not in self._by_bucket:
-                expression = resolved(_construction(member), self.meaning)
+                expression = rewritten(resolved(_construction(member), self.meaning), _device_argument)
                 yield Assignment(Name(f"self.{self._names[member]}"), expression, member.comment)
         for name, configs in self._by_bucket.items():
             table = DictOf(tuple((tokens, config.value) for tokens, config in configs.items()))
@@ -78,6 +80,13 @@ class Members:
         parts = (part for case in self._layer.cases for step in case.steps for part in leaves(step.expression))
         used = (part.path for part in parts if isinstance(part, Name))
         return sorted({name.rpartition(".")[2] for name in used if name.startswith(f"{SEMAPHORES.path}.")})
+
+
+def _device_argument(node: object) -> Name | None:
+    """A constructor has the device as an argument."""
+    if isinstance(node, Name) and f"{node.path}.".startswith(f"{MESH_DEVICE.path}."):
+        return Name(node.path.removeprefix("self."))
+    return None
 
 
 def _argument(tensor: CheckpointTensor) -> Name:

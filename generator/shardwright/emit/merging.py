@@ -113,7 +113,8 @@ class Merger:
         first: Call = next(iter(column.values()))
         function = self.merge({at: its.function for at, its in column.items()}, name)
         given = {at: its.arguments for at, its in column.items()}
-        arguments = [self.merge(_item(given, index), name) for index in range(len(first.arguments))]
+        columns = (_item(given, index) for index in range(len(first.arguments)))
+        arguments = [self._size(its) or self.merge(its, name) for its in columns]
         keywords = {at: dict(its.keywords) for at, its in column.items()}
         common = [key for key, _ in first.keywords if all(key in its for its in keywords.values())]
         merged = tuple((key, self._keyword(_item(keywords, key), key, name)) for key in common)
@@ -132,6 +133,13 @@ class Merger:
             self._keywords.add(merged.name)
         return merged
 
+    def _size(self, column: Column) -> Field | None:
+        """The named size that these differing numbers are, if they could be no other."""
+        if any(type(value) is not int for value in column.values()) or is_same(column):
+            return None
+        names = [name for name, known in self._sizes.items() if column.items() <= known.items()]
+        return Field(names[0]) if len(names) == 1 else None
+
     def _of_sizes(self, column: Column) -> Expression:
         """A shape, if each dim in which it differs is one of the named sizes, and could be no other."""
         if not all(map(_is_shape, column.values())) or len({len(shape) for shape in column.values()}) > 1:
@@ -139,10 +147,9 @@ class Merger:
         dims: list[Expression] = []
         for index, size in enumerate(next(iter(column.values()))):
             sizes = _item(column, index)
-            names = [name for name, known in self._sizes.items() if sizes.items() <= known.items()]
-            if not is_same(sizes) and len(names) != 1:
+            if (dim := size if is_same(sizes) else self._size(sizes)) is None:
                 return None
-            dims.append(size if is_same(sizes) else Field(names[0]))
+            dims.append(dim)
         return tuple(dims)
 
     def _field(self, column: Column, name: str, owner: str) -> Field:
