@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from shardwright.emit.classes import file_view
+from shardwright.emit.declarations import with_named_declarations
 from shardwright.emit.environment import template
 from shardwright.emit.naming import Names
 from shardwright.emit.sharing import with_named_configs, with_shared_calls
@@ -24,7 +25,7 @@ def mesh_file(plan: Plan, mesh: MeshPlan, header: str, helpers: Collection[str])
     names = Names([*exported, *_HOST_CLASSES, *helpers, "MESH"])
     view = file_view(mesh, names)
     names.reserve(_names_in(view))  # a variable would hide a function of its name
-    view = with_named_configs(with_shared_calls(view, names), names)
+    view = with_named_declarations(with_named_configs(with_shared_calls(view, names), names), names)
 
     used = _names_in(view)
     modules = {name.partition(".")[0] for name in used if "." in name}
@@ -85,7 +86,7 @@ def _summary(plan: MeshPlan, view: FileView) -> Iterator[str]:
         text
         for part, text in (
             (view.functions, "the collectives that several classes call"),
-            (view.configs, "ttnn's configs, each named once"),
+            (view.configs, "settings and ttnn's configs, each named once"),
             (view.rows, "a table with a row for each use of a part, which has its sizes and the planner's reasons"),
         )
         if part

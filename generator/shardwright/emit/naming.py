@@ -95,15 +95,15 @@ def row_names(rows: Sequence[tuple[Draft, Name]], names: Names) -> dict[Maker, N
     converts = {draft.maker: Traits.of(draft.plan).converts for draft, _ in rows}
     # The plainest gets the plain name.
     for draft, its_class in sorted(rows, key=lambda row: (len(row[1].path), bool(converts[row[0].maker]))):
-        plain = _snake(draft.code.name) + _sizes(draft)
+        plain = snake(draft.code.name) + _sizes(draft)
         first, first_class = firsts.setdefault(plain, (draft, its_class))
-        variant = _snake(its_class.path.removeprefix(draft.code.name))
+        variant = snake(its_class.path.removeprefix(draft.code.name))
         if its_class != first_class and variant:
             telling = variant
         elif converts[draft.maker] not in ("", converts[first.maker]):
             telling = f"of_{converts[draft.maker]}"
         elif draft.parent != first.parent:
-            telling = f"in_{_snake(draft.parent)}"
+            telling = f"in_{snake(draft.parent)}"
         else:
             telling = draft.attribute.replace(".", "_")
         result[draft.maker] = names.take(plain, f"{plain}_{telling}")
@@ -120,5 +120,5 @@ def _camel(words: str) -> str:
     return words.title().replace("_", "")
 
 
-def _snake(name: str) -> str:
+def snake(name: str) -> str:
     return re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
