@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from shardwright.emit.buckets import BUCKET
 from shardwright.emit.literal import literal
@@ -12,9 +12,10 @@ from shardwright.emit.merging import is_literal, is_ttnn_config
 from shardwright.emit.naming import Names
 from shardwright.emit.trees import nodes, rewritten
 from shardwright.emit.views import SEMAPHORES, Assignment, ClassView, FileView, Function, Operand, Statement
-from shardwright.target.expressions import Call, DictOf, Expression, Name, Unpack, call, leaves
+from shardwright.target.expressions import Attribute, Call, DictOf, Expression, Name, Unpack, call, leaves
 
 Group = tuple[ClassView, ...]
+Tree = TypeVar("Tree")
 
 _LONG_CALL = 110  # characters: it would not fit on a line of a `forward`
 _LONG_CONFIG = 50
@@ -29,7 +30,8 @@ _COMPUTE_CONFIG = Name("ttnn.init_device_compute_kernel_config")
 
 def with_shared_calls(view: FileView, names: Names) -> FileView:
     """A collective that several classes make becomes a function, and a call that one family repeats a method."""
-    groups = (*view.exported, *view.inner)
+    groups = _with_variables((*view.exported, *view.inner), _dims)
+    groups = tuple(_with_variables(group, _weights) for group in groups)
     calls = [[its for its in nodes(group) if isinstance(its, Statement) and _is_long(its)] for group in groups]
     users = Counter(key for group in calls for key in {repr(its.expression) for its in group})
     functions: dict[str, Function] = {}
@@ -47,10 +49,11 @@ def with_shared_calls(view: FileView, names: Names) -> FileView:
         def written(node: Any) -> Statement | None:
             if not isinstance(node, Statement):
                 return None
+            given = dict(node.variables)
             if (key := repr(node.expression)) in functions:
-                return replace(node, expression=call(functions[key].name, *node.operands, SEMAPHORES))
+                return replace(node, expression=call(functions[key].name, *node.operands, SEMAPHORES, **given))
             if key in methods:
-                return replace(node, expression=call(f"self.{methods[key].name.path}", *node.operands))
+                return replace(node, expression=call(f"self.{methods[key].name.path}", *node.operands, **given))
             return replace(node, expression=_applied(node.expression, node.operands))
 
         first, *others = rewritten(group, written)
@@ -61,6 +64,53 @@ def with_shared_calls(view: FileView, names: Names) -> FileView:
     return replace(view, exported=groups[:split], inner=groups[split:], functions=tuple(functions.values()))
 
 
+def _with_variables(tree: Tree, find: Callable[[Statement, Call], Mapping[int, str]]) -> Tree:
+    """Makes long calls equal that differ only in some arguments. `find` names those, by their places in a call."""
+
+    def opened(node: object) -> Statement | None:
+        if not (isinstance(node, Statement) and isinstance(node.expression, Call)) or node.variables:
+            return None
+        if not _is_long(node):
+            return None
+        given, found = node.expression, find(node, node.expression)
+        wanted = {Name(name) for name in found.values()}
+        if not found or len(wanted) < len(found) or wanted.intersection(node.operands):
+            return None
+        values, count = _values(given), len(given.arguments)
+        general = tuple(Name(found[place]) if place in found else value for place, value in enumerate(values))
+        keywords = tuple(zip(dict(given.keywords), general[count:], strict=True))
+        variables = tuple((name, values[place]) for place, name in found.items())
+        return replace(node, expression=Call(given.function, general[:count], keywords), variables=variables)
+
+    uses = defaultdict(set)
+    for statement in filter(None, map(opened, nodes(tree))):
+        uses[repr(statement.expression)].add(statement.variables)
+
+    def where_shared(node: object) -> object:
+        statement = opened(node)
+        return statement if statement and len(uses[repr(statement.expression)]) > 1 else None
+
+    return rewritten(tree, where_shared) if any(len(its) > 1 for its in uses.values()) else tree
+
+
+def _values(given: Call) -> tuple[Expression, ...]:
+    return *given.arguments, *(value for _, value in given.keywords)
+
+
+def _dims(statement: Statement, given: Call) -> dict[int, str]:
+    keywords = enumerate(given.keywords, len(given.arguments)) if _is_collective(statement) else ()
+    return {place: key for place, (key, value) in keywords if key == "dim" and type(value) is int}
+
+
+def _weights(_: Statement, given: Call) -> dict[int, str]:
+    found = {}
+    for place, value in enumerate(_values(given)):
+        match value:
+            case Attribute(Name(path), "data") if word := re.search("weight|bias", path):
+                found[place] = word[0]
+    return found
+
+
 def _applied(expression: Expression, tensors: Sequence[Name]) -> Expression:
     return rewritten(expression, lambda node: tensors[node.index] if isinstance(node, Operand) else None)
 
@@ -69,7 +119,7 @@ def _is_long(statement: Statement) -> bool:
     """An op that a function can make: the templates declare it to have one result, and to take only tensors."""
     if not statement.op or statement.results != 1 or BUCKET in leaves(statement.expression):
         return False
-    return len(literal(_applied(statement.expression, statement.operands))) > _LONG_CALL
+    return bool(statement.variables) or len(literal(_applied(statement.expression, statement.operands))) > _LONG_CALL
 
 
 def _is_collective(statement: Statement) -> bool:
@@ -81,7 +131,8 @@ def _is_collective(statement: Statement) -> bool:
 
 def _function(statement: Statement, name: Name) -> Function:
     tensors = (Name("x"),) if len(statement.operands) == 1 else statement.operands
-    return Function(name, tensors, _applied(statement.expression, tensors))
+    types = ((Name(key), Name("int" if type(value) is int else "ttnn.Tensor")) for key, value in statement.variables)
+    return Function(name, tensors, _applied(statement.expression, tensors), tuple(types))
 
 
 def _without_self(node: object) -> Name | None:

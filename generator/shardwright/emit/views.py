@@ -36,6 +36,7 @@ class Statement:
     result: str = ""  # what an op calls its first result
     results: int = 0
     operands: tuple[Name, ...] = ()
+    variables: tuple[tuple[str, Expression], ...] = ()  # what it gives the function that it shares with like calls
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Function:
     name: Name
     tensors: tuple[Name, ...]
     value: Expression
+    variables: tuple[tuple[Name, Name], ...] = ()  # further arguments, with their types
 
 
 @dataclass(frozen=True)
