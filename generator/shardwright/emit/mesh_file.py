@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from shardwright.emit.classes import file_view
 from shardwright.emit.declarations import with_named_declarations
+from shardwright.emit.defaults import without_defaults
 from shardwright.emit.environment import template
 from shardwright.emit.naming import Names
 from shardwright.emit.sharing import with_named_configs, with_shared_calls
@@ -23,7 +24,7 @@ def mesh_file(plan: Plan, mesh: MeshPlan, header: str, helpers: Collection[str])
     """Its text, and those of the `helpers` that it imports."""
     exported = [module.name for module in mesh.modules]
     names = Names([*exported, *_HOST_CLASSES, *helpers, "MESH"])
-    view = file_view(mesh, names)
+    view = without_defaults(file_view(mesh, names))
     names.reserve(_names_in(view))  # a variable would hide a function of its name
     view = with_named_declarations(with_named_configs(with_shared_calls(view, names), names), names)
 

@@ -1,7 +1,9 @@
 """A plan as the keyword arguments that `ttnn.conv2d` and the preparation of its weights share."""
 
 from shardwright.target.conv.records import ConvPlan, ConvProblem
-from shardwright.target.expressions import Expression, Name, call, dtype_name, layout_name
+from shardwright.target.expressions import MESH_DEVICE, Expression, Name, call, dtype_name, layout_name
+
+CONV2D_DEFAULTS = {"stride": (1, 1), "dilation": (1, 1), "groups": 1}  # the runtime's `prepare_conv` has them too
 
 
 def fuses(problem: ConvProblem, activation: str) -> bool:
@@ -15,6 +17,8 @@ def conv_arguments(
     """`activation` must be one that `fuses`."""
     top, bottom, left, right = problem.padding
     return {
+        "device": MESH_DEVICE,
+        "dtype": dtype_name(problem.dtype),
         "in_channels": problem.in_channels,
         "out_channels": problem.out_channels,
         "batch_size": problem.batch,
