@@ -10,6 +10,7 @@ from shardwright.emit.families import Family, families, family_of
 from shardwright.emit.layout_variants import with_either_layout
 from shardwright.emit.merging import Field
 from shardwright.emit.naming import Names, class_names, row_names, variant_summary
+from shardwright.emit.openings import with_one_opening
 from shardwright.emit.torch_call import torch_record
 from shardwright.emit.trees import nodes, rewritten
 from shardwright.emit.views import Assignment, ClassView, FileView, Maker, Row
@@ -27,10 +28,10 @@ def file_view(mesh: MeshPlan, names: Names) -> FileView:
     drafter = Drafter(mesh.mesh.shape)
     exported = tuple(tuple(_exported(module, drafter.module(module))) for module in mesh.modules)
     drafts = {draft.maker: draft for draft in drafter.inner}
-    found = [
-        with_either_layout(family, drafts[family.runs[0].users[0]].code.arguments, drafter.input_layouts)
-        for family in families({maker: draft.code for maker, draft in drafts.items()})
-    ]
+    found = []
+    for family in families({maker: draft.code for maker, draft in drafts.items()}):
+        arguments = drafts[family.runs[0].users[0]].code.arguments
+        found.append(with_one_opening(with_either_layout(family, arguments, drafter.input_layouts), arguments))
     # A reader meets each class before those that it uses.
     heights = {draft.code.name: draft.height for draft in sorted(drafter.inner, key=lambda draft: draft.height)}
     places = {name: (-height, name) for name, height in heights.items()}

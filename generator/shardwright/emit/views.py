@@ -41,10 +41,11 @@ class Statement:
 
 @dataclass(frozen=True)
 class Body:
-    """`forward`, or the method that it calls for some of its inputs."""
+    """`forward`, or the method that it calls for some of its inputs or for its last steps."""
 
     name: Name
     statements: tuple[Statement, ...]
+    tensors: tuple[Name, ...] | None = None  # its arguments, if they are not those of `forward`
 
 
 @dataclass(frozen=True)
