@@ -38,7 +38,10 @@ def test_the_decoder_is_short_and_begins_with_its_model():
     first, *others = classes_of(code)
     assert first == "Decoder" and all(name.isalpha() for name in others)
     assert (code.count("CASES ="), code.count("@runtime.checked"), code.count("neighbor_pad_async")) == (1, 1, 1)
-    assert code.count("MathFidelity") == 3 and "the fewest that fit" in code
+    configs = [ast.unparse(node) for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Dict)]
+    computes = [text for text in configs if "MathFidelity" in text]
+    assert code.count("MathFidelity") == len(computes) == len(set(computes)) > 0
+    assert "the fewest that fit" in code
 
 
 def test_one_class_serves_other_sizes_activations_and_input_shapes():
@@ -52,6 +55,26 @@ def test_one_class_serves_other_sizes_activations_and_input_shapes():
     code = render_package(plan_of(module, TENSOR), formatted=False)["mesh.py"]
     assert [name for name in classes_of(code) if "Linear" in name] == ["Linear"]
     verified(module, TENSOR)
+
+
+def test_one_class_takes_tiles_and_rows():
+    conv = {"kind": "conv2d", "out_channels": 32, "kernel_size": 3, "padding": 1, "op": "conv2d"}
+    module = {"kind": "sequential", "input": [1, 16, 32, 32], "input_layout": "tile", "layers": {"a": conv, "b": conv}}
+    mesh = {"shape": [1, 2], "parallel": {"height": 1}}
+    code = render_package(plan_of(module, mesh), formatted=False)["mesh.py"]
+    assert list(classes_of(code)) == ["Layer", "Conv"] and "if x.layout != ttnn.ROW_MAJOR_LAYOUT:" in code
+    verified(module, mesh)
+
+
+def test_blocks_that_differ_in_their_last_calls_share_their_first():
+    def block(ending):
+        layers = {name: linear(128) for name in "abcd"}
+        return {"kind": "graph", "layers": layers, "forward": f"y = d(c(b(a(x))))\nreturn {ending}"}
+
+    module = {"kind": "sequential", "input": [1, 32, 128], "layers": {"one": block("y + x"), "two": block("tanh(y)")}}
+    code = render_package(plan_of(module), formatted=False)["mesh.py"]
+    assert (code.count("self.a("), code.count("def _finish(")) == (1, 2)
+    verified(module, {})
 
 
 def test_cases_of_one_shape_on_a_chip_are_told_apart():
