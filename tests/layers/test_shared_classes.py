@@ -69,12 +69,13 @@ def test_one_class_takes_tiles_and_rows():
 def test_blocks_that_differ_in_their_last_calls_share_their_first():
     def block(ending):
         layers = {name: linear(128) for name in "abcd"}
-        return {"kind": "graph", "layers": layers, "forward": f"y = d(c(b(a(x))))\nreturn {ending}"}
+        graph = {"kind": "graph", "layers": layers, "forward": f"y = d(c(b(a(x))))\nreturn {ending}"}
+        return {"kind": "sequential", "layers": {"block": graph}}
 
-    module = {"kind": "sequential", "input": [1, 32, 128], "layers": {"one": block("y + x"), "two": block("tanh(y)")}}
+    module = {"kind": "sequential", "input": [1, 32, 128], "layers": {"one": block("y + x"), "two": block("y * x")}}
     code = render_package(plan_of(module), formatted=False)["mesh.py"]
     assert (code.count("self.a("), code.count("def _finish(")) == (1, 2)
-    verified(module, {})
+    verified(module, {"shape": [1, 1]})
 
 
 def test_cases_of_one_shape_on_a_chip_are_told_apart():

@@ -59,7 +59,11 @@ def _freeing(statement: Statement) -> Statement:
 def _numbered(statements: Sequence[Statement], x: Name) -> Iterator[str]:
     """Each variable is replaced by the place that set it, so that two runs may name them differently."""
     places: dict[Name, object] = {x: Operand(-1)}
+
+    def place(node: object) -> object:
+        return places.get(node) if isinstance(node, Name) else None
+
     for index, statement in enumerate(statements):
-        reads = rewritten(replace(statement, targets=()), lambda node: places.get(node) if type(node) is Name else None)
+        reads = rewritten(replace(statement, targets=()), place)
         yield repr((reads, len(statement.targets)))  # `==` would take 1 for True and for 1.0
         places |= {target: (Operand(-1), index, number) for number, target in enumerate(statement.targets)}

@@ -89,7 +89,7 @@ def variant_summary(variant: Draft, base: Draft, base_name: Name) -> str:
 
 
 def row_names(rows: Sequence[tuple[Draft, Name]], names: Names) -> dict[Maker, Name]:
-    """Of layers with equal sizes, the later ones also say their class, their input's layout, or else where they are used."""
+    """Of layers with equal sizes, the later ones also say their class, their layout, or where they are used."""
     firsts: dict[str, tuple[Draft, Name]] = {}
     result = {}
     converts = {draft.maker: Traits.of(draft.plan).converts for draft, _ in rows}
