@@ -13,6 +13,7 @@ from shardwright.target.expressions import Name, call
 
 _ENDING = Name("_finish")
 _MIN_OPENING = 4  # fewer statements read better repeated
+_MAX_TENSORS = 3  # handing over more takes as many lines as it saves
 
 
 def with_one_opening(family: Family, arguments: Sequence[Name]) -> Family:
@@ -23,10 +24,10 @@ def with_one_opening(family: Family, arguments: Sequence[Name]) -> Family:
     opening = tuple(column[0] for column in takewhile(lambda its: len(set(map(repr, its))) == 1, columns))
     endings = [body[len(opening) :] for body in bodies]
     needed = {name for ending in endings for name in _read_before_set(ending)}
-    if len(opening) < _MIN_OPENING or BUCKET in needed:
-        return family
     known = dict.fromkeys((*arguments, *(target for its in opening for target in its.targets)))
     tensors = tuple(name for name in known if name in needed and name != FREE_INPUT)
+    if len(opening) < _MIN_OPENING or len(tensors) > _MAX_TENSORS or BUCKET in needed:
+        return family
     first, *others = (
         replace(run, bodies=(Body(_ENDING, ending, tensors),)) for run, ending in zip(family.runs, endings, strict=True)
     )
