@@ -117,13 +117,20 @@ class JointAttention(runtime.Layer, Module):
             compute_with_storage_grid_size=ttnn.CoreCoord(8, 9),
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
-            self.mesh_device.arch(),
+            mesh_device.arch(),
             math_fidelity=ttnn.MathFidelity.HiFi2,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=True,
         )
-        self.quarter_turn = self.resident(positions.quarter_turn, self.mesh_device, dims=32, size=32, pairs="adjacent")
+        self.norm_compute_config = ttnn.init_device_compute_kernel_config(
+            mesh_device.arch(),
+            math_fidelity=ttnn.MathFidelity.HiFi3,
+            math_approx_mode=False,
+            fp32_dest_acc_en=True,
+            packer_l1_acc=False,
+        )
+        self.quarter_turn = self.resident(positions.quarter_turn, mesh_device, dims=32, size=32, pairs="adjacent")
         self.prompt_qkv_matmul_config = ttnn.MinimalMatmulConfig(
             M_block_size=2,
             K_block_size=8,
@@ -133,10 +140,17 @@ class JointAttention(runtime.Layer, Module):
             compute_with_storage_grid_size=ttnn.CoreCoord(8, 9),
         )
         self.attention_config = ttnn.SDPAProgramConfig(
-            compute_with_storage_grid_size=ttnn.CoreCoord(8, 9),
-            q_chunk_size=64,
+            compute_with_storage_grid_size=ttnn.CoreCoord(8, 8),
+            q_chunk_size=128,
             k_chunk_size=512,
             exp_approx_mode=False,
+        )
+        self.attention_compute_config = ttnn.init_device_compute_kernel_config(
+            mesh_device.arch(),
+            math_fidelity=ttnn.MathFidelity.HiFi2,
+            math_approx_mode=False,
+            fp32_dest_acc_en=False,
+            packer_l1_acc=True,
         )
         self.o_matmul_config = ttnn.MinimalMatmulConfig(
             M_block_size=4,
@@ -145,12 +159,6 @@ class JointAttention(runtime.Layer, Module):
             subblock_h=2,
             subblock_w=2,
             compute_with_storage_grid_size=ttnn.CoreCoord(8, 9),
-        )
-        self.prompt_attention_config = ttnn.SDPAProgramConfig(
-            compute_with_storage_grid_size=ttnn.CoreCoord(8, 9),
-            q_chunk_size=32,
-            k_chunk_size=512,
-            exp_approx_mode=False,
         )
         self.prompt_o_matmul_config = ttnn.MinimalMatmulConfig(
             M_block_size=2,
@@ -208,13 +216,9 @@ class JointAttention(runtime.Layer, Module):
             ttnn.deallocate(x)
         q, k, v = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=3, num_kv_heads=3, transpose_k_heads=False)
         ttnn.deallocate(qkv)
-        normed_q = ttnn.rms_norm(
-            q, epsilon=1e-06, weight=self.q_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_q = self._run_norm(q, weight=self.q_norm_weight.data)
         ttnn.deallocate(q)
-        normed_k = ttnn.rms_norm(
-            k, epsilon=1e-06, weight=self.k_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_k = self._run_norm(k, weight=self.k_norm_weight.data)
         ttnn.deallocate(k)
         rotated_q = ttnn.experimental.rotary_embedding_llama(normed_q, cos, sin, self.quarter_turn())
         ttnn.deallocate(normed_q)
@@ -231,13 +235,9 @@ class JointAttention(runtime.Layer, Module):
             prompt_qkv, num_heads=3, num_kv_heads=3, transpose_k_heads=False
         )
         ttnn.deallocate(prompt_qkv)
-        normed_prompt_q = ttnn.rms_norm(
-            prompt_q, epsilon=1e-06, weight=self.prompt_q_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_prompt_q = self._run_norm(prompt_q, weight=self.prompt_q_norm_weight.data)
         ttnn.deallocate(prompt_q)
-        normed_prompt_k = ttnn.rms_norm(
-            prompt_k, epsilon=1e-06, weight=self.prompt_k_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_prompt_k = self._run_norm(prompt_k, weight=self.prompt_k_norm_weight.data)
         ttnn.deallocate(prompt_k)
         rotated_prompt_q = ttnn.experimental.rotary_embedding_llama(
             normed_prompt_q, prompt_cos, prompt_sin, self.quarter_turn()
@@ -247,27 +247,39 @@ class JointAttention(runtime.Layer, Module):
             normed_prompt_k, prompt_cos, prompt_sin, self.quarter_turn()
         )
         ttnn.deallocate(normed_prompt_k)
-        all_k = self._run_all_gather(rotated_k)
-        ttnn.deallocate(rotated_k)
-        joint_k = ttnn.concat([all_k, rotated_prompt_k], dim=2)
-        ttnn.deallocate(rotated_prompt_k)
-        ttnn.deallocate(all_k)
-        all_v = self._run_all_gather(v)
-        ttnn.deallocate(v)
-        joint_v = ttnn.concat([all_v, prompt_v], dim=2)
-        ttnn.deallocate(prompt_v)
-        ttnn.deallocate(all_v)
-        attended = ttnn.transformer.scaled_dot_product_attention(
+        heads, prompt_heads, statistics = ttnn.transformer.ring_joint_scaled_dot_product_attention(
             rotated_q,
-            joint_k,
-            joint_v,
-            is_causal=False,
+            rotated_k,
+            v,
+            rotated_prompt_q,
+            rotated_prompt_k,
+            prompt_v,
+            joint_strategy="rear",
+            logical_n=4096,
             scale=0.08838834764831845,
-            output_concat_heads=True,
             program_config=self.attention_config,
-            compute_kernel_config=self.compute_config,
+            compute_kernel_config=self.attention_compute_config,
+            dim=2,
+            mesh_device=self.mesh_device,
+            cluster_axis=0,
+            topology=ttnn.Topology.Linear,
+            num_links=4,
+            multi_device_global_semaphore=self.semaphores.gather(0),
+            ccl_core_grid_offset=(0, 8),
+            persistent_output_buffer_k=self._scratch(rotated_k, dim=2, axis=0, use="k"),
+            persistent_output_buffer_v=self._scratch(v, dim=2, axis=0, use="v"),
         )
+        ttnn.deallocate(v)
         ttnn.deallocate(rotated_q)
+        ttnn.deallocate(rotated_k)
+        ttnn.deallocate(prompt_v)
+        ttnn.deallocate(rotated_prompt_q)
+        ttnn.deallocate(rotated_prompt_k)
+        ttnn.deallocate(statistics)
+        attended = ttnn.experimental.nlp_concat_heads(heads)
+        ttnn.deallocate(heads)
+        prompt_attended = ttnn.experimental.nlp_concat_heads(prompt_heads)
+        ttnn.deallocate(prompt_heads)
         addend = ttnn.experimental.minimal_matmul(
             attended,
             self.o_weight.data,
@@ -278,19 +290,6 @@ class JointAttention(runtime.Layer, Module):
         ttnn.deallocate(attended)
         summed = self._run_reduce_scatter(addend)
         ttnn.deallocate(addend)
-        prompt_attended = ttnn.transformer.scaled_dot_product_attention(
-            rotated_prompt_q,
-            joint_k,
-            joint_v,
-            is_causal=False,
-            scale=0.08838834764831845,
-            output_concat_heads=True,
-            program_config=self.prompt_attention_config,
-            compute_kernel_config=self.compute_config,
-        )
-        ttnn.deallocate(rotated_prompt_q)
-        ttnn.deallocate(joint_k)
-        ttnn.deallocate(joint_v)
         addend = ttnn.experimental.minimal_matmul(
             prompt_attended,
             self.prompt_o_weight.data,
@@ -303,17 +302,8 @@ class JointAttention(runtime.Layer, Module):
         ttnn.deallocate(addend)
         return (summed, prompt)
 
-    def _run_all_gather(self, x: ttnn.Tensor) -> ttnn.Tensor:
-        return ttnn.experimental.all_gather_async(
-            x,
-            persistent_output_buffer=None,
-            dim=2,
-            cluster_axis=0,
-            topology=ttnn.Topology.Linear,
-            num_links=4,
-            multi_device_global_semaphore=self.semaphores.gather(0),
-            barrier_semaphore=self.semaphores.barrier(0),
-        )
+    def _run_norm(self, x: ttnn.Tensor, weight: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.rms_norm(x, epsilon=1e-06, weight=weight, compute_kernel_config=self.norm_compute_config)
 
     def _run_reduce_scatter(self, x: ttnn.Tensor) -> ttnn.Tensor:
         return ttnn.experimental.reduce_scatter_minimal_async(

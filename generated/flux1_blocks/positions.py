@@ -9,6 +9,7 @@ import torch
 import ttnn
 
 from ._runtime import pad_to, upload
+from ._runtime.tensors import split_over
 
 Pairs = Literal["halves", "adjacent"]
 
@@ -50,7 +51,7 @@ def rotary_table(
     Values beyond the rotated ones get an angle of zero, which leaves them as they are.
     """
     table = _rotary_values(function, frequencies, range(start, start + shape[0]), shape[1], pairs, magnitude)
-    return upload(table, device, split=_split(2, axes), dtype=ttnn.bfloat16, layout=ttnn.TILE_LAYOUT)
+    return upload(table, device, split=split_over(2, axes), dtype=ttnn.bfloat16, layout=ttnn.TILE_LAYOUT)
 
 
 def rotary_rows(
@@ -92,11 +93,7 @@ def quarter_turn(device: ttnn.MeshDevice, *, dims: int, size: int, pairs: Pairs)
 
 def token_indices(device: ttnn.MeshDevice, indices: Sequence[int], *, axes: Sequence[int] = ()) -> ttnn.Tensor:
     """A row of integers. Split over `axes`, it gives each chip its own."""
-    values, split = torch.tensor(indices, dtype=torch.int32), _split(0, axes)
+    values, split = torch.tensor(indices, dtype=torch.int32), split_over(0, axes)
     if len(axes) == 2:  # one dim for each axis, since a row has no other to be folded into
         values, split = values.view(device.shape[0], -1), [0, 1]
     return upload(values, device, split=split, dtype=ttnn.int32, layout=ttnn.ROW_MAJOR_LAYOUT)
-
-
-def _split(dim: int, axes: Sequence[int]) -> list[int | None]:
-    return [dim if axis in axes else None for axis in (0, 1)]

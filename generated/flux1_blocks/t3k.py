@@ -2,11 +2,11 @@
 """Layers for 2x4 of a t3k, with `parallel: {sequence: 0, tensor: 1}`.
 
 The manifest's modules come first, and check their inputs: `DoubleBlocks`. Their parts follow, from the outside
-in: `DoubleBlock`, `Mlp`, `ChunkedLinear`, `JointAttention`, `Linear`, `LinearWithReduceScatter`, `ModulatedNorm`,
-`ModulatedNormWithExchange`.
+in: `DoubleBlock`, `Mlp`, `ChunkedLinear`, `JointAttention`, `LinearWithMatmul`,
+`LinearWithMatmulAndReduceScatter`, `ModulatedNorm`.
 
-The file ends with the collectives that several classes call; then ttnn's configs, each named once; then a table
-with a row for each use of a part, which has its sizes and the planner's reasons.
+The file ends with settings and ttnn's configs, each named once; then a table with a row for each use of a part,
+which has its sizes and the planner's reasons.
 """
 
 import ttnn
@@ -26,21 +26,21 @@ class DoubleBlocks(runtime.Layer, Module):
     MESH = MESH
     CASES = (
         runtime.Case(
-            input=runtime.Spread((1, 4096, 3072), local=(1, 1, 2048, 3072), split=(2, None)),
-            output=runtime.Spread((1, 4096, 3072), local=(1, 1, 2048, 3072), split=(2, None)),
+            input=runtime.Spread((1, 4096, 3072), local=(1, 1, 2048, 768), split=(2, 3)),
+            output=runtime.Spread((1, 4096, 3072), local=(1, 1, 2048, 768), split=(2, 3)),
             more_inputs={
                 "prompt": runtime.Spread((1, 512, 3072), local=(1, 1, 512, 768), split=(None, 3)),
                 "temb": runtime.Spread((1, 3072), local=(1, 1, 1, 3072)),
                 "cos": runtime.Spread((1, 4096, 128), local=(1, 1, 2048, 128), split=(2, None)),
                 "sin": runtime.Spread((1, 4096, 128), local=(1, 1, 2048, 128), split=(2, None)),
-                "prompt_cos": runtime.Spread((1, 512, 128), local=(1, 1, 512, 128)),
-                "prompt_sin": runtime.Spread((1, 512, 128), local=(1, 1, 512, 128)),
+                "prompt_cos": runtime.Spread((1, 512, 128), local=(1, 1, 256, 128), split=(2, None)),
+                "prompt_sin": runtime.Spread((1, 512, 128), local=(1, 1, 256, 128), split=(2, None)),
             },
             more_outputs={"prompt": runtime.Spread((1, 512, 3072), local=(1, 1, 512, 768), split=(None, 3))},
             also_freed=("prompt",),
         ),
     )
-    LAYOUT_HASH = "16fee0f242f83919-623ac3f9a2733f4b"
+    LAYOUT_HASH = "e319eab82ac3d1ad-623ac3f9a2733f4b"
     SETTINGS = runtime.Settings(kind="graph", weightless={}, activations=())
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
@@ -48,7 +48,7 @@ class DoubleBlocks(runtime.Layer, Module):
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
         self.transformer_blocks = ModuleList(
             make(mesh_device, ccl_manager)
-            for make in runtime.in_runs(((double_block_3072_with_partition, 1), (double_block_3072, 18)))
+            for make in runtime.in_runs(((DoubleBlockWithPartition, 1), (DoubleBlock, 18)))
         )
 
     @runtime.checked
@@ -67,45 +67,37 @@ class DoubleBlocks(runtime.Layer, Module):
         x, prompt = self.transformer_blocks[0](x, prompt, temb, cos, sin, prompt_cos, prompt_sin, free_input=free_input)
         for block in self.transformer_blocks[1:]:
             x, prompt = block(x, prompt, temb, cos, sin, prompt_cos, prompt_sin, free_input=True)
-        gathered = all_gather(x, self.semaphores)
-        ttnn.deallocate(x)
-        return (gathered, prompt)
+        gathered = ttnn.experimental.all_gather_async(
+            prompt,
+            persistent_output_buffer=None,
+            dim=2,
+            cluster_axis=0,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(0),
+            barrier_semaphore=self.semaphores.barrier(0),
+        )
+        ttnn.deallocate(prompt)
+        return (x, gathered)
 
 
 class DoubleBlock(runtime.Part, Module):
     """The manifest's block `double_block`. It takes `x`, `prompt` and `temb`, and returns `x` and `prompt`."""
 
-    LAYOUT_HASH = "4fa074a6ffa1fae7-ac9e83e78c39fd1c"
-    SETTINGS = runtime.Settings(
-        kind="graph",
-        weightless={
-            "norm1.norm": {"kind": "layer_norm", "eps": 1e-06},
-            "norm1_context.norm": {"kind": "layer_norm", "eps": 1e-06},
-            "norm2": {"kind": "layer_norm", "eps": 1e-06},
-            "norm2_context": {"kind": "layer_norm", "eps": 1e-06},
-        },
-        activations=("silu",),
-    )
-    CHECKPOINT = runtime.Checkpoint(
-        names={
-            "norm1_linear": "norm1.linear",
-            "norm1_context_linear": "norm1_context.linear",
-            "norm1_norm": "norm1.norm",
-            "norm1_context_norm": "norm1_context.norm",
-        }
-    )
+    LAYOUT_HASH = "90f33992e8ecdc5c-ac9e83e78c39fd1c"
 
-    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
+        self.SETTINGS = DOUBLE_BLOCK_SETTINGS
+        self.CHECKPOINT = DOUBLE_BLOCK_CHECKPOINT
         self.norm1_linear = ChunkedLinear(mesh_device, ccl_manager)
         self.norm1_context_linear = ChunkedLinear(mesh_device, ccl_manager)
-        self.norm1_norm = config.norm1_norm(mesh_device, ccl_manager)
-        self.norm1_context_norm = modulated_norm_3072(mesh_device, ccl_manager)
+        self.norm1_norm = modulated_norm_3072(mesh_device, ccl_manager)
+        self.norm1_context_norm = modulated_norm_3072_norm1_context_norm(mesh_device, ccl_manager)
         self.attn = JointAttention(mesh_device, ccl_manager)
-        self.norm2 = modulated_norm_3072_norm2(mesh_device, ccl_manager)
+        self.norm2 = modulated_norm_3072(mesh_device, ccl_manager)
         self.ff = mlp_3072(mesh_device, ccl_manager)
-        self.norm2_context = modulated_norm_3072(mesh_device, ccl_manager)
+        self.norm2_context = modulated_norm_3072_norm1_context_norm(mesh_device, ccl_manager)
         self.ff_context = mlp_3072_ff_context(mesh_device, ccl_manager)
 
     def forward(
@@ -133,12 +125,8 @@ class DoubleBlock(runtime.Part, Module):
         next_hidden = self.norm1_context_norm(prompt, total, p_shift)
         ttnn.deallocate(p_shift)
         ttnn.deallocate(total)
-        gathered = all_gather(hidden, self.semaphores)
-        ttnn.deallocate(hidden)
-        next_gathered = all_gather(next_hidden, self.semaphores)
+        attended, p_attended = self.attn(hidden, next_hidden, cos, sin, prompt_cos, prompt_sin, free_input=True)
         ttnn.deallocate(next_hidden)
-        attended, p_attended = self.attn(gathered, next_gathered, cos, sin, prompt_cos, prompt_sin, free_input=True)
-        ttnn.deallocate(next_gathered)
         y = ttnn.addcmul(x, attended, gate)
         if free_input:
             ttnn.deallocate(x)
@@ -192,55 +180,51 @@ class DoubleBlockWithPartition(DoubleBlock):
         p_shift, p_scale, p_gate, p_ff_shift, p_ff_scale, p_ff_gate = self.norm1_context_linear(time, free_input=True)
         total = ttnn.add(scale, 1.0)
         ttnn.deallocate(scale)
-        gathered = all_gather(total, self.semaphores)
-        ttnn.deallocate(total)
-        next_gathered = all_gather(shift, self.semaphores)
+        hidden = self.norm1_norm(x, total, shift)
         ttnn.deallocate(shift)
-        hidden = self.norm1_norm(x, gathered, next_gathered)
-        ttnn.deallocate(gathered)
-        ttnn.deallocate(next_gathered)
+        ttnn.deallocate(total)
         total = ttnn.add(p_scale, 1.0)
         ttnn.deallocate(p_scale)
         next_hidden = self.norm1_context_norm(prompt, total, p_shift)
         ttnn.deallocate(p_shift)
         ttnn.deallocate(total)
-        gathered = all_gather(next_hidden, self.semaphores)
+        shard = ttnn.mesh_partition(next_hidden, dim=2, cluster_axis=0)
         ttnn.deallocate(next_hidden)
-        attended, p_attended = self.attn(hidden, gathered, cos, sin, prompt_cos, prompt_sin, free_input=True)
-        ttnn.deallocate(gathered)
-        shard = ttnn.mesh_partition(x, dim=3, cluster_axis=1)
+        attended, p_attended = self.attn(hidden, shard, cos, sin, prompt_cos, prompt_sin, free_input=True)
+        ttnn.deallocate(shard)
+        y = ttnn.addcmul(x, attended, gate)
         if free_input:
             ttnn.deallocate(x)
-        x = ttnn.addcmul(shard, attended, gate)
         ttnn.deallocate(gate)
         ttnn.deallocate(attended)
-        ttnn.deallocate(shard)
         total = ttnn.add(ff_scale, 1.0)
         ttnn.deallocate(ff_scale)
-        hidden = self.norm2(x, total, ff_shift)
+        hidden = self.norm2(y, total, ff_shift)
         ttnn.deallocate(ff_shift)
         ttnn.deallocate(total)
         hidden = self.ff(hidden, free_input=True)
-        y = ttnn.addcmul(x, hidden, ff_gate)
+        x = ttnn.addcmul(y, hidden, ff_gate)
         ttnn.deallocate(ff_gate)
-        ttnn.deallocate(x)
+        ttnn.deallocate(y)
         ttnn.deallocate(hidden)
-        next_prompt = ttnn.addcmul(prompt, p_attended, p_gate)
+        shard = ttnn.mesh_partition(prompt, dim=2, cluster_axis=0)
         if free_input:
             ttnn.deallocate(prompt)
+        prompt = ttnn.addcmul(shard, p_attended, p_gate)
         ttnn.deallocate(p_gate)
         ttnn.deallocate(p_attended)
+        ttnn.deallocate(shard)
         total = ttnn.add(p_ff_scale, 1.0)
         ttnn.deallocate(p_ff_scale)
-        hidden = self.norm2_context(next_prompt, total, p_ff_shift)
+        hidden = self.norm2_context(prompt, total, p_ff_shift)
         ttnn.deallocate(p_ff_shift)
         ttnn.deallocate(total)
         hidden = self.ff_context(hidden, free_input=True)
-        prompt = ttnn.addcmul(next_prompt, hidden, p_ff_gate)
+        next_prompt = ttnn.addcmul(prompt, hidden, p_ff_gate)
         ttnn.deallocate(p_ff_gate)
-        ttnn.deallocate(next_prompt)
+        ttnn.deallocate(prompt)
         ttnn.deallocate(hidden)
-        return (y, prompt)
+        return (x, next_prompt)
 
 
 class Mlp(runtime.Part, Module):
@@ -248,21 +232,15 @@ class Mlp(runtime.Part, Module):
 
     LAYOUT_HASH = "74d3998585a93494-8d81497a7b67fb15"
     SETTINGS = runtime.Settings(kind="mlp", activation="gelu_tanh")
-    CHECKPOINT = runtime.Checkpoint(
-        optional=("up_proj.bias", "down_proj.bias"), keys={"up_proj": "net.0.proj", "down_proj": "net.2"}
-    )
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
+        super().__init__(mesh_device, ccl_manager, config)
+        self.CHECKPOINT = MLP_CHECKPOINT
         self.up_proj = config.up_proj(mesh_device, ccl_manager)
         self.down_proj = config.down_proj(mesh_device, ccl_manager)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        gathered = all_gather(x, self.semaphores)
-        if free_input:
-            ttnn.deallocate(x)
-        hidden = self.up_proj(gathered, free_input=True)
+        hidden = self.up_proj(x, free_input=free_input)
         return self.down_proj(hidden, free_input=True)
 
 
@@ -277,8 +255,8 @@ class ChunkedLinear(runtime.Part, Module):
         super().__init__(mesh_device, ccl_manager)
         self.weight = Parameter(total_shape=(3072, 18432), device=mesh_device, mesh_axes=[None, 1])
         self.bias = Parameter(total_shape=(1, 18432), device=mesh_device, mesh_axes=[None, 1])
-        self.matmul_config = MINIMAL_MATMUL_1_1
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.matmul_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_3_1
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {
@@ -287,82 +265,35 @@ class ChunkedLinear(runtime.Part, Module):
         }
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> tuple[ttnn.Tensor, ...]:
-        chunk1, chunk2, chunk3, chunk4, chunk5, chunk6 = ttnn.experimental.minimal_matmul_split(
+        y = ttnn.linear(
             x,
             self.weight.data,
-            chunks=6,
-            bias_tensor=self.bias.data,
-            config=self.matmul_config,
+            bias=self.bias.data,
+            program_config=self.matmul_config,
             compute_kernel_config=self.compute_config,
         )
         if free_input:
             ttnn.deallocate(x)
+        chunk1 = ttnn.slice(y, (0, 0, 0, 0), (1, 1, 1, 768))
+        chunk2 = ttnn.slice(y, (0, 0, 0, 768), (1, 1, 1, 1536))
+        chunk3 = ttnn.slice(y, (0, 0, 0, 1536), (1, 1, 1, 2304))
+        chunk4 = ttnn.slice(y, (0, 0, 0, 2304), (1, 1, 1, 3072))
+        chunk5 = ttnn.slice(y, (0, 0, 0, 3072), (1, 1, 1, 3840))
+        chunk6 = ttnn.slice(y, (0, 0, 0, 3840), (1, 1, 1, 4608))
+        ttnn.deallocate(y)
         return (chunk1, chunk2, chunk3, chunk4, chunk5, chunk6)
 
 
 class JointAttention(runtime.Part, Module):
     """Joint attention with 24 heads of 128."""
 
-    LAYOUT_HASH = "c67941f760298dce-82c90147ee8b53ca"
-    SETTINGS = runtime.Settings(
-        kind="attention",
-        heads=24,
-        head_dim=128,
-        scale=0.08838834764831845,
-        causal=False,
-        qk_norm={"eps": 1e-06, "unit_offset": False},
-        longest_input=4096,
-    )
-    CHECKPOINT = runtime.Checkpoint(
-        tensors={
-            "q_proj.weight": (3072, 3072),
-            "k_proj.weight": (3072, 3072),
-            "v_proj.weight": (3072, 3072),
-            "q_proj.bias": (3072,),
-            "k_proj.bias": (3072,),
-            "v_proj.bias": (3072,),
-            "q_norm.weight": (128,),
-            "k_norm.weight": (128,),
-            "add_q_proj.weight": (3072, 3072),
-            "add_k_proj.weight": (3072, 3072),
-            "add_v_proj.weight": (3072, 3072),
-            "add_q_proj.bias": (3072,),
-            "add_k_proj.bias": (3072,),
-            "add_v_proj.bias": (3072,),
-            "add_q_norm.weight": (128,),
-            "add_k_norm.weight": (128,),
-            "o_proj.weight": (3072, 3072),
-            "o_proj.bias": (3072,),
-            "add_o_proj.weight": (3072, 3072),
-            "add_o_proj.bias": (3072,),
-        },
-        optional=(
-            "q_proj.bias",
-            "k_proj.bias",
-            "v_proj.bias",
-            "o_proj.bias",
-            "add_q_proj.bias",
-            "add_k_proj.bias",
-            "add_v_proj.bias",
-            "add_o_proj.bias",
-        ),
-        fused={"qkv_proj": ("q_proj", "k_proj", "v_proj"), "add_qkv_proj": ("add_q_proj", "add_k_proj", "add_v_proj")},
-        keys={
-            "q_proj": "to_q",
-            "k_proj": "to_k",
-            "v_proj": "to_v",
-            "o_proj": "to_out.0",
-            "q_norm": "norm_q",
-            "k_norm": "norm_k",
-            "add_o_proj": "to_add_out",
-            "add_q_norm": "norm_added_q",
-            "add_k_norm": "norm_added_k",
-        },
-    )
+    LAYOUT_HASH = "0c7e4cbffe282e81-82c90147ee8b53ca"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather", "reduce_scatter")
+        self.SETTINGS = JOINT_ATTENTION_SETTINGS
+        self.CHECKPOINT = JOINT_ATTENTION_CHECKPOINT
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
         # Each chip's columns are its query heads, its key heads, then its value heads.
         self.qkv_weight = Parameter(total_shape=(3072, 9216), device=mesh_device, mesh_axes=[None, 1])
         self.qkv_bias = Parameter(total_shape=(1, 9216), device=mesh_device, mesh_axes=[None, 1])
@@ -373,22 +304,23 @@ class JointAttention(runtime.Part, Module):
         self.prompt_qkv_bias = Parameter(total_shape=(1, 9216), device=mesh_device, mesh_axes=[None, 1])
         self.prompt_q_norm_weight = Parameter(total_shape=(1, 128), device=mesh_device)
         self.prompt_k_norm_weight = Parameter(total_shape=(1, 128), device=mesh_device)
-        self.o_weight = Parameter(total_shape=(3072, 3072), device=mesh_device, mesh_axes=[1, None])
-        # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
-        self.o_bias = Parameter(total_shape=(1, 12288), device=mesh_device, mesh_axes=[None, 1])
-        self.prompt_o_weight = Parameter(total_shape=(3072, 3072), device=mesh_device, mesh_axes=[1, None])
-        # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
-        self.prompt_o_bias = Parameter(total_shape=(1, 12288), device=mesh_device, mesh_axes=[None, 1])
+        self.o_weight = Parameter(total_shape=(3072, 3072), device=mesh_device, mesh_axes=[None, 1])
+        self.o_bias = Parameter(total_shape=(1, 3072), device=mesh_device, mesh_axes=[None, 1])
+        self.prompt_o_weight = Parameter(total_shape=(3072, 3072), device=mesh_device, mesh_axes=[None, 1])
+        self.prompt_o_bias = Parameter(total_shape=(1, 3072), device=mesh_device, mesh_axes=[None, 1])
         # Each chip holds 6 query and 6 KV heads.
         self.heads = head_layout.HeadLayout(heads=24, kv_heads=24, head_dim=128, chips=4, padded_heads=24)
-        self.qkv_matmul_config = MINIMAL_MATMUL_8_2
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
-        self.quarter_turn = self.resident(positions.quarter_turn, self.mesh_device, dims=32, size=32, pairs="adjacent")
-        self.prompt_qkv_matmul_config = MINIMAL_MATMUL_2_2
-        self.attention_config = SDPA_PROGRAM_256_256
-        self.o_matmul_config = MINIMAL_MATMUL_8_2
-        self.prompt_attention_config = SDPA_PROGRAM_64_512
-        self.prompt_o_matmul_config = MINIMAL_MATMUL_2_2
+        self.qkv_matmul_config = MINIMAL_MATMUL_8_8
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
+        self.q_norm_weights = self.resident(runtime.repeated, self.q_norm_weight, 6)
+        self.quarter_turn = self.resident(positions.quarter_turn, mesh_device, dims=32, size=32, pairs="adjacent")
+        self.norm_compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI3)
+        self.k_norm_weights = self.resident(runtime.repeated, self.k_norm_weight, 6)
+        self.prompt_qkv_matmul_config = MINIMAL_MATMUL_1_8
+        self.attention_config = SDPA_PROGRAM_CONFIG
+        self.attention_compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2_BF16)
+        self.o_matmul_config = MINIMAL_MATMUL_8_8_2
+        self.prompt_o_matmul_config = MINIMAL_MATMUL_1_8_2
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {
@@ -409,9 +341,9 @@ class JointAttention(runtime.Part, Module):
             "prompt_q_norm_weight": lambda add_q_norm_weight: padding.pad_norm(add_q_norm_weight, self.heads),
             "prompt_k_norm_weight": lambda add_k_norm_weight: padding.pad_norm(add_k_norm_weight, self.heads),
             "o_weight": lambda o_proj_weight: o_proj_weight.T,
-            "o_bias": lambda o_proj_bias: runtime.pad_to(o_proj_bias, (1, 12288)),
+            "o_bias": lambda o_proj_bias: runtime.pad_to(o_proj_bias, (1, 3072)),
             "prompt_o_weight": lambda add_o_proj_weight: add_o_proj_weight.T,
-            "prompt_o_bias": lambda add_o_proj_bias: runtime.pad_to(add_o_proj_bias, (1, 12288)),
+            "prompt_o_bias": lambda add_o_proj_bias: runtime.pad_to(add_o_proj_bias, (1, 3072)),
         }
 
     def forward(
@@ -425,47 +357,76 @@ class JointAttention(runtime.Part, Module):
         *,
         free_input: bool = False,
     ) -> tuple[ttnn.Tensor, ...]:
-        qkv = ttnn.experimental.minimal_matmul(
+        q, k, v = ttnn.experimental.all_gather_minimal_matmul_async(
             x,
             self.qkv_weight.data,
+            chunks=3,
             bias_tensor=self.qkv_bias.data,
             config=self.qkv_matmul_config,
             compute_kernel_config=self.compute_config,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(x, dim=3, axis=1),
         )
         if free_input:
             ttnn.deallocate(x)
-        q, k, v = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=6, num_kv_heads=6, transpose_k_heads=False)
-        ttnn.deallocate(qkv)
-        normed_q = ttnn.rms_norm(
-            q, epsilon=1e-06, weight=self.q_norm_weight.data, compute_kernel_config=self.compute_config
+        rotated_q = ttnn.experimental.dit_fused_distributed_rmsnorm(
+            q,
+            cluster_axis=None,
+            mesh_device=self.mesh_device,
+            multi_device_global_semaphore=[],
+            epsilon=1e-06,
+            num_heads_per_device=6,
+            per_head_norm=True,
+            weight=self.q_norm_weights(),
+            transformation_mat=self.quarter_turn(),
+            rope_cos=cos,
+            rope_sin=sin,
+            compute_kernel_config=self.norm_compute_config,
         )
         ttnn.deallocate(q)
-        normed_k = ttnn.rms_norm(
-            k, epsilon=1e-06, weight=self.k_norm_weight.data, compute_kernel_config=self.compute_config
+        rotated_k = ttnn.experimental.dit_fused_distributed_rmsnorm(
+            k,
+            cluster_axis=None,
+            mesh_device=self.mesh_device,
+            multi_device_global_semaphore=[],
+            epsilon=1e-06,
+            num_heads_per_device=6,
+            per_head_norm=True,
+            weight=self.k_norm_weights(),
+            transformation_mat=self.quarter_turn(),
+            rope_cos=cos,
+            rope_sin=sin,
+            compute_kernel_config=self.norm_compute_config,
         )
         ttnn.deallocate(k)
-        rotated_q = ttnn.experimental.rotary_embedding_llama(normed_q, cos, sin, self.quarter_turn())
-        ttnn.deallocate(normed_q)
-        rotated_k = ttnn.experimental.rotary_embedding_llama(normed_k, cos, sin, self.quarter_turn())
-        ttnn.deallocate(normed_k)
-        prompt_qkv = ttnn.experimental.minimal_matmul(
+        v_heads = ttnn.experimental.nlp_create_qkv_heads(v, num_heads=6, num_kv_heads=0, transpose_k_heads=False)[0]
+        ttnn.deallocate(v)
+        prompt_qkv = ttnn.experimental.all_gather_minimal_matmul_async(
             prompt,
             self.prompt_qkv_weight.data,
             bias_tensor=self.prompt_qkv_bias.data,
             config=self.prompt_qkv_matmul_config,
             compute_kernel_config=self.compute_config,
-        )
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(prompt, dim=3, axis=1),
+        )[0]
         prompt_q, prompt_k, prompt_v = ttnn.experimental.nlp_create_qkv_heads(
             prompt_qkv, num_heads=6, num_kv_heads=6, transpose_k_heads=False
         )
         ttnn.deallocate(prompt_qkv)
-        normed_prompt_q = ttnn.rms_norm(
-            prompt_q, epsilon=1e-06, weight=self.prompt_q_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_prompt_q = self._run_norm(prompt_q, weight=self.prompt_q_norm_weight.data)
         ttnn.deallocate(prompt_q)
-        normed_prompt_k = ttnn.rms_norm(
-            prompt_k, epsilon=1e-06, weight=self.prompt_k_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_prompt_k = self._run_norm(prompt_k, weight=self.prompt_k_norm_weight.data)
         ttnn.deallocate(prompt_k)
         rotated_prompt_q = ttnn.experimental.rotary_embedding_llama(
             normed_prompt_q, prompt_cos, prompt_sin, self.quarter_turn()
@@ -475,76 +436,79 @@ class JointAttention(runtime.Part, Module):
             normed_prompt_k, prompt_cos, prompt_sin, self.quarter_turn()
         )
         ttnn.deallocate(normed_prompt_k)
-        all_k = self._run_all_gather(rotated_k)
-        ttnn.deallocate(rotated_k)
-        joint_k = ttnn.concat([all_k, rotated_prompt_k], dim=2)
-        ttnn.deallocate(rotated_prompt_k)
-        ttnn.deallocate(all_k)
-        all_v = self._run_all_gather(v)
-        ttnn.deallocate(v)
-        joint_v = ttnn.concat([all_v, prompt_v], dim=2)
-        ttnn.deallocate(prompt_v)
-        ttnn.deallocate(all_v)
-        attended = ttnn.transformer.scaled_dot_product_attention(
+        heads, prompt_heads, statistics = ttnn.transformer.ring_joint_scaled_dot_product_attention(
             rotated_q,
-            joint_k,
-            joint_v,
-            is_causal=False,
+            rotated_k,
+            v_heads,
+            rotated_prompt_q,
+            rotated_prompt_k,
+            prompt_v,
+            joint_strategy="rear",
+            logical_n=4096,
+            logical_l=512,
             scale=0.08838834764831845,
-            output_concat_heads=True,
             program_config=self.attention_config,
-            compute_kernel_config=self.compute_config,
+            compute_kernel_config=self.attention_compute_config,
+            dim=2,
+            mesh_device=self.mesh_device,
+            cluster_axis=0,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(0),
+            ccl_core_grid_offset=(0, 7),
+            persistent_output_buffer_k=self._scratch(rotated_k, dim=2, axis=0, use="k"),
+            persistent_output_buffer_v=self._scratch(v_heads, dim=2, axis=0, use="v"),
+            persistent_output_buffer_joint_k=self._scratch(rotated_prompt_k, dim=2, axis=0, use="joint_k"),
+            persistent_output_buffer_joint_v=self._scratch(prompt_v, dim=2, axis=0, use="joint_v"),
         )
         ttnn.deallocate(rotated_q)
-        addend = ttnn.experimental.minimal_matmul(
+        ttnn.deallocate(rotated_k)
+        ttnn.deallocate(v_heads)
+        ttnn.deallocate(prompt_v)
+        ttnn.deallocate(rotated_prompt_q)
+        ttnn.deallocate(rotated_prompt_k)
+        ttnn.deallocate(statistics)
+        attended = ttnn.experimental.nlp_concat_heads(heads)
+        ttnn.deallocate(heads)
+        prompt_attended = ttnn.experimental.nlp_concat_heads(prompt_heads)
+        ttnn.deallocate(prompt_heads)
+        y = ttnn.experimental.all_gather_minimal_matmul_async(
             attended,
             self.o_weight.data,
             bias_tensor=self.o_bias.data,
             config=self.o_matmul_config,
             compute_kernel_config=self.compute_config,
-        )
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(attended, dim=3, axis=1),
+        )[0]
         ttnn.deallocate(attended)
-        summed = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        prompt_attended = ttnn.transformer.scaled_dot_product_attention(
-            rotated_prompt_q,
-            joint_k,
-            joint_v,
-            is_causal=False,
-            scale=0.08838834764831845,
-            output_concat_heads=True,
-            program_config=self.prompt_attention_config,
-            compute_kernel_config=self.compute_config,
-        )
-        ttnn.deallocate(rotated_prompt_q)
-        ttnn.deallocate(joint_k)
-        ttnn.deallocate(joint_v)
-        addend = ttnn.experimental.minimal_matmul(
+        prompt = ttnn.experimental.all_gather_minimal_matmul_async(
             prompt_attended,
             self.prompt_o_weight.data,
             bias_tensor=self.prompt_o_bias.data,
             config=self.prompt_o_matmul_config,
             compute_kernel_config=self.compute_config,
-        )
-        ttnn.deallocate(prompt_attended)
-        prompt = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        return (summed, prompt)
-
-    def _run_all_gather(self, x: ttnn.Tensor) -> ttnn.Tensor:
-        return ttnn.experimental.all_gather_async(
-            x,
-            persistent_output_buffer=None,
-            dim=2,
-            cluster_axis=0,
+            cluster_axis=1,
             topology=ttnn.Topology.Linear,
             num_links=1,
-            multi_device_global_semaphore=self.semaphores.gather(0),
-            barrier_semaphore=self.semaphores.barrier(0),
-        )
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(prompt_attended, dim=3, axis=1),
+        )[0]
+        ttnn.deallocate(prompt_attended)
+        return (y, prompt)
+
+    def _run_norm(self, x: ttnn.Tensor, weight: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.rms_norm(x, epsilon=1e-06, weight=weight, compute_kernel_config=self.norm_compute_config)
 
 
-class Linear(runtime.Part, Module):
+class LinearWithMatmul(runtime.Part, Module):
     """Linear map from 3072 to 12288 features, then gelu_tanh."""
 
     LAYOUT_HASH = "33d126034c7f5ee9"
@@ -552,30 +516,38 @@ class Linear(runtime.Part, Module):
     CHECKPOINT = runtime.Checkpoint(tensors={"weight": (12288, 3072), "bias": (12288,)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
+        super().__init__(mesh_device, ccl_manager, config)
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
         self.weight = Parameter(total_shape=(3072, 12288), device=mesh_device, mesh_axes=[None, 1])
         self.bias = Parameter(total_shape=(1, 12288), device=mesh_device, mesh_axes=[None, 1])
         self.matmul_config = config.matmul_config
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T, "bias": lambda bias: runtime.pad_to(bias, (1, 12288))}
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        y = ttnn.experimental.minimal_matmul(
+        y = ttnn.experimental.all_gather_minimal_matmul_async(
             x,
             self.weight.data,
             bias_tensor=self.bias.data,
             fused_activation=ttnn.UnaryOpType.GELU_TANH,
             config=self.matmul_config,
             compute_kernel_config=self.compute_config,
-        )
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(x, dim=3, axis=1),
+        )[0]
         if free_input:
             ttnn.deallocate(x)
         return y
 
 
-class LinearWithReduceScatter(runtime.Part, Module):
+class LinearWithMatmulAndReduceScatter(runtime.Part, Module):
     """Linear map from 12288 to 3072 features."""
 
     LAYOUT_HASH = "94b0745951026383"
@@ -583,13 +555,13 @@ class LinearWithReduceScatter(runtime.Part, Module):
     CHECKPOINT = runtime.Checkpoint(tensors={"weight": (3072, 12288), "bias": (3072,)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
+        super().__init__(mesh_device, ccl_manager, config)
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "reduce_scatter")
         self.weight = Parameter(total_shape=(12288, 3072), device=mesh_device, mesh_axes=[1, None])
         # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
         self.bias = Parameter(total_shape=(1, 12288), device=mesh_device, mesh_axes=[None, 1])
         self.matmul_config = config.matmul_config
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T, "bias": lambda bias: runtime.pad_to(bias, (1, 12288))}
@@ -604,7 +576,37 @@ class LinearWithReduceScatter(runtime.Part, Module):
         )
         if free_input:
             ttnn.deallocate(x)
-        summed = reduce_scatter(addend, self.semaphores)
+        summed = self._run_reduce_scatter(addend)
+        ttnn.deallocate(addend)
+        return summed
+
+    def _run_reduce_scatter(self, x: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.experimental.reduce_scatter_minimal_async(
+            x,
+            persistent_output_buffers=None,
+            dim=3,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.reduce_scatter(1),
+            barrier_semaphore=self.semaphores.barrier(1),
+        )
+
+
+class LinearWithShortMatmulAndReduceScatter(LinearWithMatmulAndReduceScatter):
+    """As `LinearWithMatmulAndReduceScatter`, but with more steps: short_matmul."""
+
+    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
+        addend = ttnn.linear(
+            x,
+            self.weight.data,
+            bias=self.bias.data,
+            program_config=self.matmul_config,
+            compute_kernel_config=self.compute_config,
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        summed = self._run_reduce_scatter(addend)
         ttnn.deallocate(addend)
         return summed
 
@@ -615,32 +617,14 @@ class ModulatedNorm(runtime.Part, Module):
     LAYOUT_HASH = "dc01f2cd444b39e0"
     SETTINGS = runtime.Settings(kind="layer_norm", eps=1e-06)
 
-    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
-
-    def forward(
-        self, x: ttnn.Tensor, scale: ttnn.Tensor, shift: ttnn.Tensor, *, free_input: bool = False
-    ) -> ttnn.Tensor:
-        y = ttnn.layer_norm(x, epsilon=1e-06, weight=scale, bias=shift, compute_kernel_config=self.compute_config)
-        if free_input:
-            ttnn.deallocate(x)
-        return y
-
-
-class ModulatedNormWithExchange(runtime.Part, Module):
-    """Layer norm of 3072 features, times `scale` and plus `shift`."""
-
-    LAYOUT_HASH = "dc01f2cd444b39e0"
-    SETTINGS = runtime.Settings(kind="layer_norm", eps=1e-06)
-
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
+        super().__init__(mesh_device, ccl_manager, config)
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
         self.statistics = self.in_turn(
-            ttnn.experimental.dit_fused_distributed_layernorm_create_stats_buffer, 1, self.mesh_device, num_links=1
+            ttnn.experimental.dit_fused_distributed_layernorm_create_stats_buffer, 1, mesh_device, num_links=1
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI3)
+        self.reciprocals = self.resident(runtime.reciprocals, mesh_device, count=768)
 
     def forward(
         self, x: ttnn.Tensor, scale: ttnn.Tensor, shift: ttnn.Tensor, *, free_input: bool = False
@@ -657,73 +641,96 @@ class ModulatedNormWithExchange(runtime.Part, Module):
             topology=ttnn.Topology.Linear,
             num_preferred_links=1,
             persistent_output_buffer=self.statistics(x),
+            reciprocals=self.reciprocals(),
         )
         if free_input:
             ttnn.deallocate(x)
         return y
 
 
-def all_gather(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
-    return ttnn.experimental.all_gather_async(
-        x,
-        persistent_output_buffer=None,
-        dim=3,
-        cluster_axis=1,
-        topology=ttnn.Topology.Linear,
-        num_links=1,
-        multi_device_global_semaphore=semaphores.gather(1),
-        barrier_semaphore=semaphores.barrier(1),
-    )
-
-
-def reduce_scatter(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
-    return ttnn.experimental.reduce_scatter_minimal_async(
-        x,
-        persistent_output_buffers=None,
-        dim=3,
-        cluster_axis=1,
-        topology=ttnn.Topology.Linear,
-        num_links=1,
-        multi_device_global_semaphore=semaphores.reduce_scatter(1),
-        barrier_semaphore=semaphores.barrier(1),
-    )
-
-
 # fmt: off
-MINIMAL_MATMUL_1_1 = ttnn.MinimalMatmulConfig(
-    M_block_size=1, K_block_size=8, N_block_size=8, subblock_h=1, subblock_w=2,
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
-MINIMAL_MATMUL_8_2 = ttnn.MinimalMatmulConfig(
-    M_block_size=8, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
-MINIMAL_MATMUL_2_2 = ttnn.MinimalMatmulConfig(
-    M_block_size=2, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
+DOUBLE_BLOCK_SETTINGS = runtime.Settings(
+    kind="graph",
+    weightless={
+        "norm1.norm": {"kind": "layer_norm", "eps": 1e-06}, "norm1_context.norm": {"kind": "layer_norm", "eps": 1e-06},
+        "norm2": {"kind": "layer_norm", "eps": 1e-06}, "norm2_context": {"kind": "layer_norm", "eps": 1e-06}},
+    activations=("silu",))
+DOUBLE_BLOCK_CHECKPOINT = runtime.Checkpoint(
+    names={
+        "norm1_linear": "norm1.linear", "norm1_context_linear": "norm1_context.linear", "norm1_norm": "norm1.norm",
+        "norm1_context_norm": "norm1_context.norm"})
+MLP_CHECKPOINT = runtime.Checkpoint(
+    optional=("up_proj.bias", "down_proj.bias"), keys={"up_proj": "net.0.proj", "down_proj": "net.2"})
+JOINT_ATTENTION_SETTINGS = runtime.Settings(
+    kind="attention", heads=24, head_dim=128, scale=0.08838834764831845, causal=False,
+    qk_norm={"eps": 1e-06, "unit_offset": False}, longest_input=4096)
+JOINT_ATTENTION_CHECKPOINT = runtime.Checkpoint(
+    tensors={
+        "q_proj.weight": (3072, 3072), "k_proj.weight": (3072, 3072), "v_proj.weight": (3072, 3072),
+        "q_proj.bias": (3072,), "k_proj.bias": (3072,), "v_proj.bias": (3072,), "q_norm.weight": (128,),
+        "k_norm.weight": (128,), "add_q_proj.weight": (3072, 3072), "add_k_proj.weight": (3072, 3072),
+        "add_v_proj.weight": (3072, 3072), "add_q_proj.bias": (3072,), "add_k_proj.bias": (3072,),
+        "add_v_proj.bias": (3072,), "add_q_norm.weight": (128,), "add_k_norm.weight": (128,),
+        "o_proj.weight": (3072, 3072), "o_proj.bias": (3072,), "add_o_proj.weight": (3072, 3072),
+        "add_o_proj.bias": (3072,)},
+    optional=(
+        "q_proj.bias", "k_proj.bias", "v_proj.bias", "o_proj.bias", "add_q_proj.bias", "add_k_proj.bias",
+        "add_v_proj.bias", "add_o_proj.bias"),
+    fused={"qkv_proj": ("q_proj", "k_proj", "v_proj"), "add_qkv_proj": ("add_q_proj", "add_k_proj", "add_v_proj")},
+    keys={
+        "q_proj": "to_q", "k_proj": "to_k", "v_proj": "to_v", "o_proj": "to_out.0", "q_norm": "norm_q",
+        "k_norm": "norm_k", "add_o_proj": "to_add_out", "add_q_norm": "norm_added_q", "add_k_norm": "norm_added_k"})
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_3_1 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), in0_block_w=8, out_subblock_h=1, out_subblock_w=3,
+    per_core_M=1, per_core_N=3, fuse_batch=True, mcast_in0=True)
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_2_8 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), in0_block_w=8, out_subblock_h=1, out_subblock_w=2,
+    per_core_M=8, per_core_N=2, fuse_batch=True, mcast_in0=True)
 COMPUTE_HIFI2 = {
     "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": True}
 COMPUTE_HIFI3 = {
     "math_fidelity": ttnn.MathFidelity.HiFi3, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}
-SDPA_PROGRAM_256_256 = ttnn.SDPAProgramConfig(
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=256, k_chunk_size=256, exp_approx_mode=False)
-SDPA_PROGRAM_64_512 = ttnn.SDPAProgramConfig(
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=64, k_chunk_size=512, exp_approx_mode=False)
+COMPUTE_HIFI2_BF16 = {
+    "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": False,
+    "packer_l1_acc": True}
+MINIMAL_MATMUL_8_8 = ttnn.MinimalMatmulConfig(
+    M_block_size=8, K_block_size=8, N_block_size=12, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_1_8 = ttnn.MinimalMatmulConfig(
+    M_block_size=1, K_block_size=8, N_block_size=12, subblock_h=1, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_8_8_2 = ttnn.MinimalMatmulConfig(
+    M_block_size=8, K_block_size=8, N_block_size=4, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_1_8_2 = ttnn.MinimalMatmulConfig(
+    M_block_size=1, K_block_size=8, N_block_size=4, subblock_h=1, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_8_6 = ttnn.MinimalMatmulConfig(
+    M_block_size=8, K_block_size=6, N_block_size=14, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_8_8_3 = ttnn.MinimalMatmulConfig(
+    M_block_size=8, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
+MINIMAL_MATMUL_1_8_3 = ttnn.MinimalMatmulConfig(
+    M_block_size=1, K_block_size=8, N_block_size=14, subblock_h=1, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+SDPA_PROGRAM_CONFIG = ttnn.SDPAProgramConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7), q_chunk_size=256, k_chunk_size=256, exp_approx_mode=False)
 
-linear_3072_to_12288 = runtime.Config(Linear, matmul_config=MINIMAL_MATMUL_8_2)
-linear_12288_to_3072 = runtime.Config(LinearWithReduceScatter, matmul_config=MINIMAL_MATMUL_8_2)
-linear_3072_to_12288_up_proj = runtime.Config(Linear, matmul_config=MINIMAL_MATMUL_2_2)
-linear_12288_to_3072_down_proj = runtime.Config(LinearWithReduceScatter, matmul_config=MINIMAL_MATMUL_2_2)
+linear_3072_to_12288 = runtime.Config(LinearWithMatmul, matmul_config=MINIMAL_MATMUL_8_6)
+linear_12288_to_3072 = runtime.Config(LinearWithMatmulAndReduceScatter, matmul_config=MINIMAL_MATMUL_8_8_3)
+linear_3072_to_12288_up_proj = runtime.Config(LinearWithMatmul, matmul_config=MINIMAL_MATMUL_1_8_3)
+linear_12288_to_3072_with_short_matmul_and_reduce_scatter = runtime.Config(
+    LinearWithShortMatmulAndReduceScatter, matmul_config=MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_2_8)
 
-# The chips' statistics meet in 4 pages of 4352 bytes.
-modulated_norm_3072 = runtime.Config(ModulatedNormWithExchange)
 # The chips' statistics meet in 16 pages of 4352 bytes.
-modulated_norm_3072_norm2 = runtime.Config(ModulatedNormWithExchange)
+modulated_norm_3072 = runtime.Config(ModulatedNorm)
+# The chips' statistics meet in 4 pages of 4352 bytes.
+modulated_norm_3072_norm1_context_norm = runtime.Config(ModulatedNorm)
 
 mlp_3072 = runtime.Config(Mlp, up_proj=linear_3072_to_12288, down_proj=linear_12288_to_3072)
 mlp_3072_ff_context = runtime.Config(
-    Mlp, up_proj=linear_3072_to_12288_up_proj, down_proj=linear_12288_to_3072_down_proj)
-
-double_block_3072_with_partition = runtime.Config(DoubleBlockWithPartition, norm1_norm=ModulatedNorm)
-double_block_3072 = runtime.Config(DoubleBlock, norm1_norm=modulated_norm_3072_norm2)
+    Mlp, up_proj=linear_3072_to_12288_up_proj, down_proj=linear_12288_to_3072_with_short_matmul_and_reduce_scatter)
 # fmt: on

@@ -3,11 +3,11 @@
 
 The manifest's modules come first, and check their inputs: `Model`. Their parts follow, from the outside in:
 `FluxTransformerBlock`, `FluxSingleTransformerBlock`, `Mlp`, `MlpWithAllGather`, `Attention`, `ChunkedLinear`,
-`ChunkedLinearV2`, `ChunkedLinearV3`, `JointAttention`, `Linear`, `LinearV2`, `LinearWithReduceScatter` and 4
-more.
+`ChunkedLinearV2`, `ChunkedLinearV3`, `JointAttention`, `LinearWithMatmul`, `LinearWithShortMatmul`,
+`LinearWithMatmulV3` and 4 more.
 
-The file ends with the collectives that several classes call; then ttnn's configs, each named once; then a table
-with a row for each use of a part, which has its sizes and the planner's reasons.
+The file ends with the collectives that several classes call; then settings and ttnn's configs, each named once;
+then a table with a row for each use of a part, which has its sizes and the planner's reasons.
 """
 
 import ttnn
@@ -43,7 +43,7 @@ class Model(runtime.Layer, Module):
             output_name="y",
         ),
     )
-    LAYOUT_HASH = "49b01f17d5dafd9c-e3fbf04542fce7d9"
+    LAYOUT_HASH = "7c344ec423fab637-e3fbf04542fce7d9"
     SETTINGS = runtime.Settings(
         kind="graph",
         weightless={
@@ -91,24 +91,20 @@ class Model(runtime.Layer, Module):
         super().__init__(mesh_device, ccl_manager)
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
         self.time_text_embed_time_proj = Timesteps(mesh_device, ccl_manager)
-        self.time_text_embed_timestep_embedder = Mlp(mesh_device, ccl_manager)
+        self.time_text_embed_timestep_embedder = mlp_256_to_3072(mesh_device, ccl_manager)
         self.time_text_embed_time_proj_2 = Timesteps(mesh_device, ccl_manager)
-        self.time_text_embed_guidance_embedder = Mlp(mesh_device, ccl_manager)
+        self.time_text_embed_guidance_embedder = mlp_256_to_3072(mesh_device, ccl_manager)
         self.time_text_embed_text_embedder = mlp_768_to_3072(mesh_device, ccl_manager)
         self.context_embedder = linear_4096_to_3072(mesh_device, ccl_manager)
         self.pos_embed = rotary_tables_3_to_128(mesh_device, ccl_manager)
         self.pos_embed_2 = rotary_tables_3_to_128_pos_embed_2(mesh_device, ccl_manager)
         self.x_embedder = linear_64_to_3072(mesh_device, ccl_manager)
-        self.transformer_blocks = ModuleList(
-            make(mesh_device, ccl_manager)
-            for make in runtime.in_runs(((flux_transformer_block_3072_v2, 1), (flux_transformer_block_3072, 18)))
-        )
+        self.transformer_blocks = ModuleList(FluxTransformerBlock(mesh_device, ccl_manager) for _ in range(19))
         self.single_transformer_blocks = ModuleList(
-            make(mesh_device, ccl_manager)
-            for make in runtime.in_runs(((FluxSingleTransformerBlockV2, 1), (FluxSingleTransformerBlock, 37)))
+            FluxSingleTransformerBlock(mesh_device, ccl_manager) for _ in range(38)
         )
         self.norm_out_linear = ChunkedLinearV3(mesh_device, ccl_manager)
-        self.norm_out_norm = modulated_norm_3072_norm2(mesh_device, ccl_manager)
+        self.norm_out_norm = modulated_norm_3072(mesh_device, ccl_manager)
         self.proj_out = linear_3072_to_64(mesh_device, ccl_manager)
 
     @runtime.checked
@@ -142,30 +138,36 @@ class Model(runtime.Layer, Module):
         cos2, sin2 = self.pos_embed_2(img_ids)
         image_rotary_emb = ttnn.concat([cos, cos2], dim=2)
         hidden = self.x_embedder(hidden_states, free_input=free_input)
-        x, context = self.transformer_blocks[0](hidden, context, conditioning, cos2, sin2, cos, sin, free_input=True)
+        shard = ttnn.mesh_partition(context, dim=2, cluster_axis=1)
+        ttnn.deallocate(context)
+        x, context = self.transformer_blocks[0](hidden, shard, conditioning, cos2, sin2, cos, sin, free_input=True)
         for block in self.transformer_blocks[1:]:
             x, context = block(x, context, conditioning, cos2, sin2, cos, sin, free_input=True)
         ttnn.deallocate(cos)
         ttnn.deallocate(cos2)
-        gathered = all_gather(x, self.semaphores)
-        ttnn.deallocate(x)
-        joined = ttnn.concat([context, gathered], dim=2)
+        gathered = self._run_all_gather(context)
         ttnn.deallocate(context)
+        next_gathered = self._run_all_gather(x)
+        ttnn.deallocate(x)
+        joined = ttnn.concat([gathered, next_gathered], dim=2)
         ttnn.deallocate(gathered)
+        ttnn.deallocate(next_gathered)
         next_joined = ttnn.concat([sin, sin2], dim=2)
         ttnn.deallocate(sin)
         ttnn.deallocate(sin2)
-        x = self.single_transformer_blocks[0](joined, conditioning, image_rotary_emb, next_joined, free_input=True)
+        shard = ttnn.mesh_partition(joined, dim=2, cluster_axis=1)
+        ttnn.deallocate(joined)
+        x = self.single_transformer_blocks[0](shard, conditioning, image_rotary_emb, next_joined, free_input=True)
         for block in self.single_transformer_blocks[1:]:
             x = block(x, conditioning, image_rotary_emb, next_joined, free_input=True)
         ttnn.deallocate(image_rotary_emb)
         ttnn.deallocate(next_joined)
         activated = ttnn.silu(conditioning)
         ttnn.deallocate(conditioning)
-        gathered = all_gather_2(activated, self.semaphores)
+        gathered = all_gather(activated, self.semaphores)
         ttnn.deallocate(activated)
         scale, shift = self.norm_out_linear(gathered, free_input=True)
-        gathered = all_gather(x, self.semaphores)
+        gathered = self._run_all_gather(x)
         ttnn.deallocate(x)
         part = ttnn.slice(gathered, (0, 0, 512, 0), (1, 1, 4608, 1536))
         ttnn.deallocate(gathered)
@@ -178,44 +180,40 @@ class Model(runtime.Layer, Module):
         ttnn.deallocate(total)
         return self.proj_out(hidden, free_input=True)
 
+    def _run_all_gather(self, x: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.experimental.all_gather_async(
+            x,
+            persistent_output_buffer=None,
+            dim=2,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            barrier_semaphore=self.semaphores.barrier(1),
+        )
+
 
 class FluxTransformerBlock(runtime.Part, Module):
     """The manifest's block `flux_transformer_block`. It takes `x`, `context`, `conditioning`, `cos`, `sin`,
     `prompt_cos` and `prompt_sin`, and returns `x` and `context`.
     """
 
-    LAYOUT_HASH = "4c7316482eab9cf6-ac9e83e78c39fd1c"
-    SETTINGS = runtime.Settings(
-        kind="graph",
-        weightless={
-            "norm1.norm": {"kind": "layer_norm", "eps": 1e-06},
-            "norm1_context.norm": {"kind": "layer_norm", "eps": 1e-06},
-            "norm2": {"kind": "layer_norm", "eps": 1e-06},
-            "norm2_context": {"kind": "layer_norm", "eps": 1e-06},
-        },
-        activations=("silu",),
-    )
-    CHECKPOINT = runtime.Checkpoint(
-        names={
-            "norm1_linear": "norm1.linear",
-            "norm1_norm": "norm1.norm",
-            "norm1_context_linear": "norm1_context.linear",
-            "norm1_context_norm": "norm1_context.norm",
-        }
-    )
+    LAYOUT_HASH = "db45d0a8c968b66c-ac9e83e78c39fd1c"
 
-    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self.SETTINGS = FLUX_TRANSFORMER_BLOCK_SETTINGS
+        self.CHECKPOINT = FLUX_TRANSFORMER_BLOCK_CHECKPOINT
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
         self.norm1_linear = ChunkedLinear(mesh_device, ccl_manager)
-        self.norm1_norm = config.norm1_norm(mesh_device, ccl_manager)
+        self.norm1_norm = modulated_norm_3072(mesh_device, ccl_manager)
         self.norm1_context_linear = ChunkedLinear(mesh_device, ccl_manager)
-        self.norm1_context_norm = modulated_norm_3072(mesh_device, ccl_manager)
+        self.norm1_context_norm = modulated_norm_3072_norm1_context_norm(mesh_device, ccl_manager)
         self.attn = JointAttention(mesh_device, ccl_manager)
-        self.norm2 = modulated_norm_3072_norm2(mesh_device, ccl_manager)
+        self.norm2 = modulated_norm_3072(mesh_device, ccl_manager)
         self.ff = mlp_3072(mesh_device, ccl_manager)
-        self.norm2_context = modulated_norm_3072(mesh_device, ccl_manager)
-        self.ff_context = mlp_3072_ff_context(mesh_device, ccl_manager)
+        self.norm2_context = modulated_norm_3072_norm1_context_norm(mesh_device, ccl_manager)
+        self.ff_context = mlp_3072_with_all_gather_v2(mesh_device, ccl_manager)
 
     def forward(
         self,
@@ -230,7 +228,7 @@ class FluxTransformerBlock(runtime.Part, Module):
         free_input: bool = False,
     ) -> tuple[ttnn.Tensor, ...]:
         emb = ttnn.silu(conditioning)
-        gathered = all_gather_2(emb, self.semaphores)
+        gathered = all_gather(emb, self.semaphores)
         ttnn.deallocate(emb)
         shift_msa, scale_msa, gate_msa, shift_mlp, scale_mlp, gate_mlp = self.norm1_linear(gathered)
         total = ttnn.add(scale_msa, 1.0)
@@ -246,16 +244,16 @@ class FluxTransformerBlock(runtime.Part, Module):
         x3 = self.norm1_context_norm(context, total, shift_msa)
         ttnn.deallocate(shift_msa)
         ttnn.deallocate(total)
-        gathered = all_gather_2(x2, self.semaphores)
-        ttnn.deallocate(x2)
-        next_gathered = all_gather_2(x3, self.semaphores)
-        ttnn.deallocate(x3)
         shard = ttnn.mesh_partition(cos, dim=2, cluster_axis=1)
         next_shard = ttnn.mesh_partition(sin, dim=2, cluster_axis=1)
-        x2, x3 = self.attn(gathered, next_gathered, shard, next_shard, prompt_cos, prompt_sin, free_input=True)
-        ttnn.deallocate(next_gathered)
+        shard_3 = ttnn.mesh_partition(prompt_cos, dim=2, cluster_axis=1)
+        shard_4 = ttnn.mesh_partition(prompt_sin, dim=2, cluster_axis=1)
+        x2, next_x3 = self.attn(x2, x3, shard, next_shard, shard_3, shard_4, free_input=True)
+        ttnn.deallocate(x3)
         ttnn.deallocate(shard)
         ttnn.deallocate(next_shard)
+        ttnn.deallocate(shard_3)
+        ttnn.deallocate(shard_4)
         y = ttnn.addcmul(x, x2, gate_msa)
         if free_input:
             ttnn.deallocate(x)
@@ -271,11 +269,11 @@ class FluxTransformerBlock(runtime.Part, Module):
         ttnn.deallocate(gate_mlp)
         ttnn.deallocate(y)
         ttnn.deallocate(hidden)
-        next_context = ttnn.addcmul(context, x3, gate_msa2)
+        next_context = ttnn.addcmul(context, next_x3, gate_msa2)
         if free_input:
             ttnn.deallocate(context)
         ttnn.deallocate(gate_msa2)
-        ttnn.deallocate(x3)
+        ttnn.deallocate(next_x3)
         total = ttnn.add(scale_mlp2, 1.0)
         ttnn.deallocate(scale_mlp2)
         hidden = self.norm2_context(next_context, total, shift_mlp2)
@@ -289,110 +287,29 @@ class FluxTransformerBlock(runtime.Part, Module):
         return (x, context)
 
 
-class FluxTransformerBlockV2(FluxTransformerBlock):
-    """As `FluxTransformerBlock`, but with other calls."""
-
-    def forward(
-        self,
-        x: ttnn.Tensor,
-        context: ttnn.Tensor,
-        conditioning: ttnn.Tensor,
-        cos: ttnn.Tensor,
-        sin: ttnn.Tensor,
-        prompt_cos: ttnn.Tensor,
-        prompt_sin: ttnn.Tensor,
-        *,
-        free_input: bool = False,
-    ) -> tuple[ttnn.Tensor, ...]:
-        emb = ttnn.silu(conditioning)
-        gathered = all_gather_2(emb, self.semaphores)
-        ttnn.deallocate(emb)
-        shift_msa, scale_msa, gate_msa, shift_mlp, scale_mlp, gate_mlp = self.norm1_linear(gathered)
-        total = ttnn.add(scale_msa, 1.0)
-        ttnn.deallocate(scale_msa)
-        next_gathered = all_gather_2(total, self.semaphores)
-        ttnn.deallocate(total)
-        gathered_3 = all_gather_2(shift_msa, self.semaphores)
-        ttnn.deallocate(shift_msa)
-        x2 = self.norm1_norm(x, next_gathered, gathered_3)
-        ttnn.deallocate(next_gathered)
-        ttnn.deallocate(gathered_3)
-        shift_msa, scale_msa, gate_msa2, shift_mlp2, scale_mlp2, gate_mlp2 = self.norm1_context_linear(
-            gathered, free_input=True
-        )
-        total = ttnn.add(scale_msa, 1.0)
-        ttnn.deallocate(scale_msa)
-        x3 = self.norm1_context_norm(context, total, shift_msa)
-        ttnn.deallocate(shift_msa)
-        ttnn.deallocate(total)
-        gathered = all_gather_2(x3, self.semaphores)
-        ttnn.deallocate(x3)
-        shard = ttnn.mesh_partition(cos, dim=2, cluster_axis=1)
-        next_shard = ttnn.mesh_partition(sin, dim=2, cluster_axis=1)
-        x2, x3 = self.attn(x2, gathered, shard, next_shard, prompt_cos, prompt_sin, free_input=True)
-        ttnn.deallocate(gathered)
-        ttnn.deallocate(shard)
-        ttnn.deallocate(next_shard)
-        shard = ttnn.mesh_partition(x, dim=3, cluster_axis=0)
-        if free_input:
-            ttnn.deallocate(x)
-        x = ttnn.addcmul(shard, x2, gate_msa)
-        ttnn.deallocate(gate_msa)
-        ttnn.deallocate(x2)
-        ttnn.deallocate(shard)
-        total = ttnn.add(scale_mlp, 1.0)
-        ttnn.deallocate(scale_mlp)
-        hidden = self.norm2(x, total, shift_mlp)
-        ttnn.deallocate(shift_mlp)
-        ttnn.deallocate(total)
-        hidden = self.ff(hidden, free_input=True)
-        y = ttnn.addcmul(x, hidden, gate_mlp)
-        ttnn.deallocate(gate_mlp)
-        ttnn.deallocate(x)
-        ttnn.deallocate(hidden)
-        next_context = ttnn.addcmul(context, x3, gate_msa2)
-        if free_input:
-            ttnn.deallocate(context)
-        ttnn.deallocate(gate_msa2)
-        ttnn.deallocate(x3)
-        total = ttnn.add(scale_mlp2, 1.0)
-        ttnn.deallocate(scale_mlp2)
-        hidden = self.norm2_context(next_context, total, shift_mlp2)
-        ttnn.deallocate(shift_mlp2)
-        ttnn.deallocate(total)
-        hidden = self.ff_context(hidden, free_input=True)
-        context = ttnn.addcmul(next_context, hidden, gate_mlp2)
-        ttnn.deallocate(gate_mlp2)
-        ttnn.deallocate(next_context)
-        ttnn.deallocate(hidden)
-        return (y, context)
-
-
 class FluxSingleTransformerBlock(runtime.Part, Module):
     """The manifest's block `flux_single_transformer_block`. It takes `x`, `conditioning`, `cos` and `sin`, and
     returns `x`.
     """
 
     LAYOUT_HASH = "bfd9eaea21b22c56-0253f27c5b42ece0"
-    SETTINGS = runtime.Settings(
-        kind="graph", weightless={"norm.norm": {"kind": "layer_norm", "eps": 1e-06}}, activations=("gelu_tanh", "silu")
-    )
     CHECKPOINT = runtime.Checkpoint(names={"norm_linear": "norm.linear", "norm_norm": "norm.norm"})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self.SETTINGS = FLUX_SINGLE_TRANSFORMER_BLOCK_SETTINGS
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
         self.norm_linear = ChunkedLinearV2(mesh_device, ccl_manager)
         self.norm_norm = modulated_norm_3072_in_flux_single_transformer_block(mesh_device, ccl_manager)
         self.attn = Attention(mesh_device, ccl_manager)
-        self.proj_mlp = linear_3072_to_12288_in_flux_single_transformer_block(mesh_device, ccl_manager)
+        self.proj_mlp = linear_3072_to_12288(mesh_device, ccl_manager)
         self.proj_out = linear_15360_to_3072(mesh_device, ccl_manager)
 
     def forward(
         self, x: ttnn.Tensor, conditioning: ttnn.Tensor, cos: ttnn.Tensor, sin: ttnn.Tensor, *, free_input: bool = False
     ) -> ttnn.Tensor:
         activated = ttnn.silu(conditioning)
-        gathered = all_gather_2(activated, self.semaphores)
+        gathered = all_gather(activated, self.semaphores)
         ttnn.deallocate(activated)
         shift_msa, scale_msa, gate_msa = self.norm_linear(gathered, free_input=True)
         total = ttnn.add(scale_msa, 1.0)
@@ -400,7 +317,7 @@ class FluxSingleTransformerBlock(runtime.Part, Module):
         x2 = self.norm_norm(x, total, shift_msa)
         ttnn.deallocate(shift_msa)
         ttnn.deallocate(total)
-        gathered = all_gather_2(x2, self.semaphores)
+        gathered = all_gather(x2, self.semaphores)
         ttnn.deallocate(x2)
         shard = ttnn.mesh_partition(cos, dim=2, cluster_axis=1)
         next_shard = ttnn.mesh_partition(sin, dim=2, cluster_axis=1)
@@ -408,9 +325,9 @@ class FluxSingleTransformerBlock(runtime.Part, Module):
         ttnn.deallocate(shard)
         ttnn.deallocate(next_shard)
         next_hidden = self.proj_mlp(gathered, free_input=True)
-        gathered = all_gather_2(hidden, self.semaphores)
+        gathered = all_gather(hidden, self.semaphores)
         ttnn.deallocate(hidden)
-        next_gathered = all_gather_2(next_hidden, self.semaphores)
+        next_gathered = all_gather(next_hidden, self.semaphores)
         ttnn.deallocate(next_hidden)
         joined = ttnn.concat([gathered, next_gathered], dim=3)
         ttnn.deallocate(gathered)
@@ -424,60 +341,18 @@ class FluxSingleTransformerBlock(runtime.Part, Module):
         return y
 
 
-class FluxSingleTransformerBlockV2(FluxSingleTransformerBlock):
-    """As `FluxSingleTransformerBlock`, but with other calls."""
-
-    def forward(
-        self, x: ttnn.Tensor, conditioning: ttnn.Tensor, cos: ttnn.Tensor, sin: ttnn.Tensor, *, free_input: bool = False
-    ) -> ttnn.Tensor:
-        activated = ttnn.silu(conditioning)
-        gathered = all_gather_2(activated, self.semaphores)
-        ttnn.deallocate(activated)
-        shift_msa, scale_msa, gate_msa = self.norm_linear(gathered, free_input=True)
-        total = ttnn.add(scale_msa, 1.0)
-        ttnn.deallocate(scale_msa)
-        shard = ttnn.mesh_partition(x, dim=2, cluster_axis=1)
-        if free_input:
-            ttnn.deallocate(x)
-        x2 = self.norm_norm(shard, total, shift_msa)
-        ttnn.deallocate(shift_msa)
-        ttnn.deallocate(total)
-        gathered = all_gather_2(x2, self.semaphores)
-        ttnn.deallocate(x2)
-        next_shard = ttnn.mesh_partition(cos, dim=2, cluster_axis=1)
-        shard_3 = ttnn.mesh_partition(sin, dim=2, cluster_axis=1)
-        hidden = self.attn(gathered, next_shard, shard_3)
-        ttnn.deallocate(next_shard)
-        ttnn.deallocate(shard_3)
-        next_hidden = self.proj_mlp(gathered, free_input=True)
-        gathered = all_gather_2(hidden, self.semaphores)
-        ttnn.deallocate(hidden)
-        next_gathered = all_gather_2(next_hidden, self.semaphores)
-        ttnn.deallocate(next_hidden)
-        joined = ttnn.concat([gathered, next_gathered], dim=3)
-        ttnn.deallocate(gathered)
-        ttnn.deallocate(next_gathered)
-        x2 = self.proj_out(joined, free_input=True)
-        x = ttnn.addcmul(shard, x2, gate_msa)
-        ttnn.deallocate(gate_msa)
-        ttnn.deallocate(shard)
-        ttnn.deallocate(x2)
-        return x
-
-
 class Mlp(runtime.Part, Module):
-    """MLP with 3072 hidden features and silu."""
+    """An MLP with one hidden layer."""
 
-    LAYOUT_HASH = "4eeb230058a2bfde-f04e7c12198df607"
-    SETTINGS = runtime.Settings(kind="mlp", activation="silu")
-    CHECKPOINT = runtime.Checkpoint(
-        optional=("up_proj.bias", "down_proj.bias"), keys={"up_proj": "linear_1", "down_proj": "linear_2"}
-    )
-
-    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.up_proj = linear_256_to_3072(mesh_device, ccl_manager)
-        self.down_proj = linear_3072(mesh_device, ccl_manager)
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
+        super().__init__(mesh_device, ccl_manager, config)
+        self.SETTINGS = runtime.Settings(kind="mlp", activation=config.activation)
+        self.CHECKPOINT = runtime.Checkpoint(
+            optional=("up_proj.bias", "down_proj.bias"),
+            keys={"up_proj": config.keys_up_proj, "down_proj": config.keys_down_proj},
+        )
+        self.up_proj = config.up_proj(mesh_device, ccl_manager)
+        self.down_proj = config.down_proj(mesh_device, ccl_manager)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         hidden = self.up_proj(x, free_input=free_input)
@@ -488,8 +363,7 @@ class MlpWithAllGather(runtime.Part, Module):
     """An MLP with one hidden layer."""
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.LAYOUT_HASH = config.layout_hash
+        super().__init__(mesh_device, ccl_manager, config)
         self.SETTINGS = runtime.Settings(kind="mlp", activation=config.activation)
         self.CHECKPOINT = runtime.Checkpoint(
             optional=("up_proj.bias", "down_proj.bias"),
@@ -501,7 +375,7 @@ class MlpWithAllGather(runtime.Part, Module):
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         hidden = self.up_proj(x, free_input=free_input)
-        gathered = all_gather_2(hidden, self.semaphores)
+        gathered = all_gather(hidden, self.semaphores)
         ttnn.deallocate(hidden)
         return self.down_proj(gathered, free_input=True)
 
@@ -510,7 +384,7 @@ class MlpWithAllGatherV2(MlpWithAllGather):
     """As `MlpWithAllGather`, but with other calls."""
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        gathered = all_gather_2(x, self.semaphores)
+        gathered = all_gather(x, self.semaphores)
         if free_input:
             ttnn.deallocate(x)
         hidden = self.up_proj(gathered, free_input=True)
@@ -521,34 +395,12 @@ class Attention(runtime.Part, Module):
     """Attention with 24 heads of 128."""
 
     LAYOUT_HASH = "5111b283007fb157-a79ca810e259105b"
-    SETTINGS = runtime.Settings(
-        kind="attention",
-        heads=24,
-        head_dim=128,
-        scale=0.08838834764831845,
-        causal=False,
-        qk_norm={"eps": 1e-06, "unit_offset": False},
-        longest_input=4608,
-    )
-    CHECKPOINT = runtime.Checkpoint(
-        tensors={
-            "q_proj.weight": (3072, 3072),
-            "k_proj.weight": (3072, 3072),
-            "v_proj.weight": (3072, 3072),
-            "q_proj.bias": (3072,),
-            "k_proj.bias": (3072,),
-            "v_proj.bias": (3072,),
-            "q_norm.weight": (128,),
-            "k_norm.weight": (128,),
-        },
-        optional=("q_proj.bias", "k_proj.bias", "v_proj.bias"),
-        fused={"qkv_proj": ("q_proj", "k_proj", "v_proj")},
-        keys={"q_proj": "to_q", "k_proj": "to_k", "v_proj": "to_v", "q_norm": "norm_q", "k_norm": "norm_k"},
-    )
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
+        self.SETTINGS = ATTENTION_SETTINGS
+        self.CHECKPOINT = ATTENTION_CHECKPOINT
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
         # Each chip's columns are its query heads, its key heads, then its value heads.
         self.qkv_weight = Parameter(total_shape=(3072, 9216), device=mesh_device, mesh_axes=[None, 0])
         self.qkv_bias = Parameter(total_shape=(1, 9216), device=mesh_device, mesh_axes=[None, 0])
@@ -557,9 +409,13 @@ class Attention(runtime.Part, Module):
         # Each chip holds 12 query and 12 KV heads.
         self.heads = head_layout.HeadLayout(heads=24, kv_heads=24, head_dim=128, chips=2, padded_heads=24)
         self.qkv_matmul_config = MINIMAL_MATMUL_8_8
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
-        self.quarter_turn = self.resident(positions.quarter_turn, self.mesh_device, dims=32, size=32, pairs="adjacent")
-        self.attention_config = SDPA_PROGRAM_256_256
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
+        self.q_norm_weights = self.resident(runtime.repeated, self.q_norm_weight, 12)
+        self.quarter_turn = self.resident(positions.quarter_turn, mesh_device, dims=32, size=32, pairs="adjacent")
+        self.norm_compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI3)
+        self.k_norm_weights = self.resident(runtime.repeated, self.k_norm_weight, 12)
+        self.attention_config = SDPA_PROGRAM_CONFIG
+        self.attention_compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2_BF16)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {
@@ -574,46 +430,74 @@ class Attention(runtime.Part, Module):
         }
 
     def forward(self, x: ttnn.Tensor, cos: ttnn.Tensor, sin: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        qkv = ttnn.experimental.minimal_matmul(
+        q, k, v = ttnn.experimental.minimal_matmul_split(
             x,
             self.qkv_weight.data,
+            chunks=3,
             bias_tensor=self.qkv_bias.data,
             config=self.qkv_matmul_config,
             compute_kernel_config=self.compute_config,
         )
         if free_input:
             ttnn.deallocate(x)
-        q, k, v = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=12, num_kv_heads=12, transpose_k_heads=False)
-        ttnn.deallocate(qkv)
-        normed_q = ttnn.rms_norm(
-            q, epsilon=1e-06, weight=self.q_norm_weight.data, compute_kernel_config=self.compute_config
+        rotated_q = ttnn.experimental.dit_fused_distributed_rmsnorm(
+            q,
+            cluster_axis=None,
+            mesh_device=self.mesh_device,
+            multi_device_global_semaphore=[],
+            epsilon=1e-06,
+            num_heads_per_device=12,
+            per_head_norm=True,
+            weight=self.q_norm_weights(),
+            transformation_mat=self.quarter_turn(),
+            rope_cos=cos,
+            rope_sin=sin,
+            compute_kernel_config=self.norm_compute_config,
         )
         ttnn.deallocate(q)
-        normed_k = ttnn.rms_norm(
-            k, epsilon=1e-06, weight=self.k_norm_weight.data, compute_kernel_config=self.compute_config
+        rotated_k = ttnn.experimental.dit_fused_distributed_rmsnorm(
+            k,
+            cluster_axis=None,
+            mesh_device=self.mesh_device,
+            multi_device_global_semaphore=[],
+            epsilon=1e-06,
+            num_heads_per_device=12,
+            per_head_norm=True,
+            weight=self.k_norm_weights(),
+            transformation_mat=self.quarter_turn(),
+            rope_cos=cos,
+            rope_sin=sin,
+            compute_kernel_config=self.norm_compute_config,
         )
         ttnn.deallocate(k)
-        rotated_q = ttnn.experimental.rotary_embedding_llama(normed_q, cos, sin, self.quarter_turn())
-        ttnn.deallocate(normed_q)
-        rotated_k = ttnn.experimental.rotary_embedding_llama(normed_k, cos, sin, self.quarter_turn())
-        ttnn.deallocate(normed_k)
-        all_k = all_gather(rotated_k, self.semaphores)
-        ttnn.deallocate(rotated_k)
-        all_v = all_gather(v, self.semaphores)
+        v_heads = ttnn.experimental.nlp_create_qkv_heads(v, num_heads=12, num_kv_heads=0, transpose_k_heads=False)[0]
         ttnn.deallocate(v)
-        attended = ttnn.transformer.scaled_dot_product_attention(
+        heads, prompt_heads, statistics = ttnn.transformer.ring_joint_scaled_dot_product_attention(
             rotated_q,
-            all_k,
-            all_v,
-            is_causal=False,
+            rotated_k,
+            v_heads,
+            joint_strategy="rear",
+            logical_n=4608,
             scale=0.08838834764831845,
-            output_concat_heads=True,
             program_config=self.attention_config,
-            compute_kernel_config=self.compute_config,
+            compute_kernel_config=self.attention_compute_config,
+            dim=2,
+            mesh_device=self.mesh_device,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            ccl_core_grid_offset=(0, 7),
+            persistent_output_buffer_k=self._scratch(rotated_k, dim=2, axis=1, use="k"),
+            persistent_output_buffer_v=self._scratch(v_heads, dim=2, axis=1, use="v"),
         )
         ttnn.deallocate(rotated_q)
-        ttnn.deallocate(all_k)
-        ttnn.deallocate(all_v)
+        ttnn.deallocate(rotated_k)
+        ttnn.deallocate(v_heads)
+        ttnn.deallocate(prompt_heads)
+        ttnn.deallocate(statistics)
+        attended = ttnn.experimental.nlp_concat_heads(heads)
+        ttnn.deallocate(heads)
         return attended
 
 
@@ -628,8 +512,8 @@ class ChunkedLinear(runtime.Part, Module):
         super().__init__(mesh_device, ccl_manager)
         self.weight = Parameter(total_shape=(3072, 18432), device=mesh_device, mesh_axes=[None, 0])
         self.bias = Parameter(total_shape=(1, 18432), device=mesh_device, mesh_axes=[None, 0])
-        self.matmul_config = MINIMAL_MATMUL_1_8
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.matmul_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_1_1
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {
@@ -638,16 +522,22 @@ class ChunkedLinear(runtime.Part, Module):
         }
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> tuple[ttnn.Tensor, ...]:
-        chunk1, chunk2, chunk3, chunk4, chunk5, chunk6 = ttnn.experimental.minimal_matmul_split(
+        y = ttnn.linear(
             x,
             self.weight.data,
-            chunks=6,
-            bias_tensor=self.bias.data,
-            config=self.matmul_config,
+            bias=self.bias.data,
+            program_config=self.matmul_config,
             compute_kernel_config=self.compute_config,
         )
         if free_input:
             ttnn.deallocate(x)
+        chunk1 = ttnn.slice(y, (0, 0, 0, 0), (1, 1, 1, 1536))
+        chunk2 = ttnn.slice(y, (0, 0, 0, 1536), (1, 1, 1, 3072))
+        chunk3 = ttnn.slice(y, (0, 0, 0, 3072), (1, 1, 1, 4608))
+        chunk4 = ttnn.slice(y, (0, 0, 0, 4608), (1, 1, 1, 6144))
+        chunk5 = ttnn.slice(y, (0, 0, 0, 6144), (1, 1, 1, 7680))
+        chunk6 = ttnn.slice(y, (0, 0, 0, 7680), (1, 1, 1, 9216))
+        ttnn.deallocate(y)
         return (chunk1, chunk2, chunk3, chunk4, chunk5, chunk6)
 
 
@@ -662,8 +552,8 @@ class ChunkedLinearV2(runtime.Part, Module):
         super().__init__(mesh_device, ccl_manager)
         self.weight = Parameter(total_shape=(3072, 9216), device=mesh_device, mesh_axes=[None, 0])
         self.bias = Parameter(total_shape=(1, 9216), device=mesh_device, mesh_axes=[None, 0])
-        self.matmul_config = MINIMAL_MATMUL_1_8
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.matmul_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_3_1
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {
@@ -672,16 +562,19 @@ class ChunkedLinearV2(runtime.Part, Module):
         }
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> tuple[ttnn.Tensor, ...]:
-        chunk1, chunk2, chunk3 = ttnn.experimental.minimal_matmul_split(
+        y = ttnn.linear(
             x,
             self.weight.data,
-            chunks=3,
-            bias_tensor=self.bias.data,
-            config=self.matmul_config,
+            bias=self.bias.data,
+            program_config=self.matmul_config,
             compute_kernel_config=self.compute_config,
         )
         if free_input:
             ttnn.deallocate(x)
+        chunk1 = ttnn.slice(y, (0, 0, 0, 0), (1, 1, 1, 1536))
+        chunk2 = ttnn.slice(y, (0, 0, 0, 1536), (1, 1, 1, 3072))
+        chunk3 = ttnn.slice(y, (0, 0, 0, 3072), (1, 1, 1, 4608))
+        ttnn.deallocate(y)
         return (chunk1, chunk2, chunk3)
 
 
@@ -696,8 +589,8 @@ class ChunkedLinearV3(runtime.Part, Module):
         super().__init__(mesh_device, ccl_manager)
         self.weight = Parameter(total_shape=(3072, 6144), device=mesh_device, mesh_axes=[None, 0])
         self.bias = Parameter(total_shape=(1, 6144), device=mesh_device, mesh_axes=[None, 0])
-        self.matmul_config = MINIMAL_MATMUL_1_8
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.matmul_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_2_1
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {
@@ -706,82 +599,31 @@ class ChunkedLinearV3(runtime.Part, Module):
         }
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> tuple[ttnn.Tensor, ...]:
-        chunk1, chunk2 = ttnn.experimental.minimal_matmul_split(
+        y = ttnn.linear(
             x,
             self.weight.data,
-            chunks=2,
-            bias_tensor=self.bias.data,
-            config=self.matmul_config,
+            bias=self.bias.data,
+            program_config=self.matmul_config,
             compute_kernel_config=self.compute_config,
         )
         if free_input:
             ttnn.deallocate(x)
+        chunk1 = ttnn.slice(y, (0, 0, 0, 0), (1, 1, 1, 1536))
+        chunk2 = ttnn.slice(y, (0, 0, 0, 1536), (1, 1, 1, 3072))
+        ttnn.deallocate(y)
         return (chunk1, chunk2)
 
 
 class JointAttention(runtime.Part, Module):
     """Joint attention with 24 heads of 128."""
 
-    LAYOUT_HASH = "32fe343c5abf1512-82c90147ee8b53ca"
-    SETTINGS = runtime.Settings(
-        kind="attention",
-        heads=24,
-        head_dim=128,
-        scale=0.08838834764831845,
-        causal=False,
-        qk_norm={"eps": 1e-06, "unit_offset": False},
-        longest_input=4096,
-    )
-    CHECKPOINT = runtime.Checkpoint(
-        tensors={
-            "q_proj.weight": (3072, 3072),
-            "k_proj.weight": (3072, 3072),
-            "v_proj.weight": (3072, 3072),
-            "q_proj.bias": (3072,),
-            "k_proj.bias": (3072,),
-            "v_proj.bias": (3072,),
-            "q_norm.weight": (128,),
-            "k_norm.weight": (128,),
-            "add_q_proj.weight": (3072, 3072),
-            "add_k_proj.weight": (3072, 3072),
-            "add_v_proj.weight": (3072, 3072),
-            "add_q_proj.bias": (3072,),
-            "add_k_proj.bias": (3072,),
-            "add_v_proj.bias": (3072,),
-            "add_q_norm.weight": (128,),
-            "add_k_norm.weight": (128,),
-            "o_proj.weight": (3072, 3072),
-            "o_proj.bias": (3072,),
-            "add_o_proj.weight": (3072, 3072),
-            "add_o_proj.bias": (3072,),
-        },
-        optional=(
-            "q_proj.bias",
-            "k_proj.bias",
-            "v_proj.bias",
-            "o_proj.bias",
-            "add_q_proj.bias",
-            "add_k_proj.bias",
-            "add_v_proj.bias",
-            "add_o_proj.bias",
-        ),
-        fused={"qkv_proj": ("q_proj", "k_proj", "v_proj"), "add_qkv_proj": ("add_q_proj", "add_k_proj", "add_v_proj")},
-        keys={
-            "q_proj": "to_q",
-            "k_proj": "to_k",
-            "v_proj": "to_v",
-            "q_norm": "norm_q",
-            "k_norm": "norm_k",
-            "add_q_norm": "norm_added_q",
-            "add_k_norm": "norm_added_k",
-            "o_proj": "to_out.0",
-            "add_o_proj": "to_add_out",
-        },
-    )
+    LAYOUT_HASH = "8d4491a67f0841b4-82c90147ee8b53ca"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather", "reduce_scatter")
+        self.SETTINGS = JOINT_ATTENTION_SETTINGS
+        self.CHECKPOINT = JOINT_ATTENTION_CHECKPOINT
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
         # Each chip's columns are its query heads, its key heads, then its value heads.
         self.qkv_weight = Parameter(total_shape=(3072, 9216), device=mesh_device, mesh_axes=[None, 0])
         self.qkv_bias = Parameter(total_shape=(1, 9216), device=mesh_device, mesh_axes=[None, 0])
@@ -792,22 +634,23 @@ class JointAttention(runtime.Part, Module):
         self.prompt_qkv_bias = Parameter(total_shape=(1, 9216), device=mesh_device, mesh_axes=[None, 0])
         self.prompt_q_norm_weight = Parameter(total_shape=(1, 128), device=mesh_device)
         self.prompt_k_norm_weight = Parameter(total_shape=(1, 128), device=mesh_device)
-        self.o_weight = Parameter(total_shape=(3072, 3072), device=mesh_device, mesh_axes=[0, None])
-        # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
-        self.o_bias = Parameter(total_shape=(1, 6144), device=mesh_device, mesh_axes=[None, 0])
-        self.prompt_o_weight = Parameter(total_shape=(3072, 3072), device=mesh_device, mesh_axes=[0, None])
-        # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
-        self.prompt_o_bias = Parameter(total_shape=(1, 6144), device=mesh_device, mesh_axes=[None, 0])
+        self.o_weight = Parameter(total_shape=(3072, 3072), device=mesh_device, mesh_axes=[None, 0])
+        self.o_bias = Parameter(total_shape=(1, 3072), device=mesh_device, mesh_axes=[None, 0])
+        self.prompt_o_weight = Parameter(total_shape=(3072, 3072), device=mesh_device, mesh_axes=[None, 0])
+        self.prompt_o_bias = Parameter(total_shape=(1, 3072), device=mesh_device, mesh_axes=[None, 0])
         # Each chip holds 12 query and 12 KV heads.
         self.heads = head_layout.HeadLayout(heads=24, kv_heads=24, head_dim=128, chips=2, padded_heads=24)
-        self.qkv_matmul_config = MINIMAL_MATMUL_4_8
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
-        self.quarter_turn = self.resident(positions.quarter_turn, self.mesh_device, dims=32, size=32, pairs="adjacent")
-        self.prompt_qkv_matmul_config = MINIMAL_MATMUL_2_8
-        self.attention_config = SDPA_PROGRAM_256_256
+        self.qkv_matmul_config = MINIMAL_MATMUL_4_7
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
+        self.q_norm_weights = self.resident(runtime.repeated, self.q_norm_weight, 12)
+        self.quarter_turn = self.resident(positions.quarter_turn, mesh_device, dims=32, size=32, pairs="adjacent")
+        self.norm_compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI3)
+        self.k_norm_weights = self.resident(runtime.repeated, self.k_norm_weight, 12)
+        self.prompt_qkv_matmul_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_3_4
+        self.attention_config = SDPA_PROGRAM_CONFIG
+        self.attention_compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2_BF16)
         self.o_matmul_config = MINIMAL_MATMUL_4_8
-        self.prompt_attention_config = SDPA_PROGRAM_128_512
-        self.prompt_o_matmul_config = MINIMAL_MATMUL_2_8
+        self.prompt_o_matmul_config = MINIMAL_MATMUL_1_8
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {
@@ -828,9 +671,9 @@ class JointAttention(runtime.Part, Module):
             "prompt_q_norm_weight": lambda add_q_norm_weight: padding.pad_norm(add_q_norm_weight, self.heads),
             "prompt_k_norm_weight": lambda add_k_norm_weight: padding.pad_norm(add_k_norm_weight, self.heads),
             "o_weight": lambda o_proj_weight: o_proj_weight.T,
-            "o_bias": lambda o_proj_bias: runtime.pad_to(o_proj_bias, (1, 6144)),
+            "o_bias": lambda o_proj_bias: runtime.pad_to(o_proj_bias, (1, 3072)),
             "prompt_o_weight": lambda add_o_proj_weight: add_o_proj_weight.T,
-            "prompt_o_bias": lambda add_o_proj_bias: runtime.pad_to(add_o_proj_bias, (1, 6144)),
+            "prompt_o_bias": lambda add_o_proj_bias: runtime.pad_to(add_o_proj_bias, (1, 3072)),
         }
 
     def forward(
@@ -844,47 +687,71 @@ class JointAttention(runtime.Part, Module):
         *,
         free_input: bool = False,
     ) -> tuple[ttnn.Tensor, ...]:
-        qkv = ttnn.experimental.minimal_matmul(
+        gathered = all_gather(prompt, self.semaphores)
+        q, k, v = ttnn.experimental.all_gather_minimal_matmul_async(
             x,
             self.qkv_weight.data,
+            chunks=3,
             bias_tensor=self.qkv_bias.data,
             config=self.qkv_matmul_config,
             compute_kernel_config=self.compute_config,
+            cluster_axis=0,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(0),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(x, dim=3, axis=0),
         )
         if free_input:
             ttnn.deallocate(x)
-        q, k, v = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=12, num_kv_heads=12, transpose_k_heads=False)
-        ttnn.deallocate(qkv)
-        normed_q = ttnn.rms_norm(
-            q, epsilon=1e-06, weight=self.q_norm_weight.data, compute_kernel_config=self.compute_config
+        rotated_q = ttnn.experimental.dit_fused_distributed_rmsnorm(
+            q,
+            cluster_axis=None,
+            mesh_device=self.mesh_device,
+            multi_device_global_semaphore=[],
+            epsilon=1e-06,
+            num_heads_per_device=12,
+            per_head_norm=True,
+            weight=self.q_norm_weights(),
+            transformation_mat=self.quarter_turn(),
+            rope_cos=cos,
+            rope_sin=sin,
+            compute_kernel_config=self.norm_compute_config,
         )
         ttnn.deallocate(q)
-        normed_k = ttnn.rms_norm(
-            k, epsilon=1e-06, weight=self.k_norm_weight.data, compute_kernel_config=self.compute_config
+        rotated_k = ttnn.experimental.dit_fused_distributed_rmsnorm(
+            k,
+            cluster_axis=None,
+            mesh_device=self.mesh_device,
+            multi_device_global_semaphore=[],
+            epsilon=1e-06,
+            num_heads_per_device=12,
+            per_head_norm=True,
+            weight=self.k_norm_weights(),
+            transformation_mat=self.quarter_turn(),
+            rope_cos=cos,
+            rope_sin=sin,
+            compute_kernel_config=self.norm_compute_config,
         )
         ttnn.deallocate(k)
-        rotated_q = ttnn.experimental.rotary_embedding_llama(normed_q, cos, sin, self.quarter_turn())
-        ttnn.deallocate(normed_q)
-        rotated_k = ttnn.experimental.rotary_embedding_llama(normed_k, cos, sin, self.quarter_turn())
-        ttnn.deallocate(normed_k)
-        prompt_qkv = ttnn.experimental.minimal_matmul(
-            prompt,
+        v_heads = ttnn.experimental.nlp_create_qkv_heads(v, num_heads=12, num_kv_heads=0, transpose_k_heads=False)[0]
+        ttnn.deallocate(v)
+        prompt_qkv = ttnn.linear(
+            gathered,
             self.prompt_qkv_weight.data,
-            bias_tensor=self.prompt_qkv_bias.data,
-            config=self.prompt_qkv_matmul_config,
+            bias=self.prompt_qkv_bias.data,
+            program_config=self.prompt_qkv_matmul_config,
             compute_kernel_config=self.compute_config,
         )
+        ttnn.deallocate(gathered)
         prompt_q, prompt_k, prompt_v = ttnn.experimental.nlp_create_qkv_heads(
             prompt_qkv, num_heads=12, num_kv_heads=12, transpose_k_heads=False
         )
         ttnn.deallocate(prompt_qkv)
-        normed_prompt_q = ttnn.rms_norm(
-            prompt_q, epsilon=1e-06, weight=self.prompt_q_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_prompt_q = self._run_norm(prompt_q, weight=self.prompt_q_norm_weight.data)
         ttnn.deallocate(prompt_q)
-        normed_prompt_k = ttnn.rms_norm(
-            prompt_k, epsilon=1e-06, weight=self.prompt_k_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_prompt_k = self._run_norm(prompt_k, weight=self.prompt_k_norm_weight.data)
         ttnn.deallocate(prompt_k)
         rotated_prompt_q = ttnn.experimental.rotary_embedding_llama(
             normed_prompt_q, prompt_cos, prompt_sin, self.quarter_turn()
@@ -894,76 +761,91 @@ class JointAttention(runtime.Part, Module):
             normed_prompt_k, prompt_cos, prompt_sin, self.quarter_turn()
         )
         ttnn.deallocate(normed_prompt_k)
-        all_k = all_gather(rotated_k, self.semaphores)
-        ttnn.deallocate(rotated_k)
-        joint_k = ttnn.concat([all_k, rotated_prompt_k], dim=2)
-        ttnn.deallocate(rotated_prompt_k)
-        ttnn.deallocate(all_k)
-        all_v = all_gather(v, self.semaphores)
-        ttnn.deallocate(v)
-        joint_v = ttnn.concat([all_v, prompt_v], dim=2)
-        ttnn.deallocate(prompt_v)
-        ttnn.deallocate(all_v)
-        attended = ttnn.transformer.scaled_dot_product_attention(
+        heads, prompt_heads, statistics = ttnn.transformer.ring_joint_scaled_dot_product_attention(
             rotated_q,
-            joint_k,
-            joint_v,
-            is_causal=False,
+            rotated_k,
+            v_heads,
+            rotated_prompt_q,
+            rotated_prompt_k,
+            prompt_v,
+            joint_strategy="rear",
+            logical_n=4096,
+            logical_l=512,
             scale=0.08838834764831845,
-            output_concat_heads=True,
             program_config=self.attention_config,
-            compute_kernel_config=self.compute_config,
+            compute_kernel_config=self.attention_compute_config,
+            dim=2,
+            mesh_device=self.mesh_device,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            ccl_core_grid_offset=(0, 7),
+            persistent_output_buffer_k=self._scratch(rotated_k, dim=2, axis=1, use="k"),
+            persistent_output_buffer_v=self._scratch(v_heads, dim=2, axis=1, use="v"),
+            persistent_output_buffer_joint_k=self._scratch(rotated_prompt_k, dim=2, axis=1, use="joint_k"),
+            persistent_output_buffer_joint_v=self._scratch(prompt_v, dim=2, axis=1, use="joint_v"),
         )
         ttnn.deallocate(rotated_q)
-        addend = ttnn.experimental.minimal_matmul(
+        ttnn.deallocate(rotated_k)
+        ttnn.deallocate(v_heads)
+        ttnn.deallocate(prompt_v)
+        ttnn.deallocate(rotated_prompt_q)
+        ttnn.deallocate(rotated_prompt_k)
+        ttnn.deallocate(statistics)
+        attended = ttnn.experimental.nlp_concat_heads(heads)
+        ttnn.deallocate(heads)
+        prompt_attended = ttnn.experimental.nlp_concat_heads(prompt_heads)
+        ttnn.deallocate(prompt_heads)
+        y = ttnn.experimental.all_gather_minimal_matmul_async(
             attended,
             self.o_weight.data,
             bias_tensor=self.o_bias.data,
             config=self.o_matmul_config,
             compute_kernel_config=self.compute_config,
-        )
+            cluster_axis=0,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(0),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(attended, dim=3, axis=0),
+        )[0]
         ttnn.deallocate(attended)
-        summed = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        prompt_attended = ttnn.transformer.scaled_dot_product_attention(
-            rotated_prompt_q,
-            joint_k,
-            joint_v,
-            is_causal=False,
-            scale=0.08838834764831845,
-            output_concat_heads=True,
-            program_config=self.prompt_attention_config,
-            compute_kernel_config=self.compute_config,
-        )
-        ttnn.deallocate(rotated_prompt_q)
-        ttnn.deallocate(joint_k)
-        ttnn.deallocate(joint_v)
-        addend = ttnn.experimental.minimal_matmul(
+        prompt = ttnn.experimental.all_gather_minimal_matmul_async(
             prompt_attended,
             self.prompt_o_weight.data,
             bias_tensor=self.prompt_o_bias.data,
             config=self.prompt_o_matmul_config,
             compute_kernel_config=self.compute_config,
-        )
+            cluster_axis=0,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(0),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(prompt_attended, dim=3, axis=0),
+        )[0]
         ttnn.deallocate(prompt_attended)
-        prompt = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        return (summed, prompt)
+        return (y, prompt)
+
+    def _run_norm(self, x: ttnn.Tensor, weight: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.rms_norm(x, epsilon=1e-06, weight=weight, compute_kernel_config=self.norm_compute_config)
 
 
-class Linear(runtime.Part, Module):
-    """A linear map, and any activation that follows it."""
+class LinearWithMatmul(runtime.Part, Module):
+    """Linear map from 256 to 3072 features, then silu."""
 
-    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
+    LAYOUT_HASH = "addcbbc6afd9a950"
+    SETTINGS = runtime.Settings(kind="linear", activation="silu")
+    CHECKPOINT = runtime.Checkpoint(tensors={"weight": (3072, 256), "bias": (3072,)})
+
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.config = config
-        self.LAYOUT_HASH = config.layout_hash
-        self.SETTINGS = runtime.Settings(kind="linear", **config.settings_options)
-        self.CHECKPOINT = runtime.Checkpoint(tensors={"weight": config.tensors_weight_shape, "bias": (3072,)})
-        self.weight = Parameter(total_shape=config.weight_shape, device=mesh_device)
+        self.weight = Parameter(total_shape=(256, 3072), device=mesh_device)
         self.bias = Parameter(total_shape=(1, 3072), device=mesh_device)
-        self.matmul_config = config.matmul_config
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.matmul_config = MINIMAL_MATMUL_1_8_2
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T, "bias": lambda bias: runtime.pad_to(bias, (1, 3072))}
@@ -973,22 +855,20 @@ class Linear(runtime.Part, Module):
             x,
             self.weight.data,
             bias_tensor=self.bias.data,
+            fused_activation=ttnn.UnaryOpType.SILU,
             config=self.matmul_config,
             compute_kernel_config=self.compute_config,
-            **self.config.options,
         )
         if free_input:
             ttnn.deallocate(x)
         return y
 
 
-class LinearV2(runtime.Part, Module):
+class LinearWithShortMatmul(runtime.Part, Module):
     """A linear map, and any activation that follows it."""
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
-        self.LAYOUT_HASH = config.layout_hash
+        super().__init__(mesh_device, ccl_manager, config)
         self.SETTINGS = runtime.Settings(kind="linear", **config.settings_options)
         self.CHECKPOINT = runtime.Checkpoint(
             tensors={"weight": config.tensors_weight_shape, "bias": config.tensors_bias_shape}
@@ -996,10 +876,29 @@ class LinearV2(runtime.Part, Module):
         self.weight = Parameter(total_shape=config.weight_shape, device=mesh_device, mesh_axes=[None, 0])
         self.bias = Parameter(total_shape=config.bias_shape, device=mesh_device, mesh_axes=[None, 0])
         self.matmul_config = config.matmul_config
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T, "bias": lambda bias: runtime.pad_to(bias, self.config.bias_shape)}
+
+    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
+        y = self._run_short_matmul(x)
+        if free_input:
+            ttnn.deallocate(x)
+        return y
+
+    def _run_short_matmul(self, x: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.linear(
+            x,
+            self.weight.data,
+            bias=self.bias.data,
+            program_config=self.matmul_config,
+            compute_kernel_config=self.compute_config,
+        )
+
+
+class LinearWithMatmulV2(LinearWithShortMatmul):
+    """As `LinearWithShortMatmul`, but with more steps: matmul."""
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         y = ttnn.experimental.minimal_matmul(
@@ -1015,15 +914,64 @@ class LinearV2(runtime.Part, Module):
         return y
 
 
-class LinearWithReduceScatter(runtime.Part, Module):
+class LinearWithShortMatmulAndActivation(LinearWithShortMatmul):
+    """As `LinearWithShortMatmul`, but with more steps: activation."""
+
+    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
+        y = self._run_short_matmul(x)
+        if free_input:
+            ttnn.deallocate(x)
+        next_y = ttnn.gelu(y, variant=ttnn.GeluVariant.Tanh)
+        ttnn.deallocate(y)
+        return next_y
+
+
+class LinearWithMatmulV3(runtime.Part, Module):
+    """Linear map from 3072 to 12288 features, then gelu_tanh."""
+
+    LAYOUT_HASH = "62d1fb756227bdf0"
+    SETTINGS = runtime.Settings(kind="linear", activation="gelu_tanh")
+    CHECKPOINT = runtime.Checkpoint(tensors={"weight": (12288, 3072), "bias": (12288,)})
+
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
+        super().__init__(mesh_device, ccl_manager)
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
+        self.weight = Parameter(total_shape=(3072, 12288), device=mesh_device, mesh_axes=[None, 0])
+        self.bias = Parameter(total_shape=(1, 12288), device=mesh_device, mesh_axes=[None, 0])
+        self.matmul_config = MINIMAL_MATMUL_4_4
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
+
+    def _conversions(self) -> dict[str, runtime.Conversion]:
+        return {"weight": lambda weight: weight.T, "bias": lambda bias: runtime.pad_to(bias, (1, 12288))}
+
+    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
+        y = ttnn.experimental.all_gather_minimal_matmul_async(
+            x,
+            self.weight.data,
+            bias_tensor=self.bias.data,
+            fused_activation=ttnn.UnaryOpType.GELU_TANH,
+            config=self.matmul_config,
+            compute_kernel_config=self.compute_config,
+            cluster_axis=0,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(0),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(x, dim=3, axis=0),
+        )[0]
+        if free_input:
+            ttnn.deallocate(x)
+        return y
+
+
+class LinearWithMatmulAndReduceScatter(runtime.Part, Module):
     """A linear map, and any activation that follows it."""
 
     SETTINGS = runtime.Settings(kind="linear")
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
-        self.LAYOUT_HASH = config.layout_hash
+        super().__init__(mesh_device, ccl_manager, config)
         self.CHECKPOINT = runtime.Checkpoint(
             tensors={"weight": config.tensors_weight_shape, "bias": config.tensors_bias_shape}
         )
@@ -1032,7 +980,7 @@ class LinearWithReduceScatter(runtime.Part, Module):
         # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
         self.bias = Parameter(total_shape=config.bias_shape, device=mesh_device, mesh_axes=[None, 0])
         self.matmul_config = config.matmul_config
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T, "bias": lambda bias: runtime.pad_to(bias, self.config.bias_shape)}
@@ -1047,7 +995,37 @@ class LinearWithReduceScatter(runtime.Part, Module):
         )
         if free_input:
             ttnn.deallocate(x)
-        summed = reduce_scatter(addend, self.semaphores)
+        summed = self._run_reduce_scatter(addend)
+        ttnn.deallocate(addend)
+        return summed
+
+    def _run_reduce_scatter(self, x: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.experimental.reduce_scatter_minimal_async(
+            x,
+            persistent_output_buffers=None,
+            dim=3,
+            cluster_axis=0,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.reduce_scatter(0),
+            barrier_semaphore=self.semaphores.barrier(0),
+        )
+
+
+class LinearWithShortMatmulAndReduceScatter(LinearWithMatmulAndReduceScatter):
+    """As `LinearWithMatmulAndReduceScatter`, but with more steps: short_matmul."""
+
+    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
+        addend = ttnn.linear(
+            x,
+            self.weight.data,
+            bias=self.bias.data,
+            program_config=self.matmul_config,
+            compute_kernel_config=self.compute_config,
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        summed = self._run_reduce_scatter(addend)
         ttnn.deallocate(addend)
         return summed
 
@@ -1058,32 +1036,14 @@ class ModulatedNorm(runtime.Part, Module):
     LAYOUT_HASH = "dc01f2cd444b39e0"
     SETTINGS = runtime.Settings(kind="layer_norm", eps=1e-06)
 
-    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
-
-    def forward(
-        self, x: ttnn.Tensor, scale: ttnn.Tensor, shift: ttnn.Tensor, *, free_input: bool = False
-    ) -> ttnn.Tensor:
-        y = ttnn.layer_norm(x, epsilon=1e-06, weight=scale, bias=shift, compute_kernel_config=self.compute_config)
-        if free_input:
-            ttnn.deallocate(x)
-        return y
-
-
-class ModulatedNormWithExchange(runtime.Part, Module):
-    """Layer norm of 3072 features, times `scale` and plus `shift`."""
-
-    LAYOUT_HASH = "dc01f2cd444b39e0"
-    SETTINGS = runtime.Settings(kind="layer_norm", eps=1e-06)
-
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
+        super().__init__(mesh_device, ccl_manager, config)
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
         self.statistics = self.in_turn(
-            ttnn.experimental.dit_fused_distributed_layernorm_create_stats_buffer, 0, self.mesh_device, num_links=1
+            ttnn.experimental.dit_fused_distributed_layernorm_create_stats_buffer, 0, mesh_device, num_links=1
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI3)
+        self.reciprocals = self.resident(runtime.reciprocals, mesh_device, count=1536)
 
     def forward(
         self, x: ttnn.Tensor, scale: ttnn.Tensor, shift: ttnn.Tensor, *, free_input: bool = False
@@ -1100,6 +1060,7 @@ class ModulatedNormWithExchange(runtime.Part, Module):
             topology=ttnn.Topology.Linear,
             num_preferred_links=1,
             persistent_output_buffer=self.statistics(x),
+            reciprocals=self.reciprocals(),
         )
         if free_input:
             ttnn.deallocate(x)
@@ -1113,12 +1074,11 @@ class RotaryTables(runtime.Part, Module):
     SETTINGS = runtime.Settings(kind="rotary_tables", axes_dims=(16, 56, 56), theta=10000.0)
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
+        super().__init__(mesh_device, ccl_manager, config)
         self.speeds = sinusoids.rotary_speeds((16, 56, 56), theta=10000.0, pairs="adjacent")
-        self.speeds1 = self.resident(sinusoids.row, self.mesh_device, self.speeds[0])
-        self.speeds2 = self.resident(sinusoids.row, self.mesh_device, self.speeds[1])
-        self.speeds3 = self.resident(sinusoids.row, self.mesh_device, self.speeds[2])
+        self.speeds1 = self.resident(sinusoids.row, mesh_device, self.speeds[0])
+        self.speeds2 = self.resident(sinusoids.row, mesh_device, self.speeds[1])
+        self.speeds3 = self.resident(sinusoids.row, mesh_device, self.speeds[2])
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> tuple[ttnn.Tensor, ...]:
         rows = ttnn.to_layout(x, ttnn.ROW_MAJOR_LAYOUT)
@@ -1160,16 +1120,14 @@ class Timesteps(runtime.Part, Module):
     """256 sines and cosines of each timestep, computed in float32."""
 
     LAYOUT_HASH = "dc01f2cd444b39e0"
-    SETTINGS = runtime.Settings(
-        kind="timesteps", channels=256, flip_sin_to_cos=True, downscale_freq_shift=0.0, scale=1.0, max_period=10000.0
-    )
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self.SETTINGS = TIMESTEPS_SETTINGS
         self.speeds = sinusoids.timestep_speeds(256, columns=1, shift=0.0, scale=1.0, max_period=10000.0)
-        self.speeds1 = self.resident(sinusoids.row, self.mesh_device, self.speeds[0])
+        self.speeds1 = self.resident(sinusoids.row, mesh_device, self.speeds[0])
         self.phases = self.resident(
-            sinusoids.row, self.mesh_device, sinusoids.timestep_phases(256, columns=1, cos_first=True)
+            sinusoids.row, mesh_device, sinusoids.timestep_phases(256, columns=1, cos_first=True)
         )
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
@@ -1190,19 +1148,6 @@ def all_gather(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
     return ttnn.experimental.all_gather_async(
         x,
         persistent_output_buffer=None,
-        dim=2,
-        cluster_axis=1,
-        topology=ttnn.Topology.Linear,
-        num_links=1,
-        multi_device_global_semaphore=semaphores.gather(1),
-        barrier_semaphore=semaphores.barrier(1),
-    )
-
-
-def all_gather_2(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
-    return ttnn.experimental.all_gather_async(
-        x,
-        persistent_output_buffer=None,
         dim=3,
         cluster_axis=0,
         topology=ttnn.Topology.Linear,
@@ -1212,29 +1157,68 @@ def all_gather_2(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
     )
 
 
-def reduce_scatter(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
-    return ttnn.experimental.reduce_scatter_minimal_async(
-        x,
-        persistent_output_buffers=None,
-        dim=3,
-        cluster_axis=0,
-        topology=ttnn.Topology.Linear,
-        num_links=1,
-        multi_device_global_semaphore=semaphores.reduce_scatter(0),
-        barrier_semaphore=semaphores.barrier(0),
-    )
-
-
 # fmt: off
+FLUX_TRANSFORMER_BLOCK_SETTINGS = runtime.Settings(
+    kind="graph",
+    weightless={
+        "norm1.norm": {"kind": "layer_norm", "eps": 1e-06}, "norm1_context.norm": {"kind": "layer_norm", "eps": 1e-06},
+        "norm2": {"kind": "layer_norm", "eps": 1e-06}, "norm2_context": {"kind": "layer_norm", "eps": 1e-06}},
+    activations=("silu",))
+FLUX_TRANSFORMER_BLOCK_CHECKPOINT = runtime.Checkpoint(
+    names={
+        "norm1_linear": "norm1.linear", "norm1_norm": "norm1.norm", "norm1_context_linear": "norm1_context.linear",
+        "norm1_context_norm": "norm1_context.norm"})
+FLUX_SINGLE_TRANSFORMER_BLOCK_SETTINGS = runtime.Settings(
+    kind="graph", weightless={"norm.norm": {"kind": "layer_norm", "eps": 1e-06}}, activations=("gelu_tanh", "silu"))
+ATTENTION_SETTINGS = runtime.Settings(
+    kind="attention", heads=24, head_dim=128, scale=0.08838834764831845, causal=False,
+    qk_norm={"eps": 1e-06, "unit_offset": False}, longest_input=4608)
+ATTENTION_CHECKPOINT = runtime.Checkpoint(
+    tensors={
+        "q_proj.weight": (3072, 3072), "k_proj.weight": (3072, 3072), "v_proj.weight": (3072, 3072),
+        "q_proj.bias": (3072,), "k_proj.bias": (3072,), "v_proj.bias": (3072,), "q_norm.weight": (128,),
+        "k_norm.weight": (128,)}, optional=("q_proj.bias", "k_proj.bias", "v_proj.bias"),
+    fused={"qkv_proj": ("q_proj", "k_proj", "v_proj")},
+    keys={"q_proj": "to_q", "k_proj": "to_k", "v_proj": "to_v", "q_norm": "norm_q", "k_norm": "norm_k"})
+JOINT_ATTENTION_SETTINGS = runtime.Settings(
+    kind="attention", heads=24, head_dim=128, scale=0.08838834764831845, causal=False,
+    qk_norm={"eps": 1e-06, "unit_offset": False}, longest_input=4096)
+JOINT_ATTENTION_CHECKPOINT = runtime.Checkpoint(
+    tensors={
+        "q_proj.weight": (3072, 3072), "k_proj.weight": (3072, 3072), "v_proj.weight": (3072, 3072),
+        "q_proj.bias": (3072,), "k_proj.bias": (3072,), "v_proj.bias": (3072,), "q_norm.weight": (128,),
+        "k_norm.weight": (128,), "add_q_proj.weight": (3072, 3072), "add_k_proj.weight": (3072, 3072),
+        "add_v_proj.weight": (3072, 3072), "add_q_proj.bias": (3072,), "add_k_proj.bias": (3072,),
+        "add_v_proj.bias": (3072,), "add_q_norm.weight": (128,), "add_k_norm.weight": (128,),
+        "o_proj.weight": (3072, 3072), "o_proj.bias": (3072,), "add_o_proj.weight": (3072, 3072),
+        "add_o_proj.bias": (3072,)},
+    optional=(
+        "q_proj.bias", "k_proj.bias", "v_proj.bias", "o_proj.bias", "add_q_proj.bias", "add_k_proj.bias",
+        "add_v_proj.bias", "add_o_proj.bias"),
+    fused={"qkv_proj": ("q_proj", "k_proj", "v_proj"), "add_qkv_proj": ("add_q_proj", "add_k_proj", "add_v_proj")},
+    keys={
+        "q_proj": "to_q", "k_proj": "to_k", "v_proj": "to_v", "q_norm": "norm_q", "k_norm": "norm_k",
+        "add_q_norm": "norm_added_q", "add_k_norm": "norm_added_k", "o_proj": "to_out.0", "add_o_proj": "to_add_out"})
+TIMESTEPS_SETTINGS = runtime.Settings(
+    kind="timesteps", channels=256, flip_sin_to_cos=True, downscale_freq_shift=0.0, scale=1.0, max_period=10000.0)
 MINIMAL_MATMUL_8_8 = ttnn.MinimalMatmulConfig(
     M_block_size=8, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
-MINIMAL_MATMUL_1_8 = ttnn.MinimalMatmulConfig(
-    M_block_size=1, K_block_size=8, N_block_size=8, subblock_h=1, subblock_w=2,
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
+MINIMAL_MATMUL_4_7 = ttnn.MinimalMatmulConfig(
+    M_block_size=4, K_block_size=7, N_block_size=22, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
 MINIMAL_MATMUL_4_8 = ttnn.MinimalMatmulConfig(
     M_block_size=4, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_1_8 = ttnn.MinimalMatmulConfig(
+    M_block_size=1, K_block_size=8, N_block_size=8, subblock_h=1, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_1_8_2 = ttnn.MinimalMatmulConfig(
+    M_block_size=1, K_block_size=8, N_block_size=8, subblock_h=1, subblock_w=2,
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
+MINIMAL_MATMUL_4_4 = ttnn.MinimalMatmulConfig(
+    M_block_size=4, K_block_size=4, N_block_size=28, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
 MINIMAL_MATMUL_2_8 = ttnn.MinimalMatmulConfig(
     M_block_size=2, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
@@ -1242,6 +1226,9 @@ MINIMAL_MATMUL_4_2 = ttnn.MinimalMatmulConfig(
     M_block_size=4, K_block_size=2, N_block_size=8, subblock_h=2, subblock_w=2,
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
 MINIMAL_MATMUL_4_8_2 = ttnn.MinimalMatmulConfig(
+    M_block_size=4, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
+MINIMAL_MATMUL_4_8_3 = ttnn.MinimalMatmulConfig(
     M_block_size=4, K_block_size=8, N_block_size=1, subblock_h=2, subblock_w=1,
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
 COMPUTE_HIFI2 = {
@@ -1250,78 +1237,92 @@ COMPUTE_HIFI2 = {
 COMPUTE_HIFI3 = {
     "math_fidelity": ttnn.MathFidelity.HiFi3, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}
-SDPA_PROGRAM_256_256 = ttnn.SDPAProgramConfig(
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=256, k_chunk_size=256, exp_approx_mode=False)
-SDPA_PROGRAM_128_512 = ttnn.SDPAProgramConfig(
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=128, k_chunk_size=512, exp_approx_mode=False)
+COMPUTE_HIFI2_BF16 = {
+    "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": False,
+    "packer_l1_acc": True}
+SDPA_PROGRAM_CONFIG = ttnn.SDPAProgramConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7), q_chunk_size=128, k_chunk_size=128, exp_approx_mode=False)
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_1_1 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), in0_block_w=8, out_subblock_h=1, out_subblock_w=1,
+    per_core_M=1, per_core_N=5, fuse_batch=True, mcast_in0=True)
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_3_1 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), in0_block_w=8, out_subblock_h=1, out_subblock_w=3,
+    per_core_M=1, per_core_N=3, fuse_batch=True, mcast_in0=True)
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_2_1 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), in0_block_w=8, out_subblock_h=1, out_subblock_w=2,
+    per_core_M=1, per_core_N=2, fuse_batch=True, mcast_in0=True)
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_3_4 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), in0_block_w=8, out_subblock_h=1, out_subblock_w=3,
+    per_core_M=4, per_core_N=3, fuse_batch=True, mcast_in0=True)
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_1_1_2 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), in0_block_w=8, out_subblock_h=1, out_subblock_w=1,
+    per_core_M=1, per_core_N=1, fuse_batch=True, mcast_in0=True)
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_2_4 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), in0_block_w=8, out_subblock_h=1, out_subblock_w=2,
+    per_core_M=4, per_core_N=2, fuse_batch=True, mcast_in0=True)
 
-linear_256_to_3072 = runtime.Config(
-    Linear, options={"fused_activation": ttnn.UnaryOpType.SILU}, weight_shape=(256, 3072),
-    matmul_config=MINIMAL_MATMUL_1_8, layout_hash="addcbbc6afd9a950", settings_options={"activation": "silu"},
-    tensors_weight_shape=(3072, 256))
 linear_3072 = runtime.Config(
-    LinearV2, options={}, weight_shape=(3072, 3072), bias_shape=(1, 3072), matmul_config=MINIMAL_MATMUL_1_8,
-    layout_hash="b4ad98acb3330276", settings_options={}, tensors_weight_shape=(3072, 3072), tensors_bias_shape=(3072,))
+    LinearWithShortMatmul, weight_shape=(3072, 3072), bias_shape=(1, 3072),
+    matmul_config=MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_1_1_2, layout_hash="b4ad98acb3330276",
+    settings_options={}, tensors_weight_shape=(3072, 3072), tensors_bias_shape=(3072,))
 linear_768_to_3072 = runtime.Config(
-    LinearV2, options={"fused_activation": ttnn.UnaryOpType.SILU}, weight_shape=(768, 3072), bias_shape=(1, 3072),
-    matmul_config=MINIMAL_MATMUL_1_8, layout_hash="bc1a19f33109bdbd", settings_options={"activation": "silu"},
-    tensors_weight_shape=(3072, 768), tensors_bias_shape=(3072,))
+    LinearWithMatmulV2, options={"fused_activation": ttnn.UnaryOpType.SILU}, weight_shape=(768, 3072),
+    bias_shape=(1, 3072), matmul_config=MINIMAL_MATMUL_1_8_2, layout_hash="bc1a19f33109bdbd",
+    settings_options={"activation": "silu"}, tensors_weight_shape=(3072, 768), tensors_bias_shape=(3072,))
 linear_4096_to_3072 = runtime.Config(
-    LinearV2, options={}, weight_shape=(4096, 3072), bias_shape=(1, 3072), matmul_config=MINIMAL_MATMUL_2_8,
+    LinearWithMatmulV2, options={}, weight_shape=(4096, 3072), bias_shape=(1, 3072), matmul_config=MINIMAL_MATMUL_2_8,
     layout_hash="075543560dcec9e1", settings_options={}, tensors_weight_shape=(3072, 4096), tensors_bias_shape=(3072,))
 linear_64_to_3072 = runtime.Config(
-    Linear, options={}, weight_shape=(64, 3072), matmul_config=MINIMAL_MATMUL_4_2, layout_hash="62a5440fb18e35b7",
-    settings_options={}, tensors_weight_shape=(3072, 64))
-linear_3072_to_12288 = runtime.Config(
-    LinearV2, options={"fused_activation": ttnn.UnaryOpType.GELU_TANH}, weight_shape=(3072, 12288),
-    bias_shape=(1, 12288), matmul_config=MINIMAL_MATMUL_4_8, layout_hash="62d1fb756227bdf0",
-    settings_options={"activation": "gelu_tanh"}, tensors_weight_shape=(12288, 3072), tensors_bias_shape=(12288,))
+    LinearWithMatmulV2, options={}, weight_shape=(64, 3072), bias_shape=(1, 3072), matmul_config=MINIMAL_MATMUL_4_2,
+    layout_hash="c745b2eef5ab0f00", settings_options={}, tensors_weight_shape=(3072, 64), tensors_bias_shape=(3072,))
 linear_12288_to_3072 = runtime.Config(
-    LinearWithReduceScatter, weight_shape=(12288, 3072), bias_shape=(1, 6144), matmul_config=MINIMAL_MATMUL_4_8,
-    layout_hash="81e43bd6fde8c044", tensors_weight_shape=(3072, 12288), tensors_bias_shape=(3072,))
-linear_3072_to_12288_up_proj = runtime.Config(
-    LinearV2, options={"fused_activation": ttnn.UnaryOpType.GELU_TANH}, weight_shape=(3072, 12288),
-    bias_shape=(1, 12288), matmul_config=MINIMAL_MATMUL_2_8, layout_hash="62d1fb756227bdf0",
+    LinearWithMatmulAndReduceScatter, weight_shape=(12288, 3072), bias_shape=(1, 6144),
+    matmul_config=MINIMAL_MATMUL_4_8_2, layout_hash="81e43bd6fde8c044", tensors_weight_shape=(3072, 12288),
+    tensors_bias_shape=(3072,))
+linear_3072_to_12288_with_short_matmul_and_activation = runtime.Config(
+    LinearWithShortMatmulAndActivation, weight_shape=(3072, 12288), bias_shape=(1, 12288),
+    matmul_config=MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_3_4, layout_hash="62d1fb756227bdf0",
     settings_options={"activation": "gelu_tanh"}, tensors_weight_shape=(12288, 3072), tensors_bias_shape=(12288,))
-linear_12288_to_3072_down_proj = runtime.Config(
-    LinearWithReduceScatter, weight_shape=(12288, 3072), bias_shape=(1, 6144), matmul_config=MINIMAL_MATMUL_2_8,
-    layout_hash="81e43bd6fde8c044", tensors_weight_shape=(3072, 12288), tensors_bias_shape=(3072,))
-linear_3072_to_12288_in_flux_single_transformer_block = runtime.Config(
-    LinearV2, options={"fused_activation": ttnn.UnaryOpType.GELU_TANH}, weight_shape=(3072, 12288),
+linear_12288_to_3072_with_short_matmul_and_reduce_scatter = runtime.Config(
+    LinearWithShortMatmulAndReduceScatter, weight_shape=(12288, 3072), bias_shape=(1, 6144),
+    matmul_config=MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_2_4, layout_hash="81e43bd6fde8c044",
+    tensors_weight_shape=(3072, 12288), tensors_bias_shape=(3072,))
+linear_3072_to_12288 = runtime.Config(
+    LinearWithMatmulV2, options={"fused_activation": ttnn.UnaryOpType.GELU_TANH}, weight_shape=(3072, 12288),
     bias_shape=(1, 12288), matmul_config=MINIMAL_MATMUL_8_8, layout_hash="62d1fb756227bdf0",
     settings_options={"activation": "gelu_tanh"}, tensors_weight_shape=(12288, 3072), tensors_bias_shape=(12288,))
 linear_15360_to_3072 = runtime.Config(
-    LinearV2, options={}, weight_shape=(15360, 3072), bias_shape=(1, 3072), matmul_config=MINIMAL_MATMUL_8_8,
+    LinearWithMatmulV2, options={}, weight_shape=(15360, 3072), bias_shape=(1, 3072), matmul_config=MINIMAL_MATMUL_8_8,
     layout_hash="11ba294f910f1b21", settings_options={}, tensors_weight_shape=(3072, 15360), tensors_bias_shape=(3072,))
 linear_3072_to_64 = runtime.Config(
-    LinearWithReduceScatter, weight_shape=(3072, 64), bias_shape=(1, 128), matmul_config=MINIMAL_MATMUL_4_8_2,
+    LinearWithMatmulAndReduceScatter, weight_shape=(3072, 64), bias_shape=(1, 128), matmul_config=MINIMAL_MATMUL_4_8_3,
     layout_hash="579ab4bd26162442", tensors_weight_shape=(64, 3072), tensors_bias_shape=(64,))
 
-# The chips' statistics meet in 2 pages of 4352 bytes.
-modulated_norm_3072 = runtime.Config(ModulatedNormWithExchange)
 # The chips' statistics meet in 4 pages of 4352 bytes.
-modulated_norm_3072_norm2 = runtime.Config(ModulatedNormWithExchange)
+modulated_norm_3072 = runtime.Config(ModulatedNorm)
+# The chips' statistics meet in 2 pages of 4352 bytes.
+modulated_norm_3072_norm1_context_norm = runtime.Config(ModulatedNorm)
 # The chips' statistics meet in 6 pages of 4352 bytes.
-modulated_norm_3072_in_flux_single_transformer_block = runtime.Config(ModulatedNormWithExchange)
+modulated_norm_3072_in_flux_single_transformer_block = runtime.Config(ModulatedNorm)
 
 rotary_tables_3_to_128 = runtime.Config(
     RotaryTables, column_shape=(1, 1, 512, 1), column_shape_2=(1, 1, 512, 2), column_shape_3=(1, 1, 512, 3))
 rotary_tables_3_to_128_pos_embed_2 = runtime.Config(
     RotaryTables, column_shape=(1, 1, 4096, 1), column_shape_2=(1, 1, 4096, 2), column_shape_3=(1, 1, 4096, 3))
 
+mlp_256_to_3072 = runtime.Config(
+    Mlp, up_proj=LinearWithMatmul, down_proj=linear_3072, layout_hash="4eeb230058a2bfde-f04e7c12198df607",
+    activation="silu", keys_up_proj="linear_1", keys_down_proj="linear_2")
 mlp_768_to_3072 = runtime.Config(
     MlpWithAllGather, up_proj=linear_768_to_3072, down_proj=linear_3072,
     layout_hash="8f560da914237ff6-f04e7c12198df607", activation="silu", keys_up_proj="linear_1",
     keys_down_proj="linear_2")
 mlp_3072 = runtime.Config(
-    MlpWithAllGatherV2, up_proj=linear_3072_to_12288, down_proj=linear_12288_to_3072,
+    Mlp, up_proj=LinearWithMatmulV3, down_proj=linear_12288_to_3072, layout_hash="6b2af06e9cd67e2b-8d81497a7b67fb15",
+    activation="gelu_tanh", keys_up_proj="net.0.proj", keys_down_proj="net.2")
+mlp_3072_with_all_gather_v2 = runtime.Config(
+    MlpWithAllGatherV2, up_proj=linear_3072_to_12288_with_short_matmul_and_activation,
+    down_proj=linear_12288_to_3072_with_short_matmul_and_reduce_scatter,
     layout_hash="6b2af06e9cd67e2b-8d81497a7b67fb15", activation="gelu_tanh", keys_up_proj="net.0.proj",
     keys_down_proj="net.2")
-mlp_3072_ff_context = runtime.Config(
-    MlpWithAllGatherV2, up_proj=linear_3072_to_12288_up_proj, down_proj=linear_12288_to_3072_down_proj,
-    layout_hash="6b2af06e9cd67e2b-8d81497a7b67fb15", activation="gelu_tanh", keys_up_proj="net.0.proj",
-    keys_down_proj="net.2")
-
-flux_transformer_block_3072_v2 = runtime.Config(FluxTransformerBlockV2, norm1_norm=ModulatedNorm)
-flux_transformer_block_3072 = runtime.Config(FluxTransformerBlock, norm1_norm=modulated_norm_3072_norm2)
 # fmt: on

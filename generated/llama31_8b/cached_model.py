@@ -4,14 +4,14 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import torch
 import ttnn
 
-from ._runtime import Case, Layer, Unplanned, upload, width_sharded
+from ._runtime import Case, Unplanned, upload, width_sharded
+from ._runtime.layer import LayerMixin
 from .candidates import CANDIDATES, NO_LOGIT, PIECE
 from .causal_lm import TIED, require_tied, require_tied_files, text_model
 from .paging import Pages
@@ -21,12 +21,6 @@ SKIP = -1  # as a user's offset, or as a page to fill
 Results = Mapping[str, ttnn.Tensor]
 Read = Callable[[Results, Sequence[int]], tuple[torch.Tensor, ...]]  # what the host wants of some rows
 
-# A mixin must not bring a `Layer` of its own.
-if TYPE_CHECKING:
-    _Mixin = Layer
-else:
-    _Mixin = object
-
 
 def height_sharded(*, grid: tuple[int, int], shard: tuple[int, int]) -> ttnn.MemoryConfig:
     """L1 of a rectangle of (columns, rows) cores, each with one shard of (height, width)."""
@@ -34,7 +28,7 @@ def height_sharded(*, grid: tuple[int, int], shard: tuple[int, int]) -> ttnn.Mem
     return ttnn.MemoryConfig(ttnn.TensorMemoryLayout.HEIGHT_SHARDED, ttnn.BufferType.L1, spec)
 
 
-class CachedModel(_Mixin):
+class CachedModel(LayerMixin):
     layers: Any
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None) -> None:
@@ -76,22 +70,29 @@ class CachedModel(_Mixin):
     def new_cache(self, pages: int) -> list[tuple[ttnn.Tensor, ttnn.Tensor]]:
         """Zeros in the form of `kv_cache`, which belong to the caller."""
         self._require_pages(pages)
-        zeros = torch.zeros(pages, *self._page_shape, dtype=torch.bfloat16)
-        make = partial(upload, zeros, self.mesh_device, split=(None, None), dtype=self._cache_dtype)
-        return [(make(layout=ttnn.TILE_LAYOUT), make(layout=ttnn.TILE_LAYOUT)) for _ in self.layers]
+
+        def zeros(layer: Any) -> ttnn.Tensor:
+            values = torch.zeros(pages, *self._page_shape(layer), dtype=torch.bfloat16)
+            return upload(
+                values, self.mesh_device, split=(None, None), dtype=self._cache_dtype, layout=ttnn.TILE_LAYOUT
+            )
+
+        return [(zeros(layer), zeros(layer)) for layer in self.layers]
 
     def use_cache(self, cache: Sequence[Sequence[ttnn.Tensor]]) -> None:
         """Uses the caller's tensors from now on, and never frees them. Their values must all be finite."""
         if len(cache) != len(self.layers) or any(len(pair) != 2 for pair in cache):
             raise Unplanned(f"a cache is {len(self.layers)} pairs of keys and values, as `new_cache` makes them.")
         tensors = [tensor for pair in cache for tensor in pair]
-        for tensor in tensors:
+        for index, tensor in enumerate(tensors):
             self._require_on_mesh(tensor)
-            shape = (tensors[0].shape[0], *self._page_shape)
+            shape = (tensors[0].shape[0], *self._page_shape(self.layers[index // 2]))
             form = (tuple(tensor.shape), tensor.dtype, tensor.layout, tensor.memory_config())
             if form != (shape, self._cache_dtype, ttnn.TILE_LAYOUT, ttnn.DRAM_MEMORY_CONFIG):
                 wanted = f"{list(shape)} {self.SETTINGS['cache_dtype']} tiles in DRAM"
-                raise Unplanned(f"each tensor of this cache must be {wanted}, as `new_cache` makes them.")
+                raise Unplanned(
+                    f"the keys and values of layer {index // 2} must be {wanted}, as `new_cache` makes them."
+                )
         if len({tensor.buffer_unique_id() for tensor in tensors}) < len(tensors):
             raise Unplanned("this cache has one tensor twice. Each layer needs its own keys and values.")
         self._require_pages(tensors[0].shape[0])
@@ -126,9 +127,9 @@ class CachedModel(_Mixin):
     def _cache_dtype(self) -> ttnn.DataType:
         return getattr(ttnn, self.SETTINGS["cache_dtype"])
 
-    @property
-    def _page_shape(self) -> tuple[int, ...]:
-        heads = self.layers[0].self_attn.heads
+    def _page_shape(self, layer: Any) -> tuple[int, ...]:
+        """A pin can give one layer more heads of padding than the others."""
+        heads = layer.self_attn.heads
         return heads.kv_heads_per_chip, self.SETTINGS["page_size"], heads.padded_head_dim
 
     def _new_book(self) -> Pages:

@@ -147,8 +147,9 @@ class LanguageModel(CachedModel):
 
     def _decode_users(self, tokens: list[int], users: list[int], read: Read) -> list[torch.Tensor]:
         book = self._book
-        for user in (user for user in users if user not in book.tokens):
-            raise Unplanned(f"user {user} has no sequence in the cache. Call `prefill` first.")
+        for user in users:
+            if user not in book.tokens:
+                raise Unplanned(f"user {user} has no sequence in the cache. Call `prefill` first.")
         places = {user: len(book.tokens[user]) for user in users}
         for user, place in places.items():
             self._require_context(place + 1, f"position {place} of user {user}")

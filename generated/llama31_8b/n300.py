@@ -5,8 +5,8 @@ The manifest's modules come first, and check their inputs: `Model`. Their parts 
 `DecoderLayer`, `GatedMlp`, `CachedAttention`, `Embedding`, `Head`, `Linear`, `LinearWithReduceScatter`,
 `RmsNorm`, `RmsNormV2`, `Rotary`.
 
-The file ends with the collectives that several classes call; then ttnn's configs, each named once; then a table
-with a row for each use of a part, which has its sizes and the planner's reasons.
+The file ends with the collectives that several classes call; then settings and ttnn's configs, each named once;
+then a table with a row for each use of a part, which has its sizes and the planner's reasons.
 """
 
 import torch
@@ -139,7 +139,7 @@ class Model(language.LanguageModel, runtime.Stateful, runtime.Layer, Module):
             mode="prefill",
         ),
     )
-    LAYOUT_HASH = "f9a55eb7d3e1ff5e"
+    LAYOUT_HASH = "587577745fc8a936"
     SETTINGS = runtime.Settings(
         kind="language_model",
         vocabulary=128256,
@@ -208,11 +208,9 @@ class Model(language.LanguageModel, runtime.Stateful, runtime.Layer, Module):
         picked = ttnn.embedding(picks, rows, layout=ttnn.TILE_LAYOUT)
         ttnn.deallocate(rows)
         x = ttnn.reshape(picked, (1, 1, 32, 2048))
-        gathered = all_gather(x, self.semaphores)
+        gathered = self._run_all_gather(x)
         ttnn.deallocate(x)
-        in_l1 = ttnn.to_memory_config(gathered, self.l1_config)
-        ttnn.deallocate(gathered)
-        x = self.norm(in_l1, free_input=True)
+        x = self.norm(gathered, free_input=True)
         return self.lm_head(x, free_input=True)
 
     def _forward_decode_1x32(
@@ -226,27 +224,40 @@ class Model(language.LanguageModel, runtime.Stateful, runtime.Layer, Module):
         free_input: bool,
     ) -> tuple[ttnn.Tensor, ...]:
         x = self.embed_tokens(tokens, free_input=free_input)
-        gathered = all_gather(x, self.semaphores)
+        y = self._run_all_gather(x)
         ttnn.deallocate(x)
-        x = ttnn.to_memory_config(gathered, self.l1_config)
-        ttnn.deallocate(gathered)
         cos, sin = self.rotary(positions)
-        for block in self.layers:
+        x = self.layers[0](y, cos, sin, offsets, pages, new_pages, free_input=True)
+        for block in self.layers[1:]:
             x = block(x, cos, sin, offsets, pages, new_pages, free_input=True)
         ttnn.deallocate(cos)
         ttnn.deallocate(sin)
         x = self.norm(x, free_input=True)
         return self.lm_head(x, free_input=True)
 
+    def _run_all_gather(self, x: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.experimental.all_gather_async(
+            x,
+            persistent_output_buffer=None,
+            dim=3,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            barrier_semaphore=self.semaphores.barrier(1),
+            memory_config=self.l1_config,
+        )
+
 
 class DecoderLayer(runtime.Part, Module):
     """Attention to all tokens, then an MLP, each with a residual."""
 
-    LAYOUT_HASH = "c3edb40b4d2c050f"
+    LAYOUT_HASH = "571a7efdb9bfc9ad"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
+        self.l1_config = runtime.width_sharded(grid=(8, 4), shard=(32, 128))
         self._shards = ((1, 1, 32, 4096), (1, 1, 128, 2048), (1, 1, 512, 2048), (1, 1, 2048, 2048))
         self.input_layernorm = RmsNorm(mesh_device, ccl_manager)
         self.self_attn = CachedAttention(mesh_device, ccl_manager)
@@ -264,10 +275,37 @@ class DecoderLayer(runtime.Part, Module):
         *,
         free_input: bool = False,
     ) -> ttnn.Tensor:
-        forwards = (self._forward_decode, self._forward_prefill, self._forward_prefill, self._forward_prefill)
+        forwards = (self._forward_decode, self._forward_prefill_1, self._forward_prefill_2, self._forward_prefill_2)
         return forwards[self._shards.index(tuple(x.shape))](x, cos, sin, offsets, pages, new_pages, free_input)
 
-    def _forward_prefill(
+    def _forward_decode(
+        self,
+        x: ttnn.Tensor,
+        cos: ttnn.Tensor,
+        sin: ttnn.Tensor,
+        offsets: ttnn.Tensor,
+        pages: ttnn.Tensor,
+        new_pages: ttnn.Tensor,
+        free_input: bool,
+    ) -> ttnn.Tensor:
+        normed = self.input_layernorm(x)
+        update = self.self_attn(normed, cos, sin, offsets, pages, new_pages, free_input=True)
+        gathered = self._run_all_gather(update)
+        ttnn.deallocate(update)
+        y = ttnn.add(x, gathered)
+        if free_input:
+            ttnn.deallocate(x)
+        ttnn.deallocate(gathered)
+        normed = self.post_attention_layernorm(y)
+        update = self.mlp(normed, free_input=True)
+        gathered = self._run_all_gather(update)
+        ttnn.deallocate(update)
+        x = ttnn.add(y, gathered)
+        ttnn.deallocate(y)
+        ttnn.deallocate(gathered)
+        return x
+
+    def _forward_prefill_1(
         self,
         x: ttnn.Tensor,
         cos: ttnn.Tensor,
@@ -292,7 +330,7 @@ class DecoderLayer(runtime.Part, Module):
         ttnn.deallocate(update)
         return x
 
-    def _forward_decode(
+    def _forward_prefill_2(
         self,
         x: ttnn.Tensor,
         cos: ttnn.Tensor,
@@ -304,20 +342,29 @@ class DecoderLayer(runtime.Part, Module):
     ) -> ttnn.Tensor:
         normed = self.input_layernorm(x)
         update = self.self_attn(normed, cos, sin, offsets, pages, new_pages, free_input=True)
-        gathered = all_gather(update, self.semaphores)
-        ttnn.deallocate(update)
-        y = ttnn.add(x, gathered)
+        y = ttnn.add(x, update)
         if free_input:
             ttnn.deallocate(x)
-        ttnn.deallocate(gathered)
+        ttnn.deallocate(update)
         normed = self.post_attention_layernorm(y)
         update = self.mlp(normed, free_input=True)
-        gathered = all_gather(update, self.semaphores)
-        ttnn.deallocate(update)
-        x = ttnn.add(y, gathered)
+        x = ttnn.add(y, update)
         ttnn.deallocate(y)
-        ttnn.deallocate(gathered)
+        ttnn.deallocate(update)
         return x
+
+    def _run_all_gather(self, x: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.experimental.all_gather_async(
+            x,
+            persistent_output_buffer=None,
+            dim=3,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            barrier_semaphore=self.semaphores.barrier(1),
+            memory_config=self.l1_config,
+        )
 
 
 class GatedMlp(runtime.Part, Module):
@@ -331,8 +378,8 @@ class GatedMlp(runtime.Part, Module):
         super().__init__(mesh_device, ccl_manager)
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
         self._shards = ((1, 1, 32, 4096), (1, 1, 128, 2048), (1, 1, 512, 2048), (1, 1, 2048, 2048))
-        self.gate_proj = linear_4096_to_14336(mesh_device, ccl_manager)
-        self.up_proj = linear_4096_to_14336_up_proj(mesh_device, ccl_manager)
+        self.gate_proj = linear_4096_to_14336_v2(mesh_device, ccl_manager)
+        self.up_proj = linear_4096_to_14336(mesh_device, ccl_manager)
         self.down_proj = LinearWithReduceScatter(mesh_device, ccl_manager)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
@@ -362,61 +409,52 @@ class GatedMlp(runtime.Part, Module):
 class CachedAttention(runtime.Part, Module):
     """Attention with 32 query and 8 KV heads of 128 in a cache."""
 
-    LAYOUT_HASH = "9072a5efd6cfe6d5"
-    SETTINGS = runtime.Settings(
-        kind="attention",
-        heads=32,
-        head_dim=128,
-        scale=0.08838834764831845,
-        causal=True,
-        rope_theta=500000.0,
-        rope_dims=128,
-        rope_type="llama3",
-        rope_factor=8.0,
-        rope_low_freq_factor=1.0,
-        rope_high_freq_factor=4.0,
-        rope_original_max_position_embeddings=8192,
-        longest_input=8192,
-        sliding_window=None,
-    )
-    CHECKPOINT = runtime.Checkpoint(
-        tensors={
-            "q_proj.weight": (4096, 4096),
-            "k_proj.weight": (1024, 4096),
-            "v_proj.weight": (1024, 4096),
-            "o_proj.weight": (4096, 4096),
-        },
-        fused={"qkv_proj": ("q_proj", "k_proj", "v_proj")},
-    )
+    LAYOUT_HASH = "a4e7487dca114d42"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "reduce_scatter")
-        # Each chip's columns are its query heads, its key heads, then its value heads.
+        self.SETTINGS = CACHED_ATTENTION_SETTINGS
+        self.CHECKPOINT = CACHED_ATTENTION_CHECKPOINT
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
+        # Each chip's columns are its query heads, its value heads, then its key heads.
         self.qkv_weight = Parameter(total_shape=(4096, 6144), device=mesh_device, mesh_axes=[None, 1])
-        self.o_weight = Parameter(total_shape=(4096, 4096), device=mesh_device, mesh_axes=[1, None])
+        self.o_weight = Parameter(total_shape=(4096, 4096), device=mesh_device, mesh_axes=[None, 1])
         # Each chip holds 16 query and 4 KV heads.
         self.heads = head_layout.HeadLayout(heads=32, kv_heads=8, head_dim=128, chips=2, padded_heads=32)
-        self.qkv_row_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_2_2
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
-        self.by_user = language.height_sharded(grid=(8, 4), shard=(32, 128))
+        self.qkv_row_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_2
+        self.l1_config_decode = runtime.width_sharded(grid=(8, 6), shard=(32, 64))
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
+        self.twice_by_user = language.height_sharded(grid=(8, 8), shard=(32, 128))
         self.keys_state = self.resident(
-            runtime.zero_state, self.mesh_device, (512, 4, 64, 128), dtype=ttnn.bfloat16, layout=ttnn.TILE_LAYOUT
+            runtime.zero_state, mesh_device, (512, 4, 64, 128), dtype=ttnn.bfloat16, layout=ttnn.TILE_LAYOUT
         )
         self.values_state = self.resident(
-            runtime.zero_state, self.mesh_device, (512, 4, 64, 128), dtype=ttnn.bfloat16, layout=ttnn.TILE_LAYOUT
+            runtime.zero_state, mesh_device, (512, 4, 64, 128), dtype=ttnn.bfloat16, layout=ttnn.TILE_LAYOUT
         )
         self.step_config = SDPA_PROGRAM_0_256
-        self.o_row_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_2_2
-        self.qkv_matmul_configs = {128: MINIMAL_MATMUL_1_1, 512: MINIMAL_MATMUL_2_2, 2048: MINIMAL_MATMUL_8_2}
+        self.by_user = language.height_sharded(grid=(8, 4), shard=(32, 128))
+        self.next_l1_config_decode = runtime.width_sharded(grid=(8, 4), shard=(32, 128))
+        self.o_row_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_1
+        self.attention_compute_config = ttnn.init_device_compute_kernel_config(
+            mesh_device.arch(), **COMPUTE_HIFI2_APPROXIMATE
+        )
+        self.qkv_matmul_configs = {
+            128: MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_8_2,
+            512: MINIMAL_MATMUL_2_8,
+            2048: MINIMAL_MATMUL_8_6,
+        }
         self.chunk_configs = {128: SDPA_PROGRAM_32_128, 512: SDPA_PROGRAM_128_512, 2048: SDPA_PROGRAM_256_256}
-        self.o_matmul_configs = {128: MINIMAL_MATMUL_1_1, 512: MINIMAL_MATMUL_2_2, 2048: MINIMAL_MATMUL_8_2}
-        self._shards = ((1, 1, 32, 4096), (1, 1, 128, 4096), (1, 1, 512, 4096), (1, 1, 2048, 4096))
+        self.o_matmul_configs = {
+            128: MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_8_1,
+            512: MINIMAL_MATMUL_2_8_2,
+            2048: MINIMAL_MATMUL_8_8,
+        }
+        self._shards = ((1, 1, 32, 4096), (1, 1, 128, 4096), (1, 1, 512, 2048), (1, 1, 2048, 2048))
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {
-            "qkv_weight": lambda q_proj_weight, k_proj_weight, v_proj_weight: padding.fuse_qkv(
-                q_proj_weight, k_proj_weight, v_proj_weight, self.heads
+            "qkv_weight": lambda q_proj_weight, v_proj_weight, k_proj_weight: padding.fuse_qkv(
+                q_proj_weight, v_proj_weight, k_proj_weight, self.heads
             ).T,
             "o_weight": lambda o_proj_weight: o_proj_weight.T,
         }
@@ -432,10 +470,85 @@ class CachedAttention(runtime.Part, Module):
         *,
         free_input: bool = False,
     ) -> ttnn.Tensor:
-        forwards = (self._forward_decode, self._forward_prefill, self._forward_prefill, self._forward_prefill)
+        forwards = (self._forward_decode, self._forward_prefill_1, self._forward_prefill_2, self._forward_prefill_2)
         return forwards[self._shards.index(tuple(x.shape))](x, cos, sin, offsets, pages, new_pages, free_input)
 
-    def _forward_prefill(
+    def _forward_decode(
+        self,
+        x: ttnn.Tensor,
+        cos: ttnn.Tensor,
+        sin: ttnn.Tensor,
+        offsets: ttnn.Tensor,
+        pages: ttnn.Tensor,
+        new_pages: ttnn.Tensor,
+        free_input: bool,
+    ) -> ttnn.Tensor:
+        qkv = ttnn.linear(
+            x,
+            self.qkv_weight.data,
+            program_config=self.qkv_row_config,
+            memory_config=self.l1_config_decode,
+            compute_kernel_config=self.compute_config,
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        q, v, k = ttnn.experimental.nlp_create_qkv_heads_decode(
+            qkv, num_heads=16, num_kv_heads=4, overlap_qk_coregrid=False, memory_config=self.twice_by_user
+        )
+        ttnn.deallocate(qkv)
+        rotated_q = ttnn.experimental.rotary_embedding_hf(q, cos, sin, is_decode_mode=True)
+        ttnn.deallocate(q)
+        rotated_k = ttnn.experimental.rotary_embedding_hf(k, cos, sin, is_decode_mode=True)
+        ttnn.deallocate(k)
+        offsets = ttnn.reshape(offsets, (32,))
+        pages = ttnn.reshape(pages, (32, 128))
+        new_pages = ttnn.reshape(new_pages, (32, 128))
+        keys = self.keys_state()
+        values = self.values_state()
+        ttnn.experimental.paged_fused_update_cache(
+            keys, rotated_k, values, v, update_idxs_tensor=offsets, page_table=new_pages
+        )
+        ttnn.deallocate(v)
+        ttnn.deallocate(rotated_k)
+        heads = ttnn.transformer.paged_scaled_dot_product_attention_decode(
+            rotated_q,
+            keys,
+            values,
+            pages,
+            cur_pos_tensor=offsets,
+            scale=0.0883883461356163,
+            program_config=self.step_config,
+            memory_config=ttnn.DRAM_MEMORY_CONFIG,
+            compute_kernel_config=self.compute_config,
+        )
+        ttnn.deallocate(rotated_q)
+        next_heads = ttnn.to_memory_config(heads, self.by_user)
+        ttnn.deallocate(heads)
+        attended = ttnn.experimental.nlp_concat_heads_decode(next_heads, num_heads=16)
+        ttnn.deallocate(next_heads)
+        gathered = ttnn.experimental.all_gather_async(
+            attended,
+            persistent_output_buffer=None,
+            dim=3,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            barrier_semaphore=self.semaphores.barrier(1),
+            memory_config=self.next_l1_config_decode,
+        )
+        ttnn.deallocate(attended)
+        y = ttnn.linear(
+            gathered,
+            self.o_weight.data,
+            program_config=self.o_row_config,
+            memory_config=ttnn.DRAM_MEMORY_CONFIG,
+            compute_kernel_config=self.compute_config,
+        )
+        ttnn.deallocate(gathered)
+        return y
+
+    def _forward_prefill_1(
         self,
         x: ttnn.Tensor,
         cos: ttnn.Tensor,
@@ -446,12 +559,15 @@ class CachedAttention(runtime.Part, Module):
         free_input: bool,
     ) -> ttnn.Tensor:
         bucket = x.shape[2]
-        qkv = ttnn.experimental.minimal_matmul(
-            x, self.qkv_weight.data, config=self.qkv_matmul_configs[bucket], compute_kernel_config=self.compute_config
+        qkv = ttnn.linear(
+            x,
+            self.qkv_weight.data,
+            program_config=self.qkv_matmul_configs[bucket],
+            compute_kernel_config=self.compute_config,
         )
         if free_input:
             ttnn.deallocate(x)
-        q, k, v = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=16, num_kv_heads=4, transpose_k_heads=False)
+        q, v, k = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=16, num_kv_heads=4, transpose_k_heads=False)
         ttnn.deallocate(qkv)
         rotated_q = ttnn.experimental.rotary_embedding_hf(q, cos, sin)
         ttnn.deallocate(q)
@@ -474,23 +590,23 @@ class CachedAttention(runtime.Part, Module):
             chunk_start_idx_tensor=offsets,
             scale=0.0883883461356163,
             program_config=self.chunk_configs[bucket],
-            compute_kernel_config=self.compute_config,
+            compute_kernel_config=self.attention_compute_config,
         )
         ttnn.deallocate(rotated_q)
         attended = ttnn.experimental.nlp_concat_heads(heads)
         ttnn.deallocate(heads)
-        addend = ttnn.experimental.minimal_matmul(
-            attended,
+        gathered = all_gather(attended, self.semaphores)
+        ttnn.deallocate(attended)
+        y = ttnn.linear(
+            gathered,
             self.o_weight.data,
-            config=self.o_matmul_configs[bucket],
+            program_config=self.o_matmul_configs[bucket],
             compute_kernel_config=self.compute_config,
         )
-        ttnn.deallocate(attended)
-        summed = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        return summed
+        ttnn.deallocate(gathered)
+        return y
 
-    def _forward_decode(
+    def _forward_prefill_2(
         self,
         x: ttnn.Tensor,
         cos: ttnn.Tensor,
@@ -500,59 +616,65 @@ class CachedAttention(runtime.Part, Module):
         new_pages: ttnn.Tensor,
         free_input: bool,
     ) -> ttnn.Tensor:
-        qkv = ttnn.linear(
+        bucket = x.shape[2]
+        qkv = ttnn.experimental.all_gather_minimal_matmul_async(
             x,
             self.qkv_weight.data,
-            program_config=self.qkv_row_config,
-            memory_config=ttnn.DRAM_MEMORY_CONFIG,
+            config=self.qkv_matmul_configs[bucket],
             compute_kernel_config=self.compute_config,
-        )
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(x, dim=3, axis=1),
+        )[0]
         if free_input:
             ttnn.deallocate(x)
-        q, k, v = ttnn.experimental.nlp_create_qkv_heads_decode(
-            qkv, num_heads=16, num_kv_heads=4, memory_config=self.by_user
-        )
+        q, v, k = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=16, num_kv_heads=4, transpose_k_heads=False)
         ttnn.deallocate(qkv)
-        rotated_q = ttnn.experimental.rotary_embedding_hf(q, cos, sin, is_decode_mode=True)
+        rotated_q = ttnn.experimental.rotary_embedding_hf(q, cos, sin)
         ttnn.deallocate(q)
-        rotated_k = ttnn.experimental.rotary_embedding_hf(k, cos, sin, is_decode_mode=True)
+        rotated_k = ttnn.experimental.rotary_embedding_hf(k, cos, sin)
         ttnn.deallocate(k)
-        offsets = ttnn.reshape(offsets, (32,))
-        pages = ttnn.reshape(pages, (32, 128))
-        new_pages = ttnn.reshape(new_pages, (32, 128))
+        offsets = ttnn.reshape(offsets, (1,))
+        pages = ttnn.reshape(pages, (1, 128))
+        new_pages = ttnn.reshape(new_pages, (1, 128))
         keys = self.keys_state()
         values = self.values_state()
-        ttnn.experimental.paged_update_cache(keys, rotated_k, update_idxs_tensor=offsets, page_table=new_pages)
+        ttnn.experimental.paged_fill_cache(keys, rotated_k, new_pages)
         ttnn.deallocate(rotated_k)
-        ttnn.experimental.paged_update_cache(values, v, update_idxs_tensor=offsets, page_table=new_pages)
+        ttnn.experimental.paged_fill_cache(values, v, new_pages)
         ttnn.deallocate(v)
-        heads = ttnn.transformer.paged_scaled_dot_product_attention_decode(
+        heads = ttnn.transformer.chunked_scaled_dot_product_attention(
             rotated_q,
             keys,
             values,
             pages,
-            cur_pos_tensor=offsets,
+            chunk_start_idx_tensor=offsets,
             scale=0.0883883461356163,
-            program_config=self.step_config,
-            memory_config=ttnn.DRAM_MEMORY_CONFIG,
-            compute_kernel_config=self.compute_config,
+            program_config=self.chunk_configs[bucket],
+            compute_kernel_config=self.attention_compute_config,
         )
         ttnn.deallocate(rotated_q)
-        next_heads = ttnn.to_memory_config(heads, self.by_user)
+        attended = ttnn.experimental.nlp_concat_heads(heads)
         ttnn.deallocate(heads)
-        attended = ttnn.experimental.nlp_concat_heads_decode(next_heads, num_heads=16)
-        ttnn.deallocate(next_heads)
-        addend = ttnn.linear(
+        y = ttnn.experimental.all_gather_minimal_matmul_async(
             attended,
             self.o_weight.data,
-            program_config=self.o_row_config,
-            memory_config=ttnn.DRAM_MEMORY_CONFIG,
+            config=self.o_matmul_configs[bucket],
             compute_kernel_config=self.compute_config,
-        )
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(attended, dim=3, axis=1),
+        )[0]
         ttnn.deallocate(attended)
-        summed = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        return summed
+        return y
 
 
 class Embedding(runtime.Part, Module):
@@ -564,13 +686,11 @@ class Embedding(runtime.Part, Module):
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self._fitted_to = {"weight": (128256, 4096)}
         self.weight = Parameter(
             total_shape=(128256, 4096), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, mesh_axes=[None, 1]
         )
         self._shards = ((1, 1, 1, 32), (1, 1, 1, 128), (1, 1, 1, 512), (1, 1, 1, 2048))
-
-    def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {"weight": lambda weight: runtime.pad_to(weight, (128256, 4096))}
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         forwards = (self._forward_case_1, self._forward_case_2, self._forward_case_3, self._forward_case_4)
@@ -611,8 +731,8 @@ class Head(runtime.Part, Module):
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
         self.weight = Parameter(total_shape=(4096, 128256), device=mesh_device, mesh_axes=[None, 1])
-        self.row_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_16
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.row_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_4
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T}
@@ -652,24 +772,42 @@ class Linear(runtime.Part, Module):
     CHECKPOINT = runtime.Checkpoint(tensors={"weight": (14336, 4096)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
+        super().__init__(mesh_device, ccl_manager, config)
         self.SETTINGS = runtime.Settings(kind="linear", **config.settings_options)
         self.weight = Parameter(total_shape=(4096, 14336), device=mesh_device, mesh_axes=[None, 1])
         self.row_config = config.row_config
         self.l1_config = runtime.width_sharded(grid=(8, 7), shard=(32, 128))
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
-        self.matmul_configs = {128: MINIMAL_MATMUL_1_1, 512: MINIMAL_MATMUL_2_2, 2048: MINIMAL_MATMUL_8_2}
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
+        self.matmul_configs = {
+            128: MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_8_4,
+            512: MINIMAL_MATMUL_2_8_3,
+            2048: MINIMAL_MATMUL_8_8_2,
+        }
         self._shards = ((1, 1, 32, 4096), (1, 1, 128, 4096), (1, 1, 512, 4096), (1, 1, 2048, 4096))
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T}
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        forwards = (self._forward_decode, self._forward_prefill, self._forward_prefill, self._forward_prefill)
+        forwards = (self._forward_decode, self._forward_prefill_1, self._forward_prefill_2, self._forward_prefill_2)
         return forwards[self._shards.index(tuple(x.shape))](x, free_input)
 
-    def _forward_prefill(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+    def _forward_decode(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        y = self._run_matmul(x)
+        if free_input:
+            ttnn.deallocate(x)
+        return y
+
+    def _forward_prefill_1(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        bucket = x.shape[2]
+        y = ttnn.linear(
+            x, self.weight.data, program_config=self.matmul_configs[bucket], compute_kernel_config=self.compute_config
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        return y
+
+    def _forward_prefill_2(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         bucket = x.shape[2]
         y = ttnn.experimental.minimal_matmul(
             x,
@@ -682,13 +820,48 @@ class Linear(runtime.Part, Module):
             ttnn.deallocate(x)
         return y
 
-    def _forward_decode(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        y = ttnn.linear(
+    def _run_matmul(self, x: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.linear(
             x,
             self.weight.data,
             program_config=self.row_config,
             memory_config=self.l1_config,
             compute_kernel_config=self.compute_config,
+        )
+
+
+class LinearV2(Linear):
+    """As `Linear`, but with other calls."""
+
+    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
+        forwards = (self._forward_decode, self._forward_prefill_1, self._forward_prefill_2, self._forward_prefill_2)
+        return forwards[self._shards.index(tuple(x.shape))](x, free_input)
+
+    def _forward_decode(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        y = self._run_matmul(x)
+        if free_input:
+            ttnn.deallocate(x)
+        return y
+
+    def _forward_prefill_1(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        bucket = x.shape[2]
+        y = ttnn.linear(
+            x, self.weight.data, program_config=self.matmul_configs[bucket], compute_kernel_config=self.compute_config
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        next_y = ttnn.silu(y)
+        ttnn.deallocate(y)
+        return next_y
+
+    def _forward_prefill_2(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        bucket = x.shape[2]
+        y = ttnn.experimental.minimal_matmul(
+            x,
+            self.weight.data,
+            config=self.matmul_configs[bucket],
+            compute_kernel_config=self.compute_config,
+            **self.config.options,
         )
         if free_input:
             ttnn.deallocate(x)
@@ -706,28 +879,21 @@ class LinearWithReduceScatter(runtime.Part, Module):
         super().__init__(mesh_device, ccl_manager)
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "reduce_scatter")
         self.weight = Parameter(total_shape=(14336, 4096), device=mesh_device, mesh_axes=[1, None])
-        self.row_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_2_2
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
-        self.matmul_configs = {128: MINIMAL_MATMUL_1_1, 512: MINIMAL_MATMUL_2_2, 2048: MINIMAL_MATMUL_8_2}
+        self.row_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_2
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
+        self.matmul_configs = {
+            128: MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_8_2,
+            512: MINIMAL_MATMUL_2_8_3,
+            2048: MINIMAL_MATMUL_8_8_2,
+        }
         self._shards = ((1, 1, 32, 7168), (1, 1, 128, 7168), (1, 1, 512, 7168), (1, 1, 2048, 7168))
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T}
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        forwards = (self._forward_decode, self._forward_prefill, self._forward_prefill, self._forward_prefill)
+        forwards = (self._forward_decode, self._forward_prefill_1, self._forward_prefill_2, self._forward_prefill_2)
         return forwards[self._shards.index(tuple(x.shape))](x, free_input)
-
-    def _forward_prefill(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        bucket = x.shape[2]
-        addend = ttnn.experimental.minimal_matmul(
-            x, self.weight.data, config=self.matmul_configs[bucket], compute_kernel_config=self.compute_config
-        )
-        if free_input:
-            ttnn.deallocate(x)
-        summed = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        return summed
 
     def _forward_decode(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         addend = ttnn.linear(
@@ -739,9 +905,43 @@ class LinearWithReduceScatter(runtime.Part, Module):
         )
         if free_input:
             ttnn.deallocate(x)
-        summed = reduce_scatter(addend, self.semaphores)
+        summed = self._run_reduce_scatter(addend)
         ttnn.deallocate(addend)
         return summed
+
+    def _forward_prefill_1(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        bucket = x.shape[2]
+        addend = ttnn.linear(
+            x, self.weight.data, program_config=self.matmul_configs[bucket], compute_kernel_config=self.compute_config
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        summed = self._run_reduce_scatter(addend)
+        ttnn.deallocate(addend)
+        return summed
+
+    def _forward_prefill_2(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        bucket = x.shape[2]
+        addend = ttnn.experimental.minimal_matmul(
+            x, self.weight.data, config=self.matmul_configs[bucket], compute_kernel_config=self.compute_config
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        summed = self._run_reduce_scatter(addend)
+        ttnn.deallocate(addend)
+        return summed
+
+    def _run_reduce_scatter(self, x: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.experimental.reduce_scatter_minimal_async(
+            x,
+            persistent_output_buffers=None,
+            dim=3,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.reduce_scatter(1),
+            barrier_semaphore=self.semaphores.barrier(1),
+        )
 
 
 class RmsNorm(norms.Updatable, runtime.Part, Module):
@@ -757,14 +957,14 @@ class RmsNorm(norms.Updatable, runtime.Part, Module):
         self.weight_decode_32 = Parameter(total_shape=(1, 4096), device=mesh_device)
         self.weight_prefill_128 = Parameter(total_shape=(1, 4096), device=mesh_device, mesh_axes=[None, 1])
         self.program_config = LAYER_NORM_SHARDED_MULTI_CORE_PROGRAM_CONFIG
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI3)
         # The chips' statistics meet in 2 pages of 4352 bytes.
         self.statistics_prefill_1 = self.in_turn(
-            ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=1
+            ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, mesh_device, num_links=1
         )
         # The chips' statistics meet in 4 pages of 4352 bytes.
         self.statistics_prefill_3 = self.in_turn(
-            ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=1
+            ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, mesh_device, num_links=1
         )
         self._shards = ((1, 1, 32, 4096), (1, 1, 128, 2048), (1, 1, 512, 2048), (1, 1, 2048, 2048))
 
@@ -834,12 +1034,10 @@ class RmsNormV2(norms.Updatable, runtime.Part, Module):
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self._fitted_to = {"weight": (1, 4096)}
         self.weight = Parameter(total_shape=(1, 4096), device=mesh_device)
         self.program_config = LAYER_NORM_SHARDED_MULTI_CORE_PROGRAM_CONFIG
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
-
-    def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {"weight": lambda weight: runtime.pad_to(weight, (1, 4096))}
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI3)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         y = ttnn.rms_norm(
@@ -865,11 +1063,11 @@ class Rotary(runtime.Part, Module):
             positions.frequencies(128, theta=500000.0), factor=8.0, low=1.0, high=4.0, context=8192
         )
         self.cos_table = self.resident(
-            positions.rotary_rows, self.mesh_device, torch.cos, (self.frequencies, 8192), width=128
+            positions.rotary_rows, mesh_device, torch.cos, (self.frequencies, 8192), width=128
         )
         self.by_user = language.height_sharded(grid=(8, 4), shard=(32, 128))
         self.sin_table = self.resident(
-            positions.rotary_rows, self.mesh_device, torch.sin, (self.frequencies, 8192), width=128
+            positions.rotary_rows, mesh_device, torch.sin, (self.frequencies, 8192), width=128
         )
         self._shards = ((32, 1, 1, 1), (1, 1, 1, 128), (1, 1, 1, 512), (1, 1, 1, 2048))
 
@@ -935,62 +1133,80 @@ def all_gather(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
     )
 
 
-def reduce_scatter(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
-    return ttnn.experimental.reduce_scatter_minimal_async(
-        x,
-        persistent_output_buffers=None,
-        dim=3,
-        cluster_axis=1,
-        topology=ttnn.Topology.Linear,
-        num_links=1,
-        multi_device_global_semaphore=semaphores.reduce_scatter(1),
-        barrier_semaphore=semaphores.barrier(1),
-    )
-
-
 # fmt: off
-MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_2_2 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+CACHED_ATTENTION_SETTINGS = runtime.Settings(
+    kind="attention", heads=32, head_dim=128, scale=0.08838834764831845, causal=True, rope_theta=500000.0,
+    rope_dims=128, rope_type="llama3", rope_factor=8.0, rope_low_freq_factor=1.0, rope_high_freq_factor=4.0,
+    rope_original_max_position_embeddings=8192, longest_input=8192, sliding_window=None)
+CACHED_ATTENTION_CHECKPOINT = runtime.Checkpoint(
+    tensors={
+        "q_proj.weight": (4096, 4096), "k_proj.weight": (1024, 4096), "v_proj.weight": (1024, 4096),
+        "o_proj.weight": (4096, 4096)}, fused={"qkv_proj": ("q_proj", "k_proj", "v_proj")})
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_2 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
     compute_with_storage_grid_size=(8, 8), in0_block_w=4, out_subblock_h=1, out_subblock_w=2, out_block_h=1,
     out_block_w=2, per_core_M=1, per_core_N=2, fuse_batch=True, fused_activation=None, mcast_in0=True)
-MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_16 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_1 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+    compute_with_storage_grid_size=(8, 8), in0_block_w=4, out_subblock_h=1, out_subblock_w=1, out_block_h=1,
+    out_block_w=1, per_core_M=1, per_core_N=1, fuse_batch=True, fused_activation=None, mcast_in0=True)
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_8_2 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), in0_block_w=8, out_subblock_h=1, out_subblock_w=2,
+    per_core_M=4, per_core_N=2, fuse_batch=True, mcast_in0=True)
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_8_1 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), in0_block_w=8, out_subblock_h=1, out_subblock_w=1,
+    per_core_M=4, per_core_N=1, fuse_batch=True, mcast_in0=True)
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_4 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
     compute_with_storage_grid_size=(8, 8), in0_block_w=4, out_subblock_h=1, out_subblock_w=4, out_block_h=1,
     out_block_w=16, per_core_M=1, per_core_N=32, fuse_batch=True, fused_activation=None, mcast_in0=True)
-MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_4 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_8_4 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), in0_block_w=8, out_subblock_h=1, out_subblock_w=4,
+    per_core_M=4, per_core_N=4, fuse_batch=True, mcast_in0=True)
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_4_2 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
     compute_with_storage_grid_size=(8, 8), in0_block_w=4, out_subblock_h=1, out_subblock_w=4, out_block_h=1,
     out_block_w=4, per_core_M=1, per_core_N=4, fuse_batch=True,
     fused_activation=ttnn.UnaryWithParam(ttnn.UnaryOpType.SILU), mcast_in0=True)
-MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_4_2 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_4_3 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
     compute_with_storage_grid_size=(8, 8), in0_block_w=4, out_subblock_h=1, out_subblock_w=4, out_block_h=1,
     out_block_w=4, per_core_M=1, per_core_N=4, fuse_batch=True, fused_activation=None, mcast_in0=True)
 COMPUTE_HIFI2 = {
     "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": True}
+COMPUTE_HIFI2_APPROXIMATE = {
+    "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": True, "fp32_dest_acc_en": True, "packer_l1_acc": True}
 COMPUTE_HIFI3 = {
     "math_fidelity": ttnn.MathFidelity.HiFi3, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}
 SDPA_PROGRAM_0_256 = ttnn.SDPAProgramConfig(
     compute_with_storage_grid_size=(8, 8), q_chunk_size=0, k_chunk_size=256, exp_approx_mode=False)
 SDPA_PROGRAM_32_128 = ttnn.SDPAProgramConfig(
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=32, k_chunk_size=128, exp_approx_mode=False)
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=32, k_chunk_size=128, exp_approx_mode=True)
 SDPA_PROGRAM_128_512 = ttnn.SDPAProgramConfig(
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=128, k_chunk_size=512, exp_approx_mode=False)
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=128, k_chunk_size=512, exp_approx_mode=True)
 SDPA_PROGRAM_256_256 = ttnn.SDPAProgramConfig(
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=256, k_chunk_size=256, exp_approx_mode=False)
-MINIMAL_MATMUL_1_1 = ttnn.MinimalMatmulConfig(
-    M_block_size=1, K_block_size=8, N_block_size=8, subblock_h=1, subblock_w=2,
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
-MINIMAL_MATMUL_2_2 = ttnn.MinimalMatmulConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=256, k_chunk_size=256, exp_approx_mode=True)
+MINIMAL_MATMUL_2_8 = ttnn.MinimalMatmulConfig(
+    M_block_size=2, K_block_size=8, N_block_size=14, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_8_6 = ttnn.MinimalMatmulConfig(
+    M_block_size=8, K_block_size=6, N_block_size=14, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_2_8_2 = ttnn.MinimalMatmulConfig(
+    M_block_size=2, K_block_size=8, N_block_size=10, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_8_8 = ttnn.MinimalMatmulConfig(
+    M_block_size=8, K_block_size=8, N_block_size=10, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_2_8_3 = ttnn.MinimalMatmulConfig(
     M_block_size=2, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
-MINIMAL_MATMUL_8_2 = ttnn.MinimalMatmulConfig(
+MINIMAL_MATMUL_8_8_2 = ttnn.MinimalMatmulConfig(
     M_block_size=8, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
 LAYER_NORM_SHARDED_MULTI_CORE_PROGRAM_CONFIG = ttnn.LayerNormShardedMultiCoreProgramConfig(
     compute_with_storage_grid_size=(8, 4), subblock_w=4, block_h=1, block_w=4, inplace=False)
 
+linear_4096_to_14336_v2 = runtime.Config(
+    LinearV2, options={"fused_activation": ttnn.UnaryOpType.SILU},
+    row_config=MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_4_2, settings_options={"activation": "silu"})
 linear_4096_to_14336 = runtime.Config(
-    Linear, options={"fused_activation": ttnn.UnaryOpType.SILU},
-    row_config=MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_4, settings_options={"activation": "silu"})
-linear_4096_to_14336_up_proj = runtime.Config(
-    Linear, options={}, row_config=MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_4_2, settings_options={})
+    Linear, options={}, row_config=MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_4_3, settings_options={})
 # fmt: on

@@ -12,7 +12,7 @@ MESHES = (
     runtime.Mesh("n150", arch="wormhole_b0", shape=(1, 1), grid=(8, 8)),
     runtime.Mesh("n300", arch="wormhole_b0", shape=(1, 2), grid=(8, 8)),
     runtime.Mesh("p150x4", arch="blackhole", shape=(1, 4), grid=(11, 10)),
-    runtime.Mesh("t3k", arch="wormhole_b0", shape=(1, 8), grid=(8, 8)),
+    runtime.Mesh("t3k", arch="wormhole_b0", shape=(1, 8), grid=(8, 8), ring=True, fabric="ring"),
 )
 
 

@@ -4,8 +4,8 @@
 The manifest's modules come first, and check their inputs: `DecoderLayer`. Their parts follow, from the outside
 in: `GatedMlp`, `Attention`, `Linear`, `RmsNorm`.
 
-The file ends with ttnn's configs, each named once; then a table with a row for each use of a part, which has its
-sizes and the planner's reasons.
+The file ends with settings and ttnn's configs, each named once; then a table with a row for each use of a part,
+which has its sizes and the planner's reasons.
 """
 
 import torch
@@ -81,50 +81,27 @@ class Attention(runtime.Part, Module):
     """Causal attention with 32 query and 8 KV heads of 128."""
 
     LAYOUT_HASH = "ca02f420b21b475c"
-    SETTINGS = runtime.Settings(
-        kind="attention",
-        heads=32,
-        head_dim=128,
-        scale=0.08838834764831845,
-        causal=True,
-        rope_theta=500000.0,
-        rope_dims=128,
-        rope_type="llama3",
-        rope_factor=8.0,
-        rope_low_freq_factor=1.0,
-        rope_high_freq_factor=4.0,
-        rope_original_max_position_embeddings=8192,
-        longest_input=2048,
-    )
-    CHECKPOINT = runtime.Checkpoint(
-        tensors={
-            "q_proj.weight": (4096, 4096),
-            "k_proj.weight": (1024, 4096),
-            "v_proj.weight": (1024, 4096),
-            "o_proj.weight": (4096, 4096),
-        },
-        fused={"qkv_proj": ("q_proj", "k_proj", "v_proj")},
-    )
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self.SETTINGS = ATTENTION_SETTINGS
+        self.CHECKPOINT = ATTENTION_CHECKPOINT
         # Each chip's columns are its query heads, its key heads, then its value heads.
         self.qkv_weight = Parameter(total_shape=(4096, 6144), device=mesh_device)
         self.o_weight = Parameter(total_shape=(4096, 4096), device=mesh_device)
         # Each chip holds 32 query and 8 KV heads.
         self.heads = head_layout.HeadLayout(heads=32, kv_heads=8, head_dim=128, chips=1, padded_heads=32)
         self.qkv_matmul_config = MINIMAL_MATMUL_CONFIG
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         self.frequencies = positions.llama3_scaled(
             positions.frequencies(128, theta=500000.0), factor=8.0, low=1.0, high=4.0, context=8192
         )
-        self.cos = self.resident(
-            positions.rotary_table, self.mesh_device, torch.cos, self.frequencies, shape=(2048, 128)
-        )
-        self.sin = self.resident(
-            positions.rotary_table, self.mesh_device, torch.sin, self.frequencies, shape=(2048, 128)
-        )
+        self.cos = self.resident(positions.rotary_table, mesh_device, torch.cos, self.frequencies, shape=(2048, 128))
+        self.sin = self.resident(positions.rotary_table, mesh_device, torch.sin, self.frequencies, shape=(2048, 128))
         self.attention_config = SDPA_PROGRAM_CONFIG
+        self.attention_compute_config = ttnn.init_device_compute_kernel_config(
+            mesh_device.arch(), **COMPUTE_HIFI2_APPROXIMATE
+        )
         self.o_matmul_config = MINIMAL_MATMUL_CONFIG
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
@@ -155,7 +132,7 @@ class Attention(runtime.Part, Module):
             scale=0.08838834764831845,
             output_concat_heads=True,
             program_config=self.attention_config,
-            compute_kernel_config=self.compute_config,
+            compute_kernel_config=self.attention_compute_config,
         )
         ttnn.deallocate(v)
         ttnn.deallocate(rotated_q)
@@ -171,14 +148,12 @@ class Linear(runtime.Part, Module):
     """A linear map, and any activation that follows it."""
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
-        self.LAYOUT_HASH = config.layout_hash
+        super().__init__(mesh_device, ccl_manager, config)
         self.SETTINGS = runtime.Settings(kind="linear", **config.settings_options)
         self.CHECKPOINT = runtime.Checkpoint(tensors={"weight": config.tensors_weight_shape})
         self.weight = Parameter(total_shape=config.weight_shape, device=mesh_device)
         self.matmul_config = MINIMAL_MATMUL_CONFIG
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T}
@@ -205,11 +180,9 @@ class RmsNorm(norms.Updatable, runtime.Part, Module):
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self._fitted_to = {"weight": (1, 4096)}
         self.weight = Parameter(total_shape=(1, 4096), device=mesh_device)
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
-
-    def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {"weight": lambda weight: runtime.pad_to(weight, (1, 4096))}
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI3)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         y = ttnn.rms_norm(x, epsilon=1e-05, weight=self.weight.data, compute_kernel_config=self.compute_config)
@@ -219,17 +192,27 @@ class RmsNorm(norms.Updatable, runtime.Part, Module):
 
 
 # fmt: off
+ATTENTION_SETTINGS = runtime.Settings(
+    kind="attention", heads=32, head_dim=128, scale=0.08838834764831845, causal=True, rope_theta=500000.0,
+    rope_dims=128, rope_type="llama3", rope_factor=8.0, rope_low_freq_factor=1.0, rope_high_freq_factor=4.0,
+    rope_original_max_position_embeddings=8192, longest_input=2048)
+ATTENTION_CHECKPOINT = runtime.Checkpoint(
+    tensors={
+        "q_proj.weight": (4096, 4096), "k_proj.weight": (1024, 4096), "v_proj.weight": (1024, 4096),
+        "o_proj.weight": (4096, 4096)}, fused={"qkv_proj": ("q_proj", "k_proj", "v_proj")})
 MINIMAL_MATMUL_CONFIG = ttnn.MinimalMatmulConfig(
     M_block_size=8, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
 COMPUTE_HIFI2 = {
     "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": True}
+COMPUTE_HIFI2_APPROXIMATE = {
+    "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": True, "fp32_dest_acc_en": True, "packer_l1_acc": True}
 COMPUTE_HIFI3 = {
     "math_fidelity": ttnn.MathFidelity.HiFi3, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}
 SDPA_PROGRAM_CONFIG = ttnn.SDPAProgramConfig(
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=256, k_chunk_size=256, exp_approx_mode=False)
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=256, k_chunk_size=256, exp_approx_mode=True)
 
 linear_4096_to_14336 = runtime.Config(
     Linear, options={"fused_activation": ttnn.UnaryOpType.SILU}, weight_shape=(4096, 14336),

@@ -4,8 +4,8 @@
 The manifest's modules come first, and check their inputs: `DecoderLayer`. Their parts follow, from the outside
 in: `GatedMlp`, `Attention`, `Linear`, `LinearWithReduceScatter`, `RmsNorm`.
 
-The file ends with the collectives that several classes call; then ttnn's configs, each named once; then a table
-with a row for each use of a part, which has its sizes and the planner's reasons.
+The file ends with settings and ttnn's configs, each named once; then a table with a row for each use of a part,
+which has its sizes and the planner's reasons.
 """
 
 import torch
@@ -30,11 +30,10 @@ class DecoderLayer(runtime.Layer, Module):
             output=runtime.Spread((1, 2048, 4096), local=(1, 1, 2048, 2048), split=(None, 3)),
         ),
     )
-    LAYOUT_HASH = "2d18a9ffb32ef5db"
+    LAYOUT_HASH = "0a75d36021feaa64"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
         self.input_layernorm = RmsNorm(mesh_device, ccl_manager)
         self.self_attn = Attention(mesh_device, ccl_manager)
         self.post_attention_layernorm = RmsNorm(mesh_device, ccl_manager)
@@ -43,9 +42,7 @@ class DecoderLayer(runtime.Layer, Module):
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         hidden = self.input_layernorm(x)
-        gathered = all_gather(hidden, self.semaphores)
-        ttnn.deallocate(hidden)
-        hidden = self.self_attn(gathered, free_input=True)
+        hidden = self.self_attn(hidden, free_input=True)
         y = ttnn.add(hidden, x)
         if free_input:
             ttnn.deallocate(x)
@@ -73,7 +70,16 @@ class GatedMlp(runtime.Part, Module):
         self.down_proj = LinearWithReduceScatter(mesh_device, ccl_manager)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        gathered = all_gather(x, self.semaphores)
+        gathered = ttnn.experimental.all_gather_async(
+            x,
+            persistent_output_buffer=None,
+            dim=3,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            barrier_semaphore=self.semaphores.barrier(1),
+        )
         if free_input:
             ttnn.deallocate(x)
         gate = self.gate_proj(gathered)
@@ -87,53 +93,30 @@ class GatedMlp(runtime.Part, Module):
 class Attention(runtime.Part, Module):
     """Causal attention with 32 query and 8 KV heads of 128."""
 
-    LAYOUT_HASH = "9072a5efd6cfe6d5"
-    SETTINGS = runtime.Settings(
-        kind="attention",
-        heads=32,
-        head_dim=128,
-        scale=0.08838834764831845,
-        causal=True,
-        rope_theta=500000.0,
-        rope_dims=128,
-        rope_type="llama3",
-        rope_factor=8.0,
-        rope_low_freq_factor=1.0,
-        rope_high_freq_factor=4.0,
-        rope_original_max_position_embeddings=8192,
-        longest_input=2048,
-    )
-    CHECKPOINT = runtime.Checkpoint(
-        tensors={
-            "q_proj.weight": (4096, 4096),
-            "k_proj.weight": (1024, 4096),
-            "v_proj.weight": (1024, 4096),
-            "o_proj.weight": (4096, 4096),
-        },
-        fused={"qkv_proj": ("q_proj", "k_proj", "v_proj")},
-    )
+    LAYOUT_HASH = "be013e213ea9150e"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "reduce_scatter")
+        self.SETTINGS = ATTENTION_SETTINGS
+        self.CHECKPOINT = ATTENTION_CHECKPOINT
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
         # Each chip's columns are its query heads, its key heads, then its value heads.
         self.qkv_weight = Parameter(total_shape=(4096, 6144), device=mesh_device, mesh_axes=[None, 1])
-        self.o_weight = Parameter(total_shape=(4096, 4096), device=mesh_device, mesh_axes=[1, None])
+        self.o_weight = Parameter(total_shape=(4096, 4096), device=mesh_device, mesh_axes=[None, 1])
         # Each chip holds 16 query and 4 KV heads.
         self.heads = head_layout.HeadLayout(heads=32, kv_heads=8, head_dim=128, chips=2, padded_heads=32)
-        self.qkv_matmul_config = MINIMAL_MATMUL_CONFIG
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.qkv_matmul_config = MINIMAL_MATMUL_6_14
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         self.frequencies = positions.llama3_scaled(
             positions.frequencies(128, theta=500000.0), factor=8.0, low=1.0, high=4.0, context=8192
         )
-        self.cos = self.resident(
-            positions.rotary_table, self.mesh_device, torch.cos, self.frequencies, shape=(2048, 128)
-        )
-        self.sin = self.resident(
-            positions.rotary_table, self.mesh_device, torch.sin, self.frequencies, shape=(2048, 128)
-        )
+        self.cos = self.resident(positions.rotary_table, mesh_device, torch.cos, self.frequencies, shape=(2048, 128))
+        self.sin = self.resident(positions.rotary_table, mesh_device, torch.sin, self.frequencies, shape=(2048, 128))
         self.attention_config = SDPA_PROGRAM_CONFIG
-        self.o_matmul_config = MINIMAL_MATMUL_CONFIG
+        self.attention_compute_config = ttnn.init_device_compute_kernel_config(
+            mesh_device.arch(), **COMPUTE_HIFI2_APPROXIMATE
+        )
+        self.o_matmul_config = MINIMAL_MATMUL_8_10
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {
@@ -144,9 +127,19 @@ class Attention(runtime.Part, Module):
         }
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        qkv = ttnn.experimental.minimal_matmul(
-            x, self.qkv_weight.data, config=self.qkv_matmul_config, compute_kernel_config=self.compute_config
-        )
+        qkv = ttnn.experimental.all_gather_minimal_matmul_async(
+            x,
+            self.qkv_weight.data,
+            config=self.qkv_matmul_config,
+            compute_kernel_config=self.compute_config,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(x, dim=3, axis=1),
+        )[0]
         if free_input:
             ttnn.deallocate(x)
         q, k, v = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=16, num_kv_heads=4, transpose_k_heads=False)
@@ -163,18 +156,26 @@ class Attention(runtime.Part, Module):
             scale=0.08838834764831845,
             output_concat_heads=True,
             program_config=self.attention_config,
-            compute_kernel_config=self.compute_config,
+            compute_kernel_config=self.attention_compute_config,
         )
         ttnn.deallocate(v)
         ttnn.deallocate(rotated_q)
         ttnn.deallocate(rotated_k)
-        addend = ttnn.experimental.minimal_matmul(
-            attended, self.o_weight.data, config=self.o_matmul_config, compute_kernel_config=self.compute_config
-        )
+        y = ttnn.experimental.all_gather_minimal_matmul_async(
+            attended,
+            self.o_weight.data,
+            config=self.o_matmul_config,
+            compute_kernel_config=self.compute_config,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(attended, dim=3, axis=1),
+        )[0]
         ttnn.deallocate(attended)
-        summed = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        return summed
+        return y
 
 
 class Linear(runtime.Part, Module):
@@ -184,12 +185,11 @@ class Linear(runtime.Part, Module):
     CHECKPOINT = runtime.Checkpoint(tensors={"weight": (14336, 4096)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
+        super().__init__(mesh_device, ccl_manager, config)
         self.SETTINGS = runtime.Settings(kind="linear", **config.settings_options)
         self.weight = Parameter(total_shape=(4096, 14336), device=mesh_device, mesh_axes=[None, 1])
-        self.matmul_config = MINIMAL_MATMUL_CONFIG
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.matmul_config = MINIMAL_MATMUL_8_8
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T}
@@ -218,8 +218,8 @@ class LinearWithReduceScatter(runtime.Part, Module):
         super().__init__(mesh_device, ccl_manager)
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "reduce_scatter")
         self.weight = Parameter(total_shape=(14336, 4096), device=mesh_device, mesh_axes=[1, None])
-        self.matmul_config = MINIMAL_MATMUL_CONFIG
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.matmul_config = MINIMAL_MATMUL_8_8
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T}
@@ -230,7 +230,16 @@ class LinearWithReduceScatter(runtime.Part, Module):
         )
         if free_input:
             ttnn.deallocate(x)
-        summed = reduce_scatter(addend, self.semaphores)
+        summed = ttnn.experimental.reduce_scatter_minimal_async(
+            addend,
+            persistent_output_buffers=None,
+            dim=3,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.reduce_scatter(1),
+            barrier_semaphore=self.semaphores.barrier(1),
+        )
         ttnn.deallocate(addend)
         return summed
 
@@ -244,16 +253,14 @@ class RmsNorm(norms.Updatable, runtime.Part, Module):
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self._fitted_to = {"weight": (1, 4096)}
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
         self.weight = Parameter(total_shape=(1, 4096), device=mesh_device, mesh_axes=[None, 1])
         # The chips' statistics meet in 4 pages of 4352 bytes.
         self.statistics = self.in_turn(
-            ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=1
+            ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, mesh_device, num_links=1
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
-
-    def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {"weight": lambda weight: runtime.pad_to(weight, (1, 4096))}
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI3)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         y = ttnn.experimental.dit_fused_distributed_rmsnorm(
@@ -273,44 +280,34 @@ class RmsNorm(norms.Updatable, runtime.Part, Module):
         return y
 
 
-def all_gather(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
-    return ttnn.experimental.all_gather_async(
-        x,
-        persistent_output_buffer=None,
-        dim=3,
-        cluster_axis=1,
-        topology=ttnn.Topology.Linear,
-        num_links=1,
-        multi_device_global_semaphore=semaphores.gather(1),
-        barrier_semaphore=semaphores.barrier(1),
-    )
-
-
-def reduce_scatter(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
-    return ttnn.experimental.reduce_scatter_minimal_async(
-        x,
-        persistent_output_buffers=None,
-        dim=3,
-        cluster_axis=1,
-        topology=ttnn.Topology.Linear,
-        num_links=1,
-        multi_device_global_semaphore=semaphores.reduce_scatter(1),
-        barrier_semaphore=semaphores.barrier(1),
-    )
-
-
 # fmt: off
-MINIMAL_MATMUL_CONFIG = ttnn.MinimalMatmulConfig(
+ATTENTION_SETTINGS = runtime.Settings(
+    kind="attention", heads=32, head_dim=128, scale=0.08838834764831845, causal=True, rope_theta=500000.0,
+    rope_dims=128, rope_type="llama3", rope_factor=8.0, rope_low_freq_factor=1.0, rope_high_freq_factor=4.0,
+    rope_original_max_position_embeddings=8192, longest_input=2048)
+ATTENTION_CHECKPOINT = runtime.Checkpoint(
+    tensors={
+        "q_proj.weight": (4096, 4096), "k_proj.weight": (1024, 4096), "v_proj.weight": (1024, 4096),
+        "o_proj.weight": (4096, 4096)}, fused={"qkv_proj": ("q_proj", "k_proj", "v_proj")})
+MINIMAL_MATMUL_6_14 = ttnn.MinimalMatmulConfig(
+    M_block_size=8, K_block_size=6, N_block_size=14, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_8_10 = ttnn.MinimalMatmulConfig(
+    M_block_size=8, K_block_size=8, N_block_size=10, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_8_8 = ttnn.MinimalMatmulConfig(
     M_block_size=8, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
 COMPUTE_HIFI2 = {
     "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": True}
+COMPUTE_HIFI2_APPROXIMATE = {
+    "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": True, "fp32_dest_acc_en": True, "packer_l1_acc": True}
 COMPUTE_HIFI3 = {
     "math_fidelity": ttnn.MathFidelity.HiFi3, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}
 SDPA_PROGRAM_CONFIG = ttnn.SDPAProgramConfig(
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=256, k_chunk_size=256, exp_approx_mode=False)
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=256, k_chunk_size=256, exp_approx_mode=True)
 
 linear_4096_to_14336 = runtime.Config(
     Linear, options={"fused_activation": ttnn.UnaryOpType.SILU}, settings_options={"activation": "silu"})

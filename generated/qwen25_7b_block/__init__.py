@@ -10,7 +10,7 @@ from . import _runtime as runtime
 
 MESHES = (
     runtime.Mesh("n300", arch="wormhole_b0", shape=(1, 2), grid=(8, 8)),
-    runtime.Mesh("t3k", arch="wormhole_b0", shape=(1, 8), grid=(8, 8)),
+    runtime.Mesh("t3k", arch="wormhole_b0", shape=(1, 8), grid=(8, 8), ring=True, fabric="ring"),
     runtime.Mesh("p300", arch="blackhole", shape=(1, 2), grid=(11, 10)),
 )
 

@@ -4,8 +4,8 @@
 The manifest's modules come first, and check their inputs: `DecoderLayer`. Their parts follow, from the outside
 in: `GatedMlp`, `Attention`, `Linear`, `LinearWithReduceScatter`, `RmsNorm`.
 
-The file ends with the collectives that several classes call; then ttnn's configs, each named once; then a table
-with a row for each use of a part, which has its sizes and the planner's reasons.
+The file ends with settings and ttnn's configs, each named once; then a table with a row for each use of a part,
+which has its sizes and the planner's reasons.
 """
 
 import torch
@@ -30,11 +30,10 @@ class DecoderLayer(runtime.Layer, Module):
             output=runtime.Spread((1, 2048, 3584), local=(1, 1, 2048, 1792), split=(None, 3)),
         ),
     )
-    LAYOUT_HASH = "62da47d95d050879"
+    LAYOUT_HASH = "1fbbacac5f1e0620"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
         self.input_layernorm = RmsNorm(mesh_device, ccl_manager)
         self.self_attn = Attention(mesh_device, ccl_manager)
         self.post_attention_layernorm = RmsNorm(mesh_device, ccl_manager)
@@ -43,9 +42,7 @@ class DecoderLayer(runtime.Layer, Module):
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         hidden = self.input_layernorm(x)
-        gathered = all_gather(hidden, self.semaphores)
-        ttnn.deallocate(hidden)
-        hidden = self.self_attn(gathered, free_input=True)
+        hidden = self.self_attn(hidden, free_input=True)
         y = ttnn.add(hidden, x)
         if free_input:
             ttnn.deallocate(x)
@@ -73,7 +70,16 @@ class GatedMlp(runtime.Part, Module):
         self.down_proj = LinearWithReduceScatter(mesh_device, ccl_manager)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        gathered = all_gather(x, self.semaphores)
+        gathered = ttnn.experimental.all_gather_async(
+            x,
+            persistent_output_buffer=None,
+            dim=3,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=2,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            barrier_semaphore=self.semaphores.barrier(1),
+        )
         if free_input:
             ttnn.deallocate(x)
         gate = self.gate_proj(gathered)
@@ -87,50 +93,28 @@ class GatedMlp(runtime.Part, Module):
 class Attention(runtime.Part, Module):
     """Causal attention with 28 query and 4 KV heads of 128."""
 
-    LAYOUT_HASH = "163c91841126de91"
-    SETTINGS = runtime.Settings(
-        kind="attention",
-        heads=28,
-        head_dim=128,
-        scale=0.08838834764831845,
-        causal=True,
-        rope_theta=1000000.0,
-        rope_dims=128,
-        rope_type="default",
-        longest_input=2048,
-    )
-    CHECKPOINT = runtime.Checkpoint(
-        tensors={
-            "q_proj.weight": (3584, 3584),
-            "k_proj.weight": (512, 3584),
-            "v_proj.weight": (512, 3584),
-            "q_proj.bias": (3584,),
-            "k_proj.bias": (512,),
-            "v_proj.bias": (512,),
-            "o_proj.weight": (3584, 3584),
-        },
-        fused={"qkv_proj": ("q_proj", "k_proj", "v_proj")},
-    )
+    LAYOUT_HASH = "d6f6e7b5c0ae1c84"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "reduce_scatter")
+        self.SETTINGS = ATTENTION_SETTINGS
+        self.CHECKPOINT = ATTENTION_CHECKPOINT
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
         # Each chip's columns are its query heads, its key heads, then its value heads.
         self.qkv_weight = Parameter(total_shape=(3584, 4608), device=mesh_device, mesh_axes=[None, 1])
         self.qkv_bias = Parameter(total_shape=(1, 4608), device=mesh_device, mesh_axes=[None, 1])
-        self.o_weight = Parameter(total_shape=(3584, 3584), device=mesh_device, mesh_axes=[1, None])
+        self.o_weight = Parameter(total_shape=(3584, 3584), device=mesh_device, mesh_axes=[None, 1])
         # Each chip holds 14 query and 2 KV heads.
         self.heads = head_layout.HeadLayout(heads=28, kv_heads=4, head_dim=128, chips=2, padded_heads=28)
         self.qkv_matmul_config = MINIMAL_MATMUL_CONFIG
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         self.frequencies = positions.frequencies(128, theta=1000000.0)
-        self.cos = self.resident(
-            positions.rotary_table, self.mesh_device, torch.cos, self.frequencies, shape=(2048, 128)
-        )
-        self.sin = self.resident(
-            positions.rotary_table, self.mesh_device, torch.sin, self.frequencies, shape=(2048, 128)
-        )
+        self.cos = self.resident(positions.rotary_table, mesh_device, torch.cos, self.frequencies, shape=(2048, 128))
+        self.sin = self.resident(positions.rotary_table, mesh_device, torch.sin, self.frequencies, shape=(2048, 128))
         self.attention_config = SDPA_PROGRAM_CONFIG
+        self.attention_compute_config = ttnn.init_device_compute_kernel_config(
+            mesh_device.arch(), **COMPUTE_HIFI2_APPROXIMATE
+        )
         self.o_matmul_config = MINIMAL_MATMUL_CONFIG
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
@@ -145,13 +129,20 @@ class Attention(runtime.Part, Module):
         }
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        qkv = ttnn.experimental.minimal_matmul(
+        qkv = ttnn.experimental.all_gather_minimal_matmul_async(
             x,
             self.qkv_weight.data,
             bias_tensor=self.qkv_bias.data,
             config=self.qkv_matmul_config,
             compute_kernel_config=self.compute_config,
-        )
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=2,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=6,
+            num_buffers_per_channel=16,
+            persistent_output_buffer=self._scratch(x, dim=3, axis=1),
+        )[0]
         if free_input:
             ttnn.deallocate(x)
         q, k, v = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=14, num_kv_heads=2, transpose_k_heads=False)
@@ -168,18 +159,26 @@ class Attention(runtime.Part, Module):
             scale=0.08838834764831845,
             output_concat_heads=True,
             program_config=self.attention_config,
-            compute_kernel_config=self.compute_config,
+            compute_kernel_config=self.attention_compute_config,
         )
         ttnn.deallocate(v)
         ttnn.deallocate(rotated_q)
         ttnn.deallocate(rotated_k)
-        addend = ttnn.experimental.minimal_matmul(
-            attended, self.o_weight.data, config=self.o_matmul_config, compute_kernel_config=self.compute_config
-        )
+        y = ttnn.experimental.all_gather_minimal_matmul_async(
+            attended,
+            self.o_weight.data,
+            config=self.o_matmul_config,
+            compute_kernel_config=self.compute_config,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=2,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=6,
+            num_buffers_per_channel=16,
+            persistent_output_buffer=self._scratch(attended, dim=3, axis=1),
+        )[0]
         ttnn.deallocate(attended)
-        summed = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        return summed
+        return y
 
 
 class Linear(runtime.Part, Module):
@@ -189,12 +188,11 @@ class Linear(runtime.Part, Module):
     CHECKPOINT = runtime.Checkpoint(tensors={"weight": (18944, 3584)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
+        super().__init__(mesh_device, ccl_manager, config)
         self.SETTINGS = runtime.Settings(kind="linear", **config.settings_options)
         self.weight = Parameter(total_shape=(3584, 18944), device=mesh_device, mesh_axes=[None, 1])
-        self.matmul_config = MINIMAL_MATMUL_CONFIG
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.matmul_config = MINIMAL_MATMUL_CONFIG_2
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T}
@@ -223,8 +221,8 @@ class LinearWithReduceScatter(runtime.Part, Module):
         super().__init__(mesh_device, ccl_manager)
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "reduce_scatter")
         self.weight = Parameter(total_shape=(18944, 3584), device=mesh_device, mesh_axes=[1, None])
-        self.matmul_config = MINIMAL_MATMUL_CONFIG
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.matmul_config = MINIMAL_MATMUL_CONFIG_2
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T}
@@ -235,7 +233,16 @@ class LinearWithReduceScatter(runtime.Part, Module):
         )
         if free_input:
             ttnn.deallocate(x)
-        summed = reduce_scatter(addend, self.semaphores)
+        summed = ttnn.experimental.reduce_scatter_minimal_async(
+            addend,
+            persistent_output_buffers=None,
+            dim=3,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=2,
+            multi_device_global_semaphore=self.semaphores.reduce_scatter(1),
+            barrier_semaphore=self.semaphores.barrier(1),
+        )
         ttnn.deallocate(addend)
         return summed
 
@@ -249,16 +256,14 @@ class RmsNorm(norms.Updatable, runtime.Part, Module):
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self._fitted_to = {"weight": (1, 3584)}
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
         self.weight = Parameter(total_shape=(1, 3584), device=mesh_device, mesh_axes=[None, 1])
         # The chips' statistics meet in 4 pages of 4352 bytes.
         self.statistics = self.in_turn(
-            ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, self.mesh_device, num_links=2
+            ttnn.experimental.dit_fused_distributed_rmsnorm_create_stats_buffer, 1, mesh_device, num_links=2
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI4)
-
-    def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {"weight": lambda weight: runtime.pad_to(weight, (1, 3584))}
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI4)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         y = ttnn.experimental.dit_fused_distributed_rmsnorm(
@@ -278,44 +283,31 @@ class RmsNorm(norms.Updatable, runtime.Part, Module):
         return y
 
 
-def all_gather(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
-    return ttnn.experimental.all_gather_async(
-        x,
-        persistent_output_buffer=None,
-        dim=3,
-        cluster_axis=1,
-        topology=ttnn.Topology.Linear,
-        num_links=2,
-        multi_device_global_semaphore=semaphores.gather(1),
-        barrier_semaphore=semaphores.barrier(1),
-    )
-
-
-def reduce_scatter(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
-    return ttnn.experimental.reduce_scatter_minimal_async(
-        x,
-        persistent_output_buffers=None,
-        dim=3,
-        cluster_axis=1,
-        topology=ttnn.Topology.Linear,
-        num_links=2,
-        multi_device_global_semaphore=semaphores.reduce_scatter(1),
-        barrier_semaphore=semaphores.barrier(1),
-    )
-
-
 # fmt: off
+ATTENTION_SETTINGS = runtime.Settings(
+    kind="attention", heads=28, head_dim=128, scale=0.08838834764831845, causal=True, rope_theta=1000000.0,
+    rope_dims=128, rope_type="default", longest_input=2048)
+ATTENTION_CHECKPOINT = runtime.Checkpoint(
+    tensors={
+        "q_proj.weight": (3584, 3584), "k_proj.weight": (512, 3584), "v_proj.weight": (512, 3584),
+        "q_proj.bias": (3584,), "k_proj.bias": (512,), "v_proj.bias": (512,), "o_proj.weight": (3584, 3584)},
+    fused={"qkv_proj": ("q_proj", "k_proj", "v_proj")})
 MINIMAL_MATMUL_CONFIG = ttnn.MinimalMatmulConfig(
+    M_block_size=8, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(11, 9))
+MINIMAL_MATMUL_CONFIG_2 = ttnn.MinimalMatmulConfig(
     M_block_size=8, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
     compute_with_storage_grid_size=ttnn.CoreCoord(11, 10))
 COMPUTE_HIFI2 = {
     "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": True}
+COMPUTE_HIFI2_APPROXIMATE = {
+    "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": True, "fp32_dest_acc_en": True, "packer_l1_acc": True}
 COMPUTE_HIFI4 = {
     "math_fidelity": ttnn.MathFidelity.HiFi4, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}
 SDPA_PROGRAM_CONFIG = ttnn.SDPAProgramConfig(
-    compute_with_storage_grid_size=ttnn.CoreCoord(11, 10), q_chunk_size=128, k_chunk_size=512, exp_approx_mode=False)
+    compute_with_storage_grid_size=ttnn.CoreCoord(11, 10), q_chunk_size=128, k_chunk_size=512, exp_approx_mode=True)
 
 linear_3584_to_18944 = runtime.Config(
     Linear, options={"fused_activation": ttnn.UnaryOpType.SILU}, settings_options={"activation": "silu"})

@@ -112,11 +112,18 @@ class JointAttention(runtime.Layer, Module):
             compute_with_storage_grid_size=ttnn.CoreCoord(8, 9),
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
-            self.mesh_device.arch(),
+            mesh_device.arch(),
             math_fidelity=ttnn.MathFidelity.HiFi2,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=True,
+        )
+        self.norm_compute_config = ttnn.init_device_compute_kernel_config(
+            mesh_device.arch(),
+            math_fidelity=ttnn.MathFidelity.HiFi3,
+            math_approx_mode=False,
+            fp32_dest_acc_en=True,
+            packer_l1_acc=False,
         )
         self.prompt_qkv_matmul_config = ttnn.MinimalMatmulConfig(
             M_block_size=4,
@@ -127,10 +134,17 @@ class JointAttention(runtime.Layer, Module):
             compute_with_storage_grid_size=ttnn.CoreCoord(8, 9),
         )
         self.attention_config = ttnn.SDPAProgramConfig(
-            compute_with_storage_grid_size=ttnn.CoreCoord(8, 9),
+            compute_with_storage_grid_size=ttnn.CoreCoord(8, 8),
             q_chunk_size=256,
             k_chunk_size=512,
             exp_approx_mode=False,
+        )
+        self.attention_compute_config = ttnn.init_device_compute_kernel_config(
+            mesh_device.arch(),
+            math_fidelity=ttnn.MathFidelity.HiFi2,
+            math_approx_mode=False,
+            fp32_dest_acc_en=False,
+            packer_l1_acc=True,
         )
         self.o_matmul_config = ttnn.MinimalMatmulConfig(
             M_block_size=8,
@@ -139,12 +153,6 @@ class JointAttention(runtime.Layer, Module):
             subblock_h=2,
             subblock_w=2,
             compute_with_storage_grid_size=ttnn.CoreCoord(8, 9),
-        )
-        self.prompt_attention_config = ttnn.SDPAProgramConfig(
-            compute_with_storage_grid_size=ttnn.CoreCoord(8, 9),
-            q_chunk_size=64,
-            k_chunk_size=512,
-            exp_approx_mode=False,
         )
         self.prompt_o_matmul_config = ttnn.MinimalMatmulConfig(
             M_block_size=4,
@@ -196,13 +204,9 @@ class JointAttention(runtime.Layer, Module):
             ttnn.deallocate(x)
         q, k, v = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=5, num_kv_heads=5, transpose_k_heads=False)
         ttnn.deallocate(qkv)
-        normed_q = ttnn.rms_norm(
-            q, epsilon=1e-06, weight=self.q_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_q = self._run_norm(q, weight=self.q_norm_weight.data)
         ttnn.deallocate(q)
-        normed_k = ttnn.rms_norm(
-            k, epsilon=1e-06, weight=self.k_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_k = self._run_norm(k, weight=self.k_norm_weight.data)
         ttnn.deallocate(k)
         prompt_qkv = ttnn.experimental.minimal_matmul(
             prompt,
@@ -215,49 +219,43 @@ class JointAttention(runtime.Layer, Module):
             prompt_qkv, num_heads=5, num_kv_heads=5, transpose_k_heads=False
         )
         ttnn.deallocate(prompt_qkv)
-        normed_prompt_q = ttnn.rms_norm(
-            prompt_q, epsilon=1e-06, weight=self.prompt_q_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_prompt_q = self._run_norm(prompt_q, weight=self.prompt_q_norm_weight.data)
         ttnn.deallocate(prompt_q)
-        normed_prompt_k = ttnn.rms_norm(
-            prompt_k, epsilon=1e-06, weight=self.prompt_k_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_prompt_k = self._run_norm(prompt_k, weight=self.prompt_k_norm_weight.data)
         ttnn.deallocate(prompt_k)
-        all_k = self._run_all_gather(normed_k)
-        ttnn.deallocate(normed_k)
-        k_rows = ttnn.to_layout(all_k, ttnn.ROW_MAJOR_LAYOUT)
-        ttnn.deallocate(all_k)
-        prompt_k_rows = ttnn.to_layout(normed_prompt_k, ttnn.ROW_MAJOR_LAYOUT)
-        ttnn.deallocate(normed_prompt_k)
-        # Tiles can only be joined whole.
-        joint_rows = ttnn.concat([k_rows, prompt_k_rows], dim=2)
-        ttnn.deallocate(k_rows)
-        ttnn.deallocate(prompt_k_rows)
-        joint_k = ttnn.to_layout(joint_rows, ttnn.TILE_LAYOUT)
-        ttnn.deallocate(joint_rows)
-        all_v = self._run_all_gather(v)
-        ttnn.deallocate(v)
-        v_rows = ttnn.to_layout(all_v, ttnn.ROW_MAJOR_LAYOUT)
-        ttnn.deallocate(all_v)
-        prompt_v_rows = ttnn.to_layout(prompt_v, ttnn.ROW_MAJOR_LAYOUT)
-        ttnn.deallocate(prompt_v)
-        # Tiles can only be joined whole.
-        joint_rows = ttnn.concat([v_rows, prompt_v_rows], dim=2)
-        ttnn.deallocate(v_rows)
-        ttnn.deallocate(prompt_v_rows)
-        joint_v = ttnn.to_layout(joint_rows, ttnn.TILE_LAYOUT)
-        ttnn.deallocate(joint_rows)
-        attended = ttnn.transformer.scaled_dot_product_attention(
+        heads, prompt_heads, statistics = ttnn.transformer.ring_joint_scaled_dot_product_attention(
             normed_q,
-            joint_k,
-            joint_v,
-            is_causal=False,
+            normed_k,
+            v,
+            normed_prompt_q,
+            normed_prompt_k,
+            prompt_v,
+            joint_strategy="rear",
+            logical_n=4096,
             scale=0.125,
-            output_concat_heads=True,
             program_config=self.attention_config,
-            compute_kernel_config=self.compute_config,
+            compute_kernel_config=self.attention_compute_config,
+            dim=2,
+            mesh_device=self.mesh_device,
+            cluster_axis=0,
+            topology=ttnn.Topology.Linear,
+            num_links=4,
+            multi_device_global_semaphore=self.semaphores.gather(0),
+            ccl_core_grid_offset=(0, 8),
+            persistent_output_buffer_k=self._scratch(normed_k, dim=2, axis=0, use="k"),
+            persistent_output_buffer_v=self._scratch(v, dim=2, axis=0, use="v"),
         )
+        ttnn.deallocate(v)
         ttnn.deallocate(normed_q)
+        ttnn.deallocate(normed_k)
+        ttnn.deallocate(prompt_v)
+        ttnn.deallocate(normed_prompt_q)
+        ttnn.deallocate(normed_prompt_k)
+        ttnn.deallocate(statistics)
+        attended = ttnn.experimental.nlp_concat_heads(heads)
+        ttnn.deallocate(heads)
+        prompt_attended = ttnn.experimental.nlp_concat_heads(prompt_heads)
+        ttnn.deallocate(prompt_heads)
         addend = ttnn.experimental.minimal_matmul(
             attended,
             self.o_weight.data,
@@ -268,19 +266,6 @@ class JointAttention(runtime.Layer, Module):
         ttnn.deallocate(attended)
         summed = self._run_reduce_scatter(addend)
         ttnn.deallocate(addend)
-        prompt_attended = ttnn.transformer.scaled_dot_product_attention(
-            normed_prompt_q,
-            joint_k,
-            joint_v,
-            is_causal=False,
-            scale=0.125,
-            output_concat_heads=True,
-            program_config=self.prompt_attention_config,
-            compute_kernel_config=self.compute_config,
-        )
-        ttnn.deallocate(normed_prompt_q)
-        ttnn.deallocate(joint_k)
-        ttnn.deallocate(joint_v)
         addend = ttnn.experimental.minimal_matmul(
             prompt_attended,
             self.prompt_o_weight.data,
@@ -293,17 +278,8 @@ class JointAttention(runtime.Layer, Module):
         ttnn.deallocate(addend)
         return (summed, prompt)
 
-    def _run_all_gather(self, x: ttnn.Tensor) -> ttnn.Tensor:
-        return ttnn.experimental.all_gather_async(
-            x,
-            persistent_output_buffer=None,
-            dim=2,
-            cluster_axis=0,
-            topology=ttnn.Topology.Linear,
-            num_links=4,
-            multi_device_global_semaphore=self.semaphores.gather(0),
-            barrier_semaphore=self.semaphores.barrier(0),
-        )
+    def _run_norm(self, x: ttnn.Tensor, weight: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.rms_norm(x, epsilon=1e-06, weight=weight, compute_kernel_config=self.norm_compute_config)
 
     def _run_reduce_scatter(self, x: ttnn.Tensor) -> ttnn.Tensor:
         return ttnn.experimental.reduce_scatter_minimal_async(

@@ -112,12 +112,21 @@ class JointAttention(runtime.Layer, Module):
             compute_with_storage_grid_size=ttnn.CoreCoord(8, 8),
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
-            self.mesh_device.arch(),
+            mesh_device.arch(),
             math_fidelity=ttnn.MathFidelity.HiFi2,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=True,
         )
+        self.q_norm_weights = self.resident(runtime.repeated, self.q_norm_weight, 10)
+        self.norm_compute_config = ttnn.init_device_compute_kernel_config(
+            mesh_device.arch(),
+            math_fidelity=ttnn.MathFidelity.HiFi3,
+            math_approx_mode=False,
+            fp32_dest_acc_en=True,
+            packer_l1_acc=False,
+        )
+        self.k_norm_weights = self.resident(runtime.repeated, self.k_norm_weight, 10)
         self.prompt_qkv_matmul_config = ttnn.MinimalMatmulConfig(
             M_block_size=2,
             K_block_size=8,
@@ -132,6 +141,19 @@ class JointAttention(runtime.Layer, Module):
             k_chunk_size=512,
             exp_approx_mode=False,
         )
+        self.attention_compute_config = ttnn.init_device_compute_kernel_config(
+            mesh_device.arch(),
+            math_fidelity=ttnn.MathFidelity.HiFi2,
+            math_approx_mode=False,
+            fp32_dest_acc_en=False,
+            packer_l1_acc=True,
+        )
+        self.prompt_attention_config = ttnn.SDPAProgramConfig(
+            compute_with_storage_grid_size=ttnn.CoreCoord(8, 8),
+            q_chunk_size=64,
+            k_chunk_size=512,
+            exp_approx_mode=False,
+        )
         self.o_matmul_config = ttnn.MinimalMatmulConfig(
             M_block_size=8,
             K_block_size=7,
@@ -139,12 +161,6 @@ class JointAttention(runtime.Layer, Module):
             subblock_h=2,
             subblock_w=2,
             compute_with_storage_grid_size=ttnn.CoreCoord(8, 8),
-        )
-        self.prompt_attention_config = ttnn.SDPAProgramConfig(
-            compute_with_storage_grid_size=ttnn.CoreCoord(8, 8),
-            q_chunk_size=64,
-            k_chunk_size=512,
-            exp_approx_mode=False,
         )
         self.prompt_o_matmul_config = ttnn.MinimalMatmulConfig(
             M_block_size=2,
@@ -181,25 +197,42 @@ class JointAttention(runtime.Layer, Module):
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, prompt: ttnn.Tensor, *, free_input: bool = False) -> tuple[ttnn.Tensor, ...]:
-        qkv = ttnn.experimental.minimal_matmul(
+        q, k, v = ttnn.experimental.minimal_matmul_split(
             x,
             self.qkv_weight.data,
+            chunks=3,
             bias_tensor=self.qkv_bias.data,
             config=self.qkv_matmul_config,
             compute_kernel_config=self.compute_config,
         )
         if free_input:
             ttnn.deallocate(x)
-        q, k, v = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=10, num_kv_heads=10, transpose_k_heads=False)
-        ttnn.deallocate(qkv)
-        normed_q = ttnn.rms_norm(
-            q, epsilon=1e-06, weight=self.q_norm_weight.data, compute_kernel_config=self.compute_config
+        normed_q = ttnn.experimental.dit_fused_distributed_rmsnorm(
+            q,
+            cluster_axis=None,
+            mesh_device=self.mesh_device,
+            multi_device_global_semaphore=[],
+            epsilon=1e-06,
+            num_heads_per_device=10,
+            per_head_norm=True,
+            weight=self.q_norm_weights(),
+            compute_kernel_config=self.norm_compute_config,
         )
         ttnn.deallocate(q)
-        normed_k = ttnn.rms_norm(
-            k, epsilon=1e-06, weight=self.k_norm_weight.data, compute_kernel_config=self.compute_config
+        normed_k = ttnn.experimental.dit_fused_distributed_rmsnorm(
+            k,
+            cluster_axis=None,
+            mesh_device=self.mesh_device,
+            multi_device_global_semaphore=[],
+            epsilon=1e-06,
+            num_heads_per_device=10,
+            per_head_norm=True,
+            weight=self.k_norm_weights(),
+            compute_kernel_config=self.norm_compute_config,
         )
         ttnn.deallocate(k)
+        v_heads = ttnn.experimental.nlp_create_qkv_heads(v, num_heads=10, num_kv_heads=0, transpose_k_heads=False)[0]
+        ttnn.deallocate(v)
         prompt_qkv = ttnn.experimental.minimal_matmul(
             prompt,
             self.prompt_qkv_weight.data,
@@ -211,13 +244,9 @@ class JointAttention(runtime.Layer, Module):
             prompt_qkv, num_heads=10, num_kv_heads=10, transpose_k_heads=False
         )
         ttnn.deallocate(prompt_qkv)
-        normed_prompt_q = ttnn.rms_norm(
-            prompt_q, epsilon=1e-06, weight=self.prompt_q_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_prompt_q = self._run_norm(prompt_q, weight=self.prompt_q_norm_weight.data)
         ttnn.deallocate(prompt_q)
-        normed_prompt_k = ttnn.rms_norm(
-            prompt_k, epsilon=1e-06, weight=self.prompt_k_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_prompt_k = self._run_norm(prompt_k, weight=self.prompt_k_norm_weight.data)
         ttnn.deallocate(prompt_k)
         k_rows = ttnn.to_layout(normed_k, ttnn.ROW_MAJOR_LAYOUT)
         ttnn.deallocate(normed_k)
@@ -229,8 +258,8 @@ class JointAttention(runtime.Layer, Module):
         ttnn.deallocate(prompt_k_rows)
         joint_k = ttnn.to_layout(joint_rows, ttnn.TILE_LAYOUT)
         ttnn.deallocate(joint_rows)
-        v_rows = ttnn.to_layout(v, ttnn.ROW_MAJOR_LAYOUT)
-        ttnn.deallocate(v)
+        v_rows = ttnn.to_layout(v_heads, ttnn.ROW_MAJOR_LAYOUT)
+        ttnn.deallocate(v_heads)
         prompt_v_rows = ttnn.to_layout(prompt_v, ttnn.ROW_MAJOR_LAYOUT)
         ttnn.deallocate(prompt_v)
         # Tiles can only be joined whole.
@@ -247,9 +276,22 @@ class JointAttention(runtime.Layer, Module):
             scale=0.125,
             output_concat_heads=True,
             program_config=self.attention_config,
-            compute_kernel_config=self.compute_config,
+            compute_kernel_config=self.attention_compute_config,
         )
         ttnn.deallocate(normed_q)
+        prompt_attended = ttnn.transformer.scaled_dot_product_attention(
+            normed_prompt_q,
+            joint_k,
+            joint_v,
+            is_causal=False,
+            scale=0.125,
+            output_concat_heads=True,
+            program_config=self.prompt_attention_config,
+            compute_kernel_config=self.attention_compute_config,
+        )
+        ttnn.deallocate(normed_prompt_q)
+        ttnn.deallocate(joint_k)
+        ttnn.deallocate(joint_v)
         addend = ttnn.experimental.minimal_matmul(
             attended,
             self.o_weight.data,
@@ -260,19 +302,6 @@ class JointAttention(runtime.Layer, Module):
         ttnn.deallocate(attended)
         summed = self._run_reduce_scatter(addend)
         ttnn.deallocate(addend)
-        prompt_attended = ttnn.transformer.scaled_dot_product_attention(
-            normed_prompt_q,
-            joint_k,
-            joint_v,
-            is_causal=False,
-            scale=0.125,
-            output_concat_heads=True,
-            program_config=self.prompt_attention_config,
-            compute_kernel_config=self.compute_config,
-        )
-        ttnn.deallocate(normed_prompt_q)
-        ttnn.deallocate(joint_k)
-        ttnn.deallocate(joint_v)
         addend = ttnn.experimental.minimal_matmul(
             prompt_attended,
             self.prompt_o_weight.data,
@@ -284,6 +313,9 @@ class JointAttention(runtime.Layer, Module):
         prompt = self._run_reduce_scatter(addend)
         ttnn.deallocate(addend)
         return (summed, prompt)
+
+    def _run_norm(self, x: ttnn.Tensor, weight: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.rms_norm(x, epsilon=1e-06, weight=weight, compute_kernel_config=self.norm_compute_config)
 
     def _run_reduce_scatter(self, x: ttnn.Tensor) -> ttnn.Tensor:
         return ttnn.experimental.reduce_scatter_minimal_async(

@@ -7,6 +7,7 @@ import torch
 import ttnn
 
 from ._runtime import pad_to, upload
+from ._runtime.tensors import split_over
 
 
 def cropped(
@@ -37,5 +38,5 @@ def sincos(
 
 def token_numbers(device: ttnn.MeshDevice, tokens: int, *, axes: Sequence[int] = ()) -> ttnn.Tensor:
     """[1, 1, tokens, 1] of float32, split over `axes`."""
-    numbers, split = torch.arange(tokens).float().view(1, 1, -1, 1), [2 if axis in axes else None for axis in (0, 1)]
-    return upload(numbers, device, split=split, dtype=ttnn.float32, layout=ttnn.TILE_LAYOUT)
+    numbers = torch.arange(tokens).float().view(1, 1, -1, 1)
+    return upload(numbers, device, split=split_over(2, axes), dtype=ttnn.float32, layout=ttnn.TILE_LAYOUT)

@@ -2,11 +2,12 @@
 """Layers for 2x4 of a t3k, with `parallel: {batch: 0, tensor: 1}`.
 
 The manifest's modules come first, and check their inputs: `Model`. Their parts follow, from the outside in:
-`JointTransformerBlock`, `JointTransformerBlock2`, `Mlp`, `MlpWithAllGather`, `ChunkedLinear`, `ChunkedLinearV2`,
-`Conv`, `JointAttention`, `JointAttentionV2`, `Linear`, `LinearV2`, `LinearWithReduceScatter` and 4 more.
+`JointTransformerBlock`, `JointTransformerBlock2`, `Mlp`, `ChunkedLinear`, `ChunkedLinearV2`, `Conv`,
+`JointAttention`, `JointAttentionV2`, `LinearWithMatmul`, `LinearWithShortMatmul`, `LinearWithMatmulV3`,
+`LinearWithMatmulAndReduceScatter` and 4 more.
 
-The file ends with the collectives that several classes call; then ttnn's configs, each named once; then a table
-with a row for each use of a part, which has its sizes and the planner's reasons.
+The file ends with the collectives that several classes call; then settings and ttnn's configs, each named once;
+then a table with a row for each use of a part, which has its sizes and the planner's reasons.
 """
 
 import ttnn
@@ -32,14 +33,14 @@ class Model(runtime.Layer, Module):
             output=runtime.Spread((2, 128, 128, 16), local=(1, 128, 128, 16), split=(0, None)),
             more_inputs={
                 "encoder_hidden_states": runtime.Spread((2, 333, 4096), local=(1, 1, 333, 4096), split=(0, None)),
-                "pooled_projections": runtime.Spread((2, 2048), local=(2, 1, 1, 2048)),
+                "pooled_projections": runtime.Spread((2, 2048), local=(1, 1, 1, 2048), split=(0, None)),
                 "timestep": runtime.Spread((2, 1), local=(2, 1, 1, 1), dtype=ttnn.float32),
             },
             input_name="hidden_states",
             output_name="y",
         ),
     )
-    LAYOUT_HASH = "701c330fa60fb2d9-6108aa9758d96783"
+    LAYOUT_HASH = "c85ebc9a723a579d-6108aa9758d96783"
     SETTINGS = runtime.Settings(
         kind="graph",
         weightless={
@@ -87,7 +88,7 @@ class Model(runtime.Layer, Module):
         )
         self.norm_out_linear = ChunkedLinearV2(mesh_device, ccl_manager)
         self.norm_out_norm = modulated_norm_2432_norm1_norm(mesh_device, ccl_manager)
-        self.proj_out = LinearWithReduceScatterV2(mesh_device, ccl_manager)
+        self.proj_out = LinearWithMatmulAndReduceScatterV2(mesh_device, ccl_manager)
 
     @runtime.checked
     def forward(
@@ -113,12 +114,10 @@ class Model(runtime.Layer, Module):
         for block in self.transformer_blocks[1:36]:
             x, context = block(x, context, conditioning, free_input=True)
         x2, context = self.transformer_blocks[36](x, context, conditioning, free_input=True)
-        shard = ttnn.mesh_partition(conditioning, dim=0, cluster_axis=0)
-        ttnn.deallocate(conditioning)
-        x2 = self.transformer_blocks[37](x2, shard, context, free_input=True)
+        x2 = self.transformer_blocks[37](x2, conditioning, context, free_input=True)
         ttnn.deallocate(context)
-        activated = ttnn.silu(shard)
-        ttnn.deallocate(shard)
+        activated = ttnn.silu(conditioning)
+        ttnn.deallocate(conditioning)
         gathered = all_gather(activated, self.semaphores)
         ttnn.deallocate(activated)
         scale, shift = self.norm_out_linear(gathered, free_input=True)
@@ -129,15 +128,14 @@ class Model(runtime.Layer, Module):
         ttnn.deallocate(total)
         hidden = self.proj_out(hidden, free_input=True)
         hidden = ttnn.reshape(hidden, (1, 64, 64, 32))
-        rows = ttnn.to_layout(hidden, ttnn.ROW_MAJOR_LAYOUT)
+        gathered = all_gather(hidden, self.semaphores)
         ttnn.deallocate(hidden)
-        # This form takes rows, and keeps its own semaphores.
-        gathered = ttnn.all_gather(rows, dim=3, cluster_axis=1)
-        ttnn.deallocate(rows)
         trimmed = ttnn.slice(gathered, (0, 0, 0, 0), (1, 64, 64, 64))
         ttnn.deallocate(gathered)
-        reshaped = ttnn.reshape(trimmed, (64, 64, 2, 32))
+        rows = ttnn.to_layout(trimmed, ttnn.ROW_MAJOR_LAYOUT)
         ttnn.deallocate(trimmed)
+        reshaped = ttnn.reshape(rows, (64, 64, 2, 32))
+        ttnn.deallocate(rows)
         permuted = ttnn.permute(reshaped, (0, 2, 1, 3))
         ttnn.deallocate(reshaped)
         y = ttnn.reshape(permuted, (1, 128, 128, 16))
@@ -152,28 +150,12 @@ class JointTransformerBlock(runtime.Part, Module):
     and `context`.
     """
 
-    LAYOUT_HASH = "81babd301092701c-ac9e83e78c39fd1c"
-    SETTINGS = runtime.Settings(
-        kind="graph",
-        weightless={
-            "norm1_context.norm": {"kind": "layer_norm", "eps": 1e-06},
-            "norm1.norm": {"kind": "layer_norm", "eps": 1e-06},
-            "norm2": {"kind": "layer_norm", "eps": 1e-06},
-            "norm2_context": {"kind": "layer_norm", "eps": 1e-06},
-        },
-        activations=("silu",),
-    )
-    CHECKPOINT = runtime.Checkpoint(
-        names={
-            "norm1_linear": "norm1.linear",
-            "norm1_context_linear": "norm1_context.linear",
-            "norm1_context_norm": "norm1_context.norm",
-            "norm1_norm": "norm1.norm",
-        }
-    )
+    LAYOUT_HASH = "d38aa734d7f5aeff-ac9e83e78c39fd1c"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self.SETTINGS = JOINT_TRANSFORMER_BLOCK_SETTINGS
+        self.CHECKPOINT = JOINT_TRANSFORMER_BLOCK_CHECKPOINT
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
         self.norm1_linear = ChunkedLinear(mesh_device, ccl_manager)
         self.norm1_context_linear = ChunkedLinear(mesh_device, ccl_manager)
@@ -188,9 +170,7 @@ class JointTransformerBlock(runtime.Part, Module):
     def forward(
         self, x: ttnn.Tensor, context: ttnn.Tensor, conditioning: ttnn.Tensor, *, free_input: bool = False
     ) -> tuple[ttnn.Tensor, ...]:
-        shard = ttnn.mesh_partition(conditioning, dim=0, cluster_axis=0)
-        emb = ttnn.silu(shard)
-        ttnn.deallocate(shard)
+        emb = ttnn.silu(conditioning)
         gathered = all_gather(emb, self.semaphores)
         ttnn.deallocate(emb)
         shift_msa, scale_msa, gate_msa, shift_mlp, scale_mlp, gate_mlp = self.norm1_linear(gathered)
@@ -207,12 +187,8 @@ class JointTransformerBlock(runtime.Part, Module):
         hidden = self.norm1_norm(x, total, shift_msa)
         ttnn.deallocate(shift_msa)
         ttnn.deallocate(total)
-        gathered = all_gather(hidden, self.semaphores)
-        ttnn.deallocate(hidden)
-        next_gathered = all_gather(x2, self.semaphores)
+        attn_output, context_attn_output = self.attn(hidden, x2, free_input=True)
         ttnn.deallocate(x2)
-        attn_output, context_attn_output = self.attn(gathered, next_gathered, free_input=True)
-        ttnn.deallocate(next_gathered)
         y = ttnn.addcmul(x, attn_output, gate_msa)
         if free_input:
             ttnn.deallocate(x)
@@ -249,27 +225,12 @@ class JointTransformerBlock(runtime.Part, Module):
 class JointTransformerBlock2(runtime.Part, Module):
     """The manifest's block `joint_transformer_block_2`. It takes `x`, `conditioning` and `context`, and returns `x`."""
 
-    LAYOUT_HASH = "2e68b7ce68188f39-2dcea2d508c8058e"
-    SETTINGS = runtime.Settings(
-        kind="graph",
-        weightless={
-            "norm1.norm": {"kind": "layer_norm", "eps": 1e-06},
-            "norm1_context.norm": {"kind": "layer_norm", "eps": 1e-06},
-            "norm2": {"kind": "layer_norm", "eps": 1e-06},
-        },
-        activations=("silu",),
-    )
-    CHECKPOINT = runtime.Checkpoint(
-        names={
-            "norm1_linear": "norm1.linear",
-            "norm1_context_linear": "norm1_context.linear",
-            "norm1_norm": "norm1.norm",
-            "norm1_context_norm": "norm1_context.norm",
-        }
-    )
+    LAYOUT_HASH = "47324b098783cc78-2dcea2d508c8058e"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self.SETTINGS = JOINT_TRANSFORMER_BLOCK2_SETTINGS
+        self.CHECKPOINT = JOINT_TRANSFORMER_BLOCK2_CHECKPOINT
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
         self.norm1_linear = ChunkedLinear(mesh_device, ccl_manager)
         self.norm1_context_linear = ChunkedLinearV2(mesh_device, ccl_manager)
@@ -297,12 +258,8 @@ class JointTransformerBlock2(runtime.Part, Module):
         next_hidden = self.norm1_context_norm(context, total, shift)
         ttnn.deallocate(shift)
         ttnn.deallocate(total)
-        gathered = all_gather(hidden, self.semaphores)
-        ttnn.deallocate(hidden)
-        next_gathered = all_gather(next_hidden, self.semaphores)
+        x2 = self.attn(hidden, next_hidden, free_input=True)
         ttnn.deallocate(next_hidden)
-        x2 = self.attn(gathered, next_gathered, free_input=True)
-        ttnn.deallocate(next_gathered)
         y = ttnn.addcmul(x, x2, gate_msa)
         if free_input:
             ttnn.deallocate(x)
@@ -322,44 +279,31 @@ class JointTransformerBlock2(runtime.Part, Module):
 
 
 class Mlp(runtime.Part, Module):
-    """MLP with 2432 hidden features and silu."""
-
-    SETTINGS = runtime.Settings(kind="mlp", activation="silu")
-    CHECKPOINT = runtime.Checkpoint(
-        optional=("up_proj.bias", "down_proj.bias"), keys={"up_proj": "linear_1", "down_proj": "linear_2"}
-    )
+    """An MLP with one hidden layer."""
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.LAYOUT_HASH = config.layout_hash
+        super().__init__(mesh_device, ccl_manager, config)
+        self.SETTINGS = runtime.Settings(kind="mlp", activation=config.activation)
+        self.CHECKPOINT = runtime.Checkpoint(
+            optional=("up_proj.bias", "down_proj.bias"),
+            keys={"up_proj": config.keys_up_proj, "down_proj": config.keys_down_proj},
+        )
         self.up_proj = config.up_proj(mesh_device, ccl_manager)
-        self.down_proj = linear_2432(mesh_device, ccl_manager)
+        self.down_proj = config.down_proj(mesh_device, ccl_manager)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         hidden = self.up_proj(x, free_input=free_input)
         return self.down_proj(hidden, free_input=True)
 
 
-class MlpWithAllGather(runtime.Part, Module):
-    """MLP with 9728 hidden features and gelu_tanh."""
-
-    LAYOUT_HASH = "534e705c2e296641-8d81497a7b67fb15"
-    SETTINGS = runtime.Settings(kind="mlp", activation="gelu_tanh")
-    CHECKPOINT = runtime.Checkpoint(
-        optional=("up_proj.bias", "down_proj.bias"), keys={"up_proj": "net.0.proj", "down_proj": "net.2"}
-    )
-
-    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
-        self.up_proj = config.up_proj(mesh_device, ccl_manager)
-        self.down_proj = config.down_proj(mesh_device, ccl_manager)
+class MlpWithPartition(Mlp):
+    """As `Mlp`, but with more steps: partition."""
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        gathered = all_gather(x, self.semaphores)
+        shard = ttnn.mesh_partition(x, dim=0, cluster_axis=0)
         if free_input:
             ttnn.deallocate(x)
-        hidden = self.up_proj(gathered, free_input=True)
+        hidden = self.up_proj(shard, free_input=True)
         return self.down_proj(hidden, free_input=True)
 
 
@@ -374,8 +318,8 @@ class ChunkedLinear(runtime.Part, Module):
         super().__init__(mesh_device, ccl_manager)
         self.weight = Parameter(total_shape=(2432, 14592), device=mesh_device, mesh_axes=[None, 1])
         self.bias = Parameter(total_shape=(1, 14592), device=mesh_device, mesh_axes=[None, 1])
-        self.matmul_config = MINIMAL_MATMUL_1_8
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.matmul_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_2
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2_PACKER)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {
@@ -384,16 +328,22 @@ class ChunkedLinear(runtime.Part, Module):
         }
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> tuple[ttnn.Tensor, ...]:
-        chunk1, chunk2, chunk3, chunk4, chunk5, chunk6 = ttnn.experimental.minimal_matmul_split(
+        y = ttnn.linear(
             x,
             self.weight.data,
-            chunks=6,
-            bias_tensor=self.bias.data,
-            config=self.matmul_config,
+            bias=self.bias.data,
+            program_config=self.matmul_config,
             compute_kernel_config=self.compute_config,
         )
         if free_input:
             ttnn.deallocate(x)
+        chunk1 = ttnn.slice(y, (0, 0, 0, 0), (1, 1, 1, 608))
+        chunk2 = ttnn.slice(y, (0, 0, 0, 608), (1, 1, 1, 1216))
+        chunk3 = ttnn.slice(y, (0, 0, 0, 1216), (1, 1, 1, 1824))
+        chunk4 = ttnn.slice(y, (0, 0, 0, 1824), (1, 1, 1, 2432))
+        chunk5 = ttnn.slice(y, (0, 0, 0, 2432), (1, 1, 1, 3040))
+        chunk6 = ttnn.slice(y, (0, 0, 0, 3040), (1, 1, 1, 3648))
+        ttnn.deallocate(y)
         return (chunk1, chunk2, chunk3, chunk4, chunk5, chunk6)
 
 
@@ -408,8 +358,8 @@ class ChunkedLinearV2(runtime.Part, Module):
         super().__init__(mesh_device, ccl_manager)
         self.weight = Parameter(total_shape=(2432, 4864), device=mesh_device, mesh_axes=[None, 1])
         self.bias = Parameter(total_shape=(1, 4864), device=mesh_device, mesh_axes=[None, 1])
-        self.matmul_config = MINIMAL_MATMUL_1_8
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.matmul_config = MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_1
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2_PACKER)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {
@@ -418,16 +368,18 @@ class ChunkedLinearV2(runtime.Part, Module):
         }
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> tuple[ttnn.Tensor, ...]:
-        chunk1, chunk2 = ttnn.experimental.minimal_matmul_split(
+        y = ttnn.linear(
             x,
             self.weight.data,
-            chunks=2,
-            bias_tensor=self.bias.data,
-            config=self.matmul_config,
+            bias=self.bias.data,
+            program_config=self.matmul_config,
             compute_kernel_config=self.compute_config,
         )
         if free_input:
             ttnn.deallocate(x)
+        chunk1 = ttnn.slice(y, (0, 0, 0, 0), (1, 1, 1, 608))
+        chunk2 = ttnn.slice(y, (0, 0, 0, 608), (1, 1, 1, 1216))
+        ttnn.deallocate(y)
         return (chunk1, chunk2)
 
 
@@ -435,36 +387,23 @@ class Conv(runtime.Part, Module):
     """2x2 convolution from 16 to 2432 channels, stride (2, 2)."""
 
     LAYOUT_HASH = "170f0f9ca2a709a6"
-    SETTINGS = runtime.Settings(
-        kind="conv2d",
-        kernel_size=(2, 2),
-        stride=(2, 2),
-        dilation=(1, 1),
-        groups=1,
-        padding_mode="zeros",
-        padding=(0, 0, 0, 0),
-    )
     CHECKPOINT = runtime.Checkpoint(tensors={"weight": (2432, 16, 2, 2), "bias": (2432,)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self.SETTINGS = CONV_SETTINGS
+        self._fitted_to = {"weight": None, "bias": (1, 1, 1, 2432)}
         self.weight = Parameter(
-            total_shape=(2432, 16, 2, 2),
-            device=mesh_device,
-            layout=ttnn.ROW_MAJOR_LAYOUT,
-            mesh_axes=[1, None, None, None],
-            on_host=True,
+            total_shape=(2432, 16, 2, 2), device=mesh_device, mesh_axes=[1, None, None, None], **runtime.ROWS_ON_HOST
         )
         self.bias = Parameter(
-            total_shape=(1, 1, 1, 2432),
-            device=mesh_device,
-            layout=ttnn.ROW_MAJOR_LAYOUT,
-            mesh_axes=[None, None, None, 1],
-            on_host=True,
+            total_shape=(1, 1, 1, 2432), device=mesh_device, mesh_axes=[None, None, None, 1], **runtime.ROWS_ON_HOST
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 25% of the free L1.
         self.conv_arguments = {
+            "device": mesh_device,
+            "dtype": ttnn.bfloat16,
             "in_channels": 16,
             "out_channels": 608,
             "batch_size": 1,
@@ -473,27 +412,15 @@ class Conv(runtime.Part, Module):
             "kernel_size": (2, 2),
             "stride": (2, 2),
             "padding": (0, 0),
-            "dilation": (1, 1),
-            "groups": 1,
             "conv_config": CONV2D_CONFIG,
             "compute_config": self.compute_config,
             "slice_config": ttnn.Conv2dL1FullSliceConfig,
         }
-        self.prepared_weights = self.resident(
-            runtime.prepare_conv, self.weight, self.bias, self.conv_arguments, dtype=ttnn.bfloat16
-        )
-
-    def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {"weight": lambda weight: weight, "bias": lambda bias: runtime.pad_to(bias, (1, 1, 1, 2432))}
+        self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         y = ttnn.conv2d(
-            input_tensor=x,
-            device=self.mesh_device,
-            dtype=ttnn.bfloat16,
-            memory_config=ttnn.DRAM_MEMORY_CONFIG,
-            **self.prepared_weights(x),
-            **self.conv_arguments,
+            input_tensor=x, memory_config=ttnn.DRAM_MEMORY_CONFIG, **self.prepared_weights(x), **self.conv_arguments
         )
         if free_input:
             ttnn.deallocate(x)
@@ -503,67 +430,13 @@ class Conv(runtime.Part, Module):
 class JointAttention(runtime.Part, Module):
     """Joint attention with 38 heads of 64."""
 
-    LAYOUT_HASH = "2bd2d7f4e33a235f-82c90147ee8b53ca"
-    SETTINGS = runtime.Settings(
-        kind="attention",
-        heads=38,
-        head_dim=64,
-        scale=0.125,
-        causal=False,
-        qk_norm={"eps": 1e-06, "unit_offset": False},
-        rope_theta=None,
-        longest_input=4096,
-    )
-    CHECKPOINT = runtime.Checkpoint(
-        tensors={
-            "q_proj.weight": (2432, 2432),
-            "k_proj.weight": (2432, 2432),
-            "v_proj.weight": (2432, 2432),
-            "q_proj.bias": (2432,),
-            "k_proj.bias": (2432,),
-            "v_proj.bias": (2432,),
-            "q_norm.weight": (64,),
-            "k_norm.weight": (64,),
-            "add_q_proj.weight": (2432, 2432),
-            "add_k_proj.weight": (2432, 2432),
-            "add_v_proj.weight": (2432, 2432),
-            "add_q_proj.bias": (2432,),
-            "add_k_proj.bias": (2432,),
-            "add_v_proj.bias": (2432,),
-            "add_q_norm.weight": (64,),
-            "add_k_norm.weight": (64,),
-            "o_proj.weight": (2432, 2432),
-            "o_proj.bias": (2432,),
-            "add_o_proj.weight": (2432, 2432),
-            "add_o_proj.bias": (2432,),
-        },
-        optional=(
-            "q_proj.bias",
-            "k_proj.bias",
-            "v_proj.bias",
-            "o_proj.bias",
-            "add_q_proj.bias",
-            "add_k_proj.bias",
-            "add_v_proj.bias",
-            "add_o_proj.bias",
-        ),
-        fused={"qkv_proj": ("q_proj", "k_proj", "v_proj"), "add_qkv_proj": ("add_q_proj", "add_k_proj", "add_v_proj")},
-        keys={
-            "q_proj": "to_q",
-            "k_proj": "to_k",
-            "v_proj": "to_v",
-            "q_norm": "norm_q",
-            "k_norm": "norm_k",
-            "add_q_norm": "norm_added_q",
-            "add_k_norm": "norm_added_k",
-            "o_proj": "to_out.0",
-            "add_o_proj": "to_add_out",
-        },
-    )
+    LAYOUT_HASH = "1b6ca791c7b3b4e8-82c90147ee8b53ca"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "reduce_scatter")
+        self.SETTINGS = JOINT_ATTENTION_SETTINGS
+        self.CHECKPOINT = JOINT_ATTENTION_CHECKPOINT
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
         # Each chip's columns are its query heads, its key heads, then its value heads.
         self.qkv_weight = Parameter(total_shape=(2432, 7680), device=mesh_device, mesh_axes=[None, 1])
         self.qkv_bias = Parameter(total_shape=(1, 7680), device=mesh_device, mesh_axes=[None, 1])
@@ -574,21 +447,25 @@ class JointAttention(runtime.Part, Module):
         self.prompt_qkv_bias = Parameter(total_shape=(1, 7680), device=mesh_device, mesh_axes=[None, 1])
         self.prompt_q_norm_weight = Parameter(total_shape=(1, 64), device=mesh_device)
         self.prompt_k_norm_weight = Parameter(total_shape=(1, 64), device=mesh_device)
-        self.o_weight = Parameter(total_shape=(2560, 2432), device=mesh_device, mesh_axes=[1, None])
-        # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
-        self.o_bias = Parameter(total_shape=(1, 9728), device=mesh_device, mesh_axes=[None, 1])
-        self.prompt_o_weight = Parameter(total_shape=(2560, 2432), device=mesh_device, mesh_axes=[1, None])
-        # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
-        self.prompt_o_bias = Parameter(total_shape=(1, 9728), device=mesh_device, mesh_axes=[None, 1])
+        self.o_weight = Parameter(total_shape=(2560, 2432), device=mesh_device, mesh_axes=[None, 1])
+        self.o_bias = Parameter(total_shape=(1, 2432), device=mesh_device, mesh_axes=[None, 1])
+        self.prompt_o_weight = Parameter(total_shape=(2560, 2432), device=mesh_device, mesh_axes=[None, 1])
+        self.prompt_o_bias = Parameter(total_shape=(1, 2432), device=mesh_device, mesh_axes=[None, 1])
         # Each chip holds 10 query and 10 KV heads.
         self.heads = head_layout.HeadLayout(heads=38, kv_heads=38, head_dim=64, chips=4, padded_heads=40)
-        self.qkv_matmul_config = MINIMAL_MATMUL_8_8
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
-        self.prompt_qkv_matmul_config = MINIMAL_MATMUL_2_8
+        self.qkv_matmul_config = MINIMAL_MATMUL_8_7
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2_PACKER)
+        self.q_norm_weights = self.resident(runtime.repeated, self.q_norm_weight, 10)
+        self.norm_compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI3)
+        self.k_norm_weights = self.resident(runtime.repeated, self.k_norm_weight, 10)
+        self.prompt_qkv_matmul_config = MINIMAL_MATMUL_2_7
         self.attention_config = SDPA_PROGRAM_128
-        self.o_matmul_config = MINIMAL_MATMUL_8_7
+        self.attention_compute_config = ttnn.init_device_compute_kernel_config(
+            mesh_device.arch(), **COMPUTE_HIFI2_BF16_PACKER
+        )
         self.prompt_attention_config = SDPA_PROGRAM_64
-        self.prompt_o_matmul_config = MINIMAL_MATMUL_2_7
+        self.o_matmul_config = MINIMAL_MATMUL_8_7_2
+        self.prompt_o_matmul_config = MINIMAL_MATMUL_2_7_2
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {
@@ -609,49 +486,76 @@ class JointAttention(runtime.Part, Module):
             "prompt_q_norm_weight": lambda add_q_norm_weight: padding.pad_norm(add_q_norm_weight, self.heads),
             "prompt_k_norm_weight": lambda add_k_norm_weight: padding.pad_norm(add_k_norm_weight, self.heads),
             "o_weight": lambda o_proj_weight: padding.pad_output(o_proj_weight, self.heads).T,
-            "o_bias": lambda o_proj_bias: runtime.pad_to(o_proj_bias, (1, 9728)),
+            "o_bias": lambda o_proj_bias: runtime.pad_to(o_proj_bias, (1, 2432)),
             "prompt_o_weight": lambda add_o_proj_weight: padding.pad_output(add_o_proj_weight, self.heads).T,
-            "prompt_o_bias": lambda add_o_proj_bias: runtime.pad_to(add_o_proj_bias, (1, 9728)),
+            "prompt_o_bias": lambda add_o_proj_bias: runtime.pad_to(add_o_proj_bias, (1, 2432)),
         }
 
     def forward(self, x: ttnn.Tensor, prompt: ttnn.Tensor, *, free_input: bool = False) -> tuple[ttnn.Tensor, ...]:
-        qkv = ttnn.experimental.minimal_matmul(
+        q, k, v = ttnn.experimental.all_gather_minimal_matmul_async(
             x,
             self.qkv_weight.data,
+            chunks=3,
             bias_tensor=self.qkv_bias.data,
             config=self.qkv_matmul_config,
             compute_kernel_config=self.compute_config,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(x, dim=3, axis=1),
         )
         if free_input:
             ttnn.deallocate(x)
-        q, k, v = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=10, num_kv_heads=10, transpose_k_heads=False)
-        ttnn.deallocate(qkv)
-        normed_q = ttnn.rms_norm(
-            q, epsilon=1e-06, weight=self.q_norm_weight.data, compute_kernel_config=self.compute_config
+        normed_q = ttnn.experimental.dit_fused_distributed_rmsnorm(
+            q,
+            cluster_axis=None,
+            mesh_device=self.mesh_device,
+            multi_device_global_semaphore=[],
+            epsilon=1e-06,
+            num_heads_per_device=10,
+            per_head_norm=True,
+            weight=self.q_norm_weights(),
+            compute_kernel_config=self.norm_compute_config,
         )
         ttnn.deallocate(q)
-        normed_k = ttnn.rms_norm(
-            k, epsilon=1e-06, weight=self.k_norm_weight.data, compute_kernel_config=self.compute_config
+        normed_k = ttnn.experimental.dit_fused_distributed_rmsnorm(
+            k,
+            cluster_axis=None,
+            mesh_device=self.mesh_device,
+            multi_device_global_semaphore=[],
+            epsilon=1e-06,
+            num_heads_per_device=10,
+            per_head_norm=True,
+            weight=self.k_norm_weights(),
+            compute_kernel_config=self.norm_compute_config,
         )
         ttnn.deallocate(k)
-        prompt_qkv = ttnn.experimental.minimal_matmul(
+        v_heads = ttnn.experimental.nlp_create_qkv_heads(v, num_heads=10, num_kv_heads=0, transpose_k_heads=False)[0]
+        ttnn.deallocate(v)
+        prompt_qkv = ttnn.experimental.all_gather_minimal_matmul_async(
             prompt,
             self.prompt_qkv_weight.data,
             bias_tensor=self.prompt_qkv_bias.data,
             config=self.prompt_qkv_matmul_config,
             compute_kernel_config=self.compute_config,
-        )
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(prompt, dim=3, axis=1),
+        )[0]
         prompt_q, prompt_k, prompt_v = ttnn.experimental.nlp_create_qkv_heads(
             prompt_qkv, num_heads=10, num_kv_heads=10, transpose_k_heads=False
         )
         ttnn.deallocate(prompt_qkv)
-        normed_prompt_q = ttnn.rms_norm(
-            prompt_q, epsilon=1e-06, weight=self.prompt_q_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_prompt_q = self._run_norm(prompt_q, weight=self.prompt_q_norm_weight.data)
         ttnn.deallocate(prompt_q)
-        normed_prompt_k = ttnn.rms_norm(
-            prompt_k, epsilon=1e-06, weight=self.prompt_k_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_prompt_k = self._run_norm(prompt_k, weight=self.prompt_k_norm_weight.data)
         ttnn.deallocate(prompt_k)
         k_rows = ttnn.to_layout(normed_k, ttnn.ROW_MAJOR_LAYOUT)
         ttnn.deallocate(normed_k)
@@ -663,8 +567,8 @@ class JointAttention(runtime.Part, Module):
         ttnn.deallocate(prompt_k_rows)
         joint_k = ttnn.to_layout(joint_rows, ttnn.TILE_LAYOUT)
         ttnn.deallocate(joint_rows)
-        v_rows = ttnn.to_layout(v, ttnn.ROW_MAJOR_LAYOUT)
-        ttnn.deallocate(v)
+        v_rows = ttnn.to_layout(v_heads, ttnn.ROW_MAJOR_LAYOUT)
+        ttnn.deallocate(v_heads)
         prompt_v_rows = ttnn.to_layout(prompt_v, ttnn.ROW_MAJOR_LAYOUT)
         ttnn.deallocate(prompt_v)
         # Tiles can only be joined whole.
@@ -681,19 +585,9 @@ class JointAttention(runtime.Part, Module):
             scale=0.125,
             output_concat_heads=True,
             program_config=self.attention_config,
-            compute_kernel_config=self.compute_config,
+            compute_kernel_config=self.attention_compute_config,
         )
         ttnn.deallocate(normed_q)
-        addend = ttnn.experimental.minimal_matmul(
-            attended,
-            self.o_weight.data,
-            bias_tensor=self.o_bias.data,
-            config=self.o_matmul_config,
-            compute_kernel_config=self.compute_config,
-        )
-        ttnn.deallocate(attended)
-        summed = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
         prompt_attended = ttnn.transformer.scaled_dot_product_attention(
             normed_prompt_q,
             joint_k,
@@ -702,84 +596,57 @@ class JointAttention(runtime.Part, Module):
             scale=0.125,
             output_concat_heads=True,
             program_config=self.prompt_attention_config,
-            compute_kernel_config=self.compute_config,
+            compute_kernel_config=self.attention_compute_config,
         )
         ttnn.deallocate(normed_prompt_q)
         ttnn.deallocate(joint_k)
         ttnn.deallocate(joint_v)
-        addend = ttnn.experimental.minimal_matmul(
+        y = ttnn.experimental.all_gather_minimal_matmul_async(
+            attended,
+            self.o_weight.data,
+            bias_tensor=self.o_bias.data,
+            config=self.o_matmul_config,
+            compute_kernel_config=self.compute_config,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(attended, dim=3, axis=1),
+        )[0]
+        ttnn.deallocate(attended)
+        prompt = ttnn.experimental.all_gather_minimal_matmul_async(
             prompt_attended,
             self.prompt_o_weight.data,
             bias_tensor=self.prompt_o_bias.data,
             config=self.prompt_o_matmul_config,
             compute_kernel_config=self.compute_config,
-        )
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(prompt_attended, dim=3, axis=1),
+        )[0]
         ttnn.deallocate(prompt_attended)
-        prompt = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        return (summed, prompt)
+        return (y, prompt)
+
+    def _run_norm(self, x: ttnn.Tensor, weight: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.rms_norm(x, epsilon=1e-06, weight=weight, compute_kernel_config=self.norm_compute_config)
 
 
 class JointAttentionV2(runtime.Part, Module):
     """Joint attention with 38 heads of 64."""
 
-    LAYOUT_HASH = "a103974b8cdecc22-ed7d89f92eac4879"
-    SETTINGS = runtime.Settings(
-        kind="attention",
-        heads=38,
-        head_dim=64,
-        scale=0.125,
-        causal=False,
-        qk_norm={"eps": 1e-06, "unit_offset": False},
-        rope_theta=None,
-        longest_input=4096,
-    )
-    CHECKPOINT = runtime.Checkpoint(
-        tensors={
-            "q_proj.weight": (2432, 2432),
-            "k_proj.weight": (2432, 2432),
-            "v_proj.weight": (2432, 2432),
-            "q_proj.bias": (2432,),
-            "k_proj.bias": (2432,),
-            "v_proj.bias": (2432,),
-            "q_norm.weight": (64,),
-            "k_norm.weight": (64,),
-            "add_q_proj.weight": (2432, 2432),
-            "add_k_proj.weight": (2432, 2432),
-            "add_v_proj.weight": (2432, 2432),
-            "add_q_proj.bias": (2432,),
-            "add_k_proj.bias": (2432,),
-            "add_v_proj.bias": (2432,),
-            "add_q_norm.weight": (64,),
-            "add_k_norm.weight": (64,),
-            "o_proj.weight": (2432, 2432),
-            "o_proj.bias": (2432,),
-        },
-        optional=(
-            "q_proj.bias",
-            "k_proj.bias",
-            "v_proj.bias",
-            "o_proj.bias",
-            "add_q_proj.bias",
-            "add_k_proj.bias",
-            "add_v_proj.bias",
-        ),
-        fused={"qkv_proj": ("q_proj", "k_proj", "v_proj"), "add_qkv_proj": ("add_q_proj", "add_k_proj", "add_v_proj")},
-        keys={
-            "q_proj": "to_q",
-            "k_proj": "to_k",
-            "v_proj": "to_v",
-            "q_norm": "norm_q",
-            "k_norm": "norm_k",
-            "add_q_norm": "norm_added_q",
-            "add_k_norm": "norm_added_k",
-            "o_proj": "to_out.0",
-        },
-    )
+    LAYOUT_HASH = "6836ce7661a387e2-ed7d89f92eac4879"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "reduce_scatter")
+        self.SETTINGS = JOINT_ATTENTION_SETTINGS
+        self.CHECKPOINT = JOINT_ATTENTION_V2_CHECKPOINT
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
         # Each chip's columns are its query heads, its key heads, then its value heads.
         self.qkv_weight = Parameter(total_shape=(2432, 7680), device=mesh_device, mesh_axes=[None, 1])
         self.qkv_bias = Parameter(total_shape=(1, 7680), device=mesh_device, mesh_axes=[None, 1])
@@ -790,16 +657,21 @@ class JointAttentionV2(runtime.Part, Module):
         self.prompt_qkv_bias = Parameter(total_shape=(1, 7680), device=mesh_device, mesh_axes=[None, 1])
         self.prompt_q_norm_weight = Parameter(total_shape=(1, 64), device=mesh_device)
         self.prompt_k_norm_weight = Parameter(total_shape=(1, 64), device=mesh_device)
-        self.o_weight = Parameter(total_shape=(2560, 2432), device=mesh_device, mesh_axes=[1, None])
-        # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
-        self.o_bias = Parameter(total_shape=(1, 9728), device=mesh_device, mesh_axes=[None, 1])
+        self.o_weight = Parameter(total_shape=(2560, 2432), device=mesh_device, mesh_axes=[None, 1])
+        self.o_bias = Parameter(total_shape=(1, 2432), device=mesh_device, mesh_axes=[None, 1])
         # Each chip holds 10 query and 10 KV heads.
         self.heads = head_layout.HeadLayout(heads=38, kv_heads=38, head_dim=64, chips=4, padded_heads=40)
-        self.qkv_matmul_config = MINIMAL_MATMUL_8_8
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
-        self.prompt_qkv_matmul_config = MINIMAL_MATMUL_2_8
+        self.qkv_matmul_config = MINIMAL_MATMUL_8_7
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2_PACKER)
+        self.q_norm_weights = self.resident(runtime.repeated, self.q_norm_weight, 10)
+        self.norm_compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI3)
+        self.k_norm_weights = self.resident(runtime.repeated, self.k_norm_weight, 10)
+        self.prompt_qkv_matmul_config = MINIMAL_MATMUL_2_7
         self.attention_config = SDPA_PROGRAM_128
-        self.o_matmul_config = MINIMAL_MATMUL_8_7
+        self.attention_compute_config = ttnn.init_device_compute_kernel_config(
+            mesh_device.arch(), **COMPUTE_HIFI2_BF16_PACKER
+        )
+        self.o_matmul_config = MINIMAL_MATMUL_8_7_2
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {
@@ -820,48 +692,75 @@ class JointAttentionV2(runtime.Part, Module):
             "prompt_q_norm_weight": lambda add_q_norm_weight: padding.pad_norm(add_q_norm_weight, self.heads),
             "prompt_k_norm_weight": lambda add_k_norm_weight: padding.pad_norm(add_k_norm_weight, self.heads),
             "o_weight": lambda o_proj_weight: padding.pad_output(o_proj_weight, self.heads).T,
-            "o_bias": lambda o_proj_bias: runtime.pad_to(o_proj_bias, (1, 9728)),
+            "o_bias": lambda o_proj_bias: runtime.pad_to(o_proj_bias, (1, 2432)),
         }
 
     def forward(self, x: ttnn.Tensor, prompt: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        qkv = ttnn.experimental.minimal_matmul(
+        q, k, v = ttnn.experimental.all_gather_minimal_matmul_async(
             x,
             self.qkv_weight.data,
+            chunks=3,
             bias_tensor=self.qkv_bias.data,
             config=self.qkv_matmul_config,
             compute_kernel_config=self.compute_config,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(x, dim=3, axis=1),
         )
         if free_input:
             ttnn.deallocate(x)
-        q, k, v = ttnn.experimental.nlp_create_qkv_heads(qkv, num_heads=10, num_kv_heads=10, transpose_k_heads=False)
-        ttnn.deallocate(qkv)
-        normed_q = ttnn.rms_norm(
-            q, epsilon=1e-06, weight=self.q_norm_weight.data, compute_kernel_config=self.compute_config
+        normed_q = ttnn.experimental.dit_fused_distributed_rmsnorm(
+            q,
+            cluster_axis=None,
+            mesh_device=self.mesh_device,
+            multi_device_global_semaphore=[],
+            epsilon=1e-06,
+            num_heads_per_device=10,
+            per_head_norm=True,
+            weight=self.q_norm_weights(),
+            compute_kernel_config=self.norm_compute_config,
         )
         ttnn.deallocate(q)
-        normed_k = ttnn.rms_norm(
-            k, epsilon=1e-06, weight=self.k_norm_weight.data, compute_kernel_config=self.compute_config
+        normed_k = ttnn.experimental.dit_fused_distributed_rmsnorm(
+            k,
+            cluster_axis=None,
+            mesh_device=self.mesh_device,
+            multi_device_global_semaphore=[],
+            epsilon=1e-06,
+            num_heads_per_device=10,
+            per_head_norm=True,
+            weight=self.k_norm_weights(),
+            compute_kernel_config=self.norm_compute_config,
         )
         ttnn.deallocate(k)
-        prompt_qkv = ttnn.experimental.minimal_matmul(
+        v_heads = ttnn.experimental.nlp_create_qkv_heads(v, num_heads=10, num_kv_heads=0, transpose_k_heads=False)[0]
+        ttnn.deallocate(v)
+        prompt_qkv = ttnn.experimental.all_gather_minimal_matmul_async(
             prompt,
             self.prompt_qkv_weight.data,
             bias_tensor=self.prompt_qkv_bias.data,
             config=self.prompt_qkv_matmul_config,
             compute_kernel_config=self.compute_config,
-        )
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(prompt, dim=3, axis=1),
+        )[0]
         prompt_q, prompt_k, prompt_v = ttnn.experimental.nlp_create_qkv_heads(
             prompt_qkv, num_heads=10, num_kv_heads=10, transpose_k_heads=False
         )
         ttnn.deallocate(prompt_qkv)
-        normed_prompt_q = ttnn.rms_norm(
-            prompt_q, epsilon=1e-06, weight=self.prompt_q_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_prompt_q = self._run_norm(prompt_q, weight=self.prompt_q_norm_weight.data)
         ttnn.deallocate(prompt_q)
         ttnn.deallocate(normed_prompt_q)
-        normed_prompt_k = ttnn.rms_norm(
-            prompt_k, epsilon=1e-06, weight=self.prompt_k_norm_weight.data, compute_kernel_config=self.compute_config
-        )
+        normed_prompt_k = self._run_norm(prompt_k, weight=self.prompt_k_norm_weight.data)
         ttnn.deallocate(prompt_k)
         k_rows = ttnn.to_layout(normed_k, ttnn.ROW_MAJOR_LAYOUT)
         ttnn.deallocate(normed_k)
@@ -873,8 +772,8 @@ class JointAttentionV2(runtime.Part, Module):
         ttnn.deallocate(prompt_k_rows)
         joint_k = ttnn.to_layout(joint_rows, ttnn.TILE_LAYOUT)
         ttnn.deallocate(joint_rows)
-        v_rows = ttnn.to_layout(v, ttnn.ROW_MAJOR_LAYOUT)
-        ttnn.deallocate(v)
+        v_rows = ttnn.to_layout(v_heads, ttnn.ROW_MAJOR_LAYOUT)
+        ttnn.deallocate(v_heads)
         prompt_v_rows = ttnn.to_layout(prompt_v, ttnn.ROW_MAJOR_LAYOUT)
         ttnn.deallocate(prompt_v)
         # Tiles can only be joined whole.
@@ -891,37 +790,44 @@ class JointAttentionV2(runtime.Part, Module):
             scale=0.125,
             output_concat_heads=True,
             program_config=self.attention_config,
-            compute_kernel_config=self.compute_config,
+            compute_kernel_config=self.attention_compute_config,
         )
         ttnn.deallocate(normed_q)
         ttnn.deallocate(joint_k)
         ttnn.deallocate(joint_v)
-        addend = ttnn.experimental.minimal_matmul(
+        y = ttnn.experimental.all_gather_minimal_matmul_async(
             attended,
             self.o_weight.data,
             bias_tensor=self.o_bias.data,
             config=self.o_matmul_config,
             compute_kernel_config=self.compute_config,
-        )
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(attended, dim=3, axis=1),
+        )[0]
         ttnn.deallocate(attended)
-        summed = reduce_scatter(addend, self.semaphores)
-        ttnn.deallocate(addend)
-        return summed
+        return y
+
+    def _run_norm(self, x: ttnn.Tensor, weight: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.rms_norm(x, epsilon=1e-06, weight=weight, compute_kernel_config=self.norm_compute_config)
 
 
-class Linear(runtime.Part, Module):
+class LinearWithMatmul(runtime.Part, Module):
     """A linear map, and any activation that follows it."""
 
     SETTINGS = runtime.Settings(kind="linear", activation="silu")
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.LAYOUT_HASH = config.layout_hash
+        super().__init__(mesh_device, ccl_manager, config)
         self.CHECKPOINT = runtime.Checkpoint(tensors={"weight": config.tensors_weight_shape, "bias": (2432,)})
         self.weight = Parameter(total_shape=config.weight_shape, device=mesh_device)
         self.bias = Parameter(total_shape=(1, 2432), device=mesh_device)
-        self.matmul_config = MINIMAL_MATMUL_1_8
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.matmul_config = config.matmul_config
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2_PACKER)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T, "bias": lambda bias: runtime.pad_to(bias, (1, 2432))}
@@ -940,24 +846,55 @@ class Linear(runtime.Part, Module):
         return y
 
 
-class LinearV2(runtime.Part, Module):
+class LinearWithShortMatmulAndActivation(LinearWithMatmul):
+    """As `LinearWithMatmul`, but with more steps: short_matmul, activation."""
+
+    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
+        y = ttnn.linear(
+            x,
+            self.weight.data,
+            bias=self.bias.data,
+            program_config=self.matmul_config,
+            compute_kernel_config=self.compute_config,
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        next_y = ttnn.silu(y)
+        ttnn.deallocate(y)
+        return next_y
+
+
+class LinearWithShortMatmul(runtime.Part, Module):
     """A linear map, and any activation that follows it."""
 
+    SETTINGS = runtime.Settings(kind="linear")
+
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
-        self.LAYOUT_HASH = config.layout_hash
-        self.SETTINGS = runtime.Settings(kind="linear", **config.settings_options)
-        self.CHECKPOINT = runtime.Checkpoint(
-            tensors={"weight": config.tensors_weight_shape, "bias": config.tensors_bias_shape}
-        )
+        super().__init__(mesh_device, ccl_manager, config)
+        self.CHECKPOINT = runtime.Checkpoint(tensors={"weight": config.tensors_weight_shape, "bias": (2432,)})
         self.weight = Parameter(total_shape=config.weight_shape, device=mesh_device, mesh_axes=[None, 1])
-        self.bias = Parameter(total_shape=config.bias_shape, device=mesh_device, mesh_axes=[None, 1])
+        self.bias = Parameter(total_shape=(1, 2432), device=mesh_device, mesh_axes=[None, 1])
         self.matmul_config = config.matmul_config
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2_PACKER)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {"weight": lambda weight: weight.T, "bias": lambda bias: runtime.pad_to(bias, self.config.bias_shape)}
+        return {"weight": lambda weight: weight.T, "bias": lambda bias: runtime.pad_to(bias, (1, 2432))}
+
+    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
+        y = ttnn.linear(
+            x,
+            self.weight.data,
+            bias=self.bias.data,
+            program_config=self.matmul_config,
+            compute_kernel_config=self.compute_config,
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        return y
+
+
+class LinearWithMatmulV2(LinearWithShortMatmul):
+    """As `LinearWithShortMatmul`, but with more steps: matmul."""
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         y = ttnn.experimental.minimal_matmul(
@@ -966,14 +903,52 @@ class LinearV2(runtime.Part, Module):
             bias_tensor=self.bias.data,
             config=self.matmul_config,
             compute_kernel_config=self.compute_config,
-            **self.config.options,
         )
         if free_input:
             ttnn.deallocate(x)
         return y
 
 
-class LinearWithReduceScatter(runtime.Part, Module):
+class LinearWithMatmulV3(runtime.Part, Module):
+    """Linear map from 2432 to 9728 features, then gelu_tanh."""
+
+    LAYOUT_HASH = "e4a027569bf2ea95"
+    SETTINGS = runtime.Settings(kind="linear", activation="gelu_tanh")
+    CHECKPOINT = runtime.Checkpoint(tensors={"weight": (9728, 2432), "bias": (9728,)})
+
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
+        super().__init__(mesh_device, ccl_manager, config)
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
+        self.weight = Parameter(total_shape=(2432, 9728), device=mesh_device, mesh_axes=[None, 1])
+        self.bias = Parameter(total_shape=(1, 9728), device=mesh_device, mesh_axes=[None, 1])
+        self.matmul_config = config.matmul_config
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2_PACKER)
+
+    def _conversions(self) -> dict[str, runtime.Conversion]:
+        return {"weight": lambda weight: weight.T, "bias": lambda bias: runtime.pad_to(bias, (1, 9728))}
+
+    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
+        y = ttnn.experimental.all_gather_minimal_matmul_async(
+            x,
+            self.weight.data,
+            bias_tensor=self.bias.data,
+            fused_activation=ttnn.UnaryOpType.GELU_TANH,
+            config=self.matmul_config,
+            compute_kernel_config=self.compute_config,
+            cluster_axis=1,
+            topology=ttnn.Topology.Linear,
+            num_links=1,
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(x, dim=3, axis=1),
+        )[0]
+        if free_input:
+            ttnn.deallocate(x)
+        return y
+
+
+class LinearWithMatmulAndReduceScatter(runtime.Part, Module):
     """Linear map from 9728 to 2432 features."""
 
     LAYOUT_HASH = "18de6adf40dc6ded"
@@ -981,13 +956,13 @@ class LinearWithReduceScatter(runtime.Part, Module):
     CHECKPOINT = runtime.Checkpoint(tensors={"weight": (2432, 9728), "bias": (2432,)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
+        super().__init__(mesh_device, ccl_manager, config)
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "reduce_scatter")
         self.weight = Parameter(total_shape=(9728, 2432), device=mesh_device, mesh_axes=[1, None])
         # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
         self.bias = Parameter(total_shape=(1, 9728), device=mesh_device, mesh_axes=[None, 1])
         self.matmul_config = config.matmul_config
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2_PACKER)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {"weight": lambda weight: weight.T, "bias": lambda bias: runtime.pad_to(bias, (1, 9728))}
@@ -1007,7 +982,7 @@ class LinearWithReduceScatter(runtime.Part, Module):
         return summed
 
 
-class LinearWithReduceScatterV2(runtime.Part, Module):
+class LinearWithMatmulAndReduceScatterV2(runtime.Part, Module):
     """Linear map from 2432 to 64 features."""
 
     LAYOUT_HASH = "8aa555c5789d172d"
@@ -1020,8 +995,8 @@ class LinearWithReduceScatterV2(runtime.Part, Module):
         self.weight = Parameter(total_shape=(2432, 128), device=mesh_device, mesh_axes=[1, None])
         # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
         self.bias = Parameter(total_shape=(1, 512), device=mesh_device, mesh_axes=[None, 1])
-        self.matmul_config = MINIMAL_MATMUL_8_7_2
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.matmul_config = MINIMAL_MATMUL_8_7_3
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2_PACKER)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {
@@ -1051,12 +1026,13 @@ class ModulatedNorm(runtime.Part, Module):
     SETTINGS = runtime.Settings(kind="layer_norm", eps=1e-06)
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
+        super().__init__(mesh_device, ccl_manager, config)
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
         self.statistics = self.in_turn(
-            ttnn.experimental.dit_fused_distributed_layernorm_create_stats_buffer, 1, self.mesh_device, num_links=1
+            ttnn.experimental.dit_fused_distributed_layernorm_create_stats_buffer, 1, mesh_device, num_links=1
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI3)
+        self.reciprocals = self.resident(runtime.reciprocals, mesh_device, count=608)
 
     def forward(
         self, x: ttnn.Tensor, scale: ttnn.Tensor, shift: ttnn.Tensor, *, free_input: bool = False
@@ -1073,6 +1049,7 @@ class ModulatedNorm(runtime.Part, Module):
             topology=ttnn.Topology.Linear,
             num_preferred_links=1,
             persistent_output_buffer=self.statistics(x),
+            reciprocals=self.reciprocals(),
         )
         if free_input:
             ttnn.deallocate(x)
@@ -1108,16 +1085,14 @@ class Timesteps(runtime.Part, Module):
     """256 sines and cosines of each timestep, computed in float32."""
 
     LAYOUT_HASH = "dc01f2cd444b39e0"
-    SETTINGS = runtime.Settings(
-        kind="timesteps", channels=256, flip_sin_to_cos=True, downscale_freq_shift=0.0, scale=1.0, max_period=10000.0
-    )
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self.SETTINGS = TIMESTEPS_SETTINGS
         self.speeds = sinusoids.timestep_speeds(256, columns=1, shift=0.0, scale=1.0, max_period=10000.0)
-        self.speeds1 = self.resident(sinusoids.row, self.mesh_device, self.speeds[0])
+        self.speeds1 = self.resident(sinusoids.row, mesh_device, self.speeds[0])
         self.phases = self.resident(
-            sinusoids.row, self.mesh_device, sinusoids.timestep_phases(256, columns=1, cos_first=True)
+            sinusoids.row, mesh_device, sinusoids.timestep_phases(256, columns=1, cos_first=True)
         )
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
@@ -1161,77 +1136,162 @@ def reduce_scatter(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tenso
 
 
 # fmt: off
-MINIMAL_MATMUL_1_8 = ttnn.MinimalMatmulConfig(
-    M_block_size=1, K_block_size=8, N_block_size=8, subblock_h=1, subblock_w=2,
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
-MINIMAL_MATMUL_8_8 = ttnn.MinimalMatmulConfig(
-    M_block_size=8, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
-MINIMAL_MATMUL_2_8 = ttnn.MinimalMatmulConfig(
-    M_block_size=2, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
-MINIMAL_MATMUL_8_7 = ttnn.MinimalMatmulConfig(
-    M_block_size=8, K_block_size=7, N_block_size=8, subblock_h=2, subblock_w=2,
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
-MINIMAL_MATMUL_2_7 = ttnn.MinimalMatmulConfig(
-    M_block_size=2, K_block_size=7, N_block_size=8, subblock_h=2, subblock_w=2,
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
-MINIMAL_MATMUL_8_7_2 = ttnn.MinimalMatmulConfig(
-    M_block_size=8, K_block_size=7, N_block_size=1, subblock_h=2, subblock_w=1,
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
-MINIMAL_MATMUL_1_8_2 = ttnn.MinimalMatmulConfig(
-    M_block_size=1, K_block_size=8, N_block_size=4, subblock_h=1, subblock_w=2,
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
-MINIMAL_MATMUL_2_8_2 = ttnn.MinimalMatmulConfig(
-    M_block_size=2, K_block_size=8, N_block_size=4, subblock_h=2, subblock_w=2,
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
-COMPUTE_HIFI2 = {
+JOINT_TRANSFORMER_BLOCK_SETTINGS = runtime.Settings(
+    kind="graph",
+    weightless={
+        "norm1_context.norm": {"kind": "layer_norm", "eps": 1e-06}, "norm1.norm": {"kind": "layer_norm", "eps": 1e-06},
+        "norm2": {"kind": "layer_norm", "eps": 1e-06}, "norm2_context": {"kind": "layer_norm", "eps": 1e-06}},
+    activations=("silu",))
+JOINT_TRANSFORMER_BLOCK_CHECKPOINT = runtime.Checkpoint(
+    names={
+        "norm1_linear": "norm1.linear", "norm1_context_linear": "norm1_context.linear",
+        "norm1_context_norm": "norm1_context.norm", "norm1_norm": "norm1.norm"})
+JOINT_TRANSFORMER_BLOCK2_SETTINGS = runtime.Settings(
+    kind="graph",
+    weightless={
+        "norm1.norm": {"kind": "layer_norm", "eps": 1e-06}, "norm1_context.norm": {"kind": "layer_norm", "eps": 1e-06},
+        "norm2": {"kind": "layer_norm", "eps": 1e-06}}, activations=("silu",))
+JOINT_TRANSFORMER_BLOCK2_CHECKPOINT = runtime.Checkpoint(
+    names={
+        "norm1_linear": "norm1.linear", "norm1_context_linear": "norm1_context.linear", "norm1_norm": "norm1.norm",
+        "norm1_context_norm": "norm1_context.norm"})
+CONV_SETTINGS = runtime.Settings(
+    kind="conv2d", kernel_size=(2, 2), stride=(2, 2), dilation=(1, 1), groups=1, padding_mode="zeros",
+    padding=(0, 0, 0, 0))
+JOINT_ATTENTION_SETTINGS = runtime.Settings(
+    kind="attention", heads=38, head_dim=64, scale=0.125, causal=False, qk_norm={"eps": 1e-06, "unit_offset": False},
+    rope_theta=None, longest_input=4096)
+JOINT_ATTENTION_CHECKPOINT = runtime.Checkpoint(
+    tensors={
+        "q_proj.weight": (2432, 2432), "k_proj.weight": (2432, 2432), "v_proj.weight": (2432, 2432),
+        "q_proj.bias": (2432,), "k_proj.bias": (2432,), "v_proj.bias": (2432,), "q_norm.weight": (64,),
+        "k_norm.weight": (64,), "add_q_proj.weight": (2432, 2432), "add_k_proj.weight": (2432, 2432),
+        "add_v_proj.weight": (2432, 2432), "add_q_proj.bias": (2432,), "add_k_proj.bias": (2432,),
+        "add_v_proj.bias": (2432,), "add_q_norm.weight": (64,), "add_k_norm.weight": (64,),
+        "o_proj.weight": (2432, 2432), "o_proj.bias": (2432,), "add_o_proj.weight": (2432, 2432),
+        "add_o_proj.bias": (2432,)},
+    optional=(
+        "q_proj.bias", "k_proj.bias", "v_proj.bias", "o_proj.bias", "add_q_proj.bias", "add_k_proj.bias",
+        "add_v_proj.bias", "add_o_proj.bias"),
+    fused={"qkv_proj": ("q_proj", "k_proj", "v_proj"), "add_qkv_proj": ("add_q_proj", "add_k_proj", "add_v_proj")},
+    keys={
+        "q_proj": "to_q", "k_proj": "to_k", "v_proj": "to_v", "q_norm": "norm_q", "k_norm": "norm_k",
+        "add_q_norm": "norm_added_q", "add_k_norm": "norm_added_k", "o_proj": "to_out.0", "add_o_proj": "to_add_out"})
+JOINT_ATTENTION_V2_CHECKPOINT = runtime.Checkpoint(
+    tensors={
+        "q_proj.weight": (2432, 2432), "k_proj.weight": (2432, 2432), "v_proj.weight": (2432, 2432),
+        "q_proj.bias": (2432,), "k_proj.bias": (2432,), "v_proj.bias": (2432,), "q_norm.weight": (64,),
+        "k_norm.weight": (64,), "add_q_proj.weight": (2432, 2432), "add_k_proj.weight": (2432, 2432),
+        "add_v_proj.weight": (2432, 2432), "add_q_proj.bias": (2432,), "add_k_proj.bias": (2432,),
+        "add_v_proj.bias": (2432,), "add_q_norm.weight": (64,), "add_k_norm.weight": (64,),
+        "o_proj.weight": (2432, 2432), "o_proj.bias": (2432,)},
+    optional=(
+        "q_proj.bias", "k_proj.bias", "v_proj.bias", "o_proj.bias", "add_q_proj.bias", "add_k_proj.bias",
+        "add_v_proj.bias"),
+    fused={"qkv_proj": ("q_proj", "k_proj", "v_proj"), "add_qkv_proj": ("add_q_proj", "add_k_proj", "add_v_proj")},
+    keys={
+        "q_proj": "to_q", "k_proj": "to_k", "v_proj": "to_v", "q_norm": "norm_q", "k_norm": "norm_k",
+        "add_q_norm": "norm_added_q", "add_k_norm": "norm_added_k", "o_proj": "to_out.0"})
+TIMESTEPS_SETTINGS = runtime.Settings(
+    kind="timesteps", channels=256, flip_sin_to_cos=True, downscale_freq_shift=0.0, scale=1.0, max_period=10000.0)
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_2 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), in0_block_w=4, out_subblock_h=1, out_subblock_w=2,
+    per_core_M=1, per_core_N=2, fuse_batch=True, mcast_in0=True)
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_1 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), in0_block_w=4, out_subblock_h=1, out_subblock_w=1,
+    per_core_M=1, per_core_N=1, fuse_batch=True, mcast_in0=True)
+MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_8_2 = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), in0_block_w=8, out_subblock_h=1, out_subblock_w=2,
+    per_core_M=1, per_core_N=2, fuse_batch=True, mcast_in0=True)
+COMPUTE_HIFI2_PACKER = {
     "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": True}
-COMPUTE_HIFI2_2 = {
+COMPUTE_HIFI2 = {
     "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}
 COMPUTE_HIFI3 = {
     "math_fidelity": ttnn.MathFidelity.HiFi3, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}
+COMPUTE_HIFI2_BF16_PACKER = {
+    "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": False,
+    "packer_l1_acc": True}
 CONV2D_CONFIG = ttnn.Conv2dConfig(
     weights_dtype=ttnn.bfloat16, shard_layout=ttnn.TensorMemoryLayout.HEIGHT_SHARDED, act_block_h_override=64,
     enable_act_double_buffer=True, enable_weights_double_buffer=True, reallocate_halo_output=False,
     config_tensors_in_dram=True, enable_kernel_stride_folding=False)
+MINIMAL_MATMUL_8_7 = ttnn.MinimalMatmulConfig(
+    M_block_size=8, K_block_size=7, N_block_size=10, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_2_7 = ttnn.MinimalMatmulConfig(
+    M_block_size=2, K_block_size=7, N_block_size=10, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_8_7_2 = ttnn.MinimalMatmulConfig(
+    M_block_size=8, K_block_size=7, N_block_size=4, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_2_7_2 = ttnn.MinimalMatmulConfig(
+    M_block_size=2, K_block_size=7, N_block_size=4, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_8_7_3 = ttnn.MinimalMatmulConfig(
+    M_block_size=8, K_block_size=7, N_block_size=1, subblock_h=2, subblock_w=1,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
+MINIMAL_MATMUL_1_8 = ttnn.MinimalMatmulConfig(
+    M_block_size=1, K_block_size=8, N_block_size=8, subblock_h=1, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
+MINIMAL_MATMUL_2_8 = ttnn.MinimalMatmulConfig(
+    M_block_size=2, K_block_size=8, N_block_size=4, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
+MINIMAL_MATMUL_8_7_4 = ttnn.MinimalMatmulConfig(
+    M_block_size=8, K_block_size=7, N_block_size=12, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_8_8 = ttnn.MinimalMatmulConfig(
+    M_block_size=8, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
+MINIMAL_MATMUL_2_7_3 = ttnn.MinimalMatmulConfig(
+    M_block_size=2, K_block_size=7, N_block_size=12, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
+MINIMAL_MATMUL_2_8_2 = ttnn.MinimalMatmulConfig(
+    M_block_size=2, K_block_size=8, N_block_size=8, subblock_h=2, subblock_w=2,
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
 SDPA_PROGRAM_128 = ttnn.SDPAProgramConfig(
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=128, k_chunk_size=512, exp_approx_mode=False)
 SDPA_PROGRAM_64 = ttnn.SDPAProgramConfig(
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=64, k_chunk_size=512, exp_approx_mode=False)
 
 linear_256_to_2432 = runtime.Config(
-    Linear, weight_shape=(256, 2432), layout_hash="f45b62be9427ff67", tensors_weight_shape=(2432, 256))
+    LinearWithMatmul, weight_shape=(256, 2432), matmul_config=MINIMAL_MATMUL_1_8, layout_hash="f45b62be9427ff67",
+    tensors_weight_shape=(2432, 256))
 linear_2432 = runtime.Config(
-    LinearV2, options={}, weight_shape=(2432, 2432), bias_shape=(1, 2432), matmul_config=MINIMAL_MATMUL_1_8_2,
-    layout_hash="07e48510d54314fd", settings_options={}, tensors_weight_shape=(2432, 2432), tensors_bias_shape=(2432,))
+    LinearWithShortMatmul, weight_shape=(2432, 2432), matmul_config=MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_4_1,
+    layout_hash="07e48510d54314fd", tensors_weight_shape=(2432, 2432))
 linear_2048_to_2432 = runtime.Config(
-    Linear, weight_shape=(2048, 2432), layout_hash="5ef70a553e44c57c", tensors_weight_shape=(2432, 2048))
+    LinearWithShortMatmulAndActivation, weight_shape=(2048, 2432),
+    matmul_config=MATMUL_MULTI_CORE_REUSE_MULTI_CAST1_D_PROGRAM_8_2, layout_hash="5ef70a553e44c57c",
+    tensors_weight_shape=(2432, 2048))
 linear_4096_to_2432 = runtime.Config(
-    LinearV2, options={}, weight_shape=(4096, 2432), bias_shape=(1, 2432), matmul_config=MINIMAL_MATMUL_2_8_2,
-    layout_hash="3b8962aeea9a0972", settings_options={}, tensors_weight_shape=(2432, 4096), tensors_bias_shape=(2432,))
-linear_2432_to_9728 = runtime.Config(
-    LinearV2, options={"fused_activation": ttnn.UnaryOpType.GELU_TANH}, weight_shape=(2432, 9728), bias_shape=(1, 9728),
-    matmul_config=MINIMAL_MATMUL_8_8, layout_hash="e4a027569bf2ea95", settings_options={"activation": "gelu_tanh"},
-    tensors_weight_shape=(9728, 2432), tensors_bias_shape=(9728,))
-linear_9728_to_2432 = runtime.Config(LinearWithReduceScatter, matmul_config=MINIMAL_MATMUL_8_8)
-linear_2432_to_9728_up_proj = runtime.Config(
-    LinearV2, options={"fused_activation": ttnn.UnaryOpType.GELU_TANH}, weight_shape=(2432, 9728), bias_shape=(1, 9728),
-    matmul_config=MINIMAL_MATMUL_2_8, layout_hash="e4a027569bf2ea95", settings_options={"activation": "gelu_tanh"},
-    tensors_weight_shape=(9728, 2432), tensors_bias_shape=(9728,))
-linear_9728_to_2432_down_proj = runtime.Config(LinearWithReduceScatter, matmul_config=MINIMAL_MATMUL_2_8)
+    LinearWithMatmulV2, weight_shape=(4096, 2432), matmul_config=MINIMAL_MATMUL_2_8, layout_hash="3b8962aeea9a0972",
+    tensors_weight_shape=(2432, 4096))
+linear_2432_to_9728 = runtime.Config(LinearWithMatmulV3, matmul_config=MINIMAL_MATMUL_8_7_4)
+linear_9728_to_2432 = runtime.Config(LinearWithMatmulAndReduceScatter, matmul_config=MINIMAL_MATMUL_8_8)
+linear_2432_to_9728_up_proj = runtime.Config(LinearWithMatmulV3, matmul_config=MINIMAL_MATMUL_2_7_3)
+linear_9728_to_2432_down_proj = runtime.Config(LinearWithMatmulAndReduceScatter, matmul_config=MINIMAL_MATMUL_2_8_2)
 
 # The chips' statistics meet in 4 pages of 4352 bytes.
 modulated_norm_2432 = runtime.Config(ModulatedNorm)
 # The chips' statistics meet in 32 pages of 4352 bytes.
 modulated_norm_2432_norm1_norm = runtime.Config(ModulatedNorm)
 
-mlp_256_to_2432 = runtime.Config(Mlp, up_proj=linear_256_to_2432, layout_hash="3f29916bed60fdd2-f04e7c12198df607")
-mlp_2048_to_2432 = runtime.Config(Mlp, up_proj=linear_2048_to_2432, layout_hash="d43dcc0d278b175a-f04e7c12198df607")
-mlp_2432 = runtime.Config(MlpWithAllGather, up_proj=linear_2432_to_9728, down_proj=linear_9728_to_2432)
+mlp_256_to_2432 = runtime.Config(
+    MlpWithPartition, up_proj=linear_256_to_2432, down_proj=linear_2432,
+    layout_hash="3f29916bed60fdd2-f04e7c12198df607", activation="silu", keys_up_proj="linear_1",
+    keys_down_proj="linear_2")
+mlp_2048_to_2432 = runtime.Config(
+    Mlp, up_proj=linear_2048_to_2432, down_proj=linear_2432, layout_hash="d43dcc0d278b175a-f04e7c12198df607",
+    activation="silu", keys_up_proj="linear_1", keys_down_proj="linear_2")
+mlp_2432 = runtime.Config(
+    Mlp, up_proj=linear_2432_to_9728, down_proj=linear_9728_to_2432, layout_hash="534e705c2e296641-8d81497a7b67fb15",
+    activation="gelu_tanh", keys_up_proj="net.0.proj", keys_down_proj="net.2")
 mlp_2432_ff_context = runtime.Config(
-    MlpWithAllGather, up_proj=linear_2432_to_9728_up_proj, down_proj=linear_9728_to_2432_down_proj)
+    Mlp, up_proj=linear_2432_to_9728_up_proj, down_proj=linear_9728_to_2432_down_proj,
+    layout_hash="534e705c2e296641-8d81497a7b67fb15", activation="gelu_tanh", keys_up_proj="net.0.proj",
+    keys_down_proj="net.2")
 # fmt: on

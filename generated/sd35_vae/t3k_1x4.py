@@ -2,17 +2,17 @@
 """Layers for 1x4 of a t3k, with `parallel: {height: 1}`.
 
 The manifest's modules come first, and check their inputs: `Decoder`. Their parts follow, from the outside in:
-`MidBlock`, `UpBlockWithUpsamplers`, `UpBlock`, `Attention`, `Resnet`, `ShortcutResnet`, `Upsampler`, `Conv`,
-`GroupNorm`, `PointwiseConv`, `StreamedConv`.
+`MidBlock`, `UpBlockWithUpsamplers`, `UpBlock`, `Attention`, `Resnet`, `ShortcutResnetWithUntilize`, `Upsampler`,
+`Conv`, `GroupNorm`, `MatmulGroupNorm`, `PointwiseConv`, `StreamedConv` and 1 more.
 
-The file ends with the collectives that several classes call; then ttnn's configs, each named once; then a table
-with a row for each use of a part, which has its sizes and the planner's reasons.
+The file ends with the collectives that several classes call; then settings and ttnn's configs, each named once;
+then a table with a row for each use of a part, which has its sizes and the planner's reasons.
 """
 
 import ttnn
 
 from . import _runtime as runtime
-from . import norms, vae
+from . import convs, norms, vae
 from ._runtime import Module, ModuleList, Parameter
 
 __all__ = ["Decoder"]
@@ -30,7 +30,7 @@ class Decoder(runtime.Layer, Module):
             output=runtime.Spread((1, 1024, 1024, 3), local=(1, 256, 1024, 3), split=(None, 1)),
         ),
     )
-    LAYOUT_HASH = "bb1ff9cc01cac332"
+    LAYOUT_HASH = "3707c1f8af375009"
     CHECKPOINT = runtime.Checkpoint(part_of_model="decoder", ignored=("encoder", "quant_conv", "bn"))
     TORCH = runtime.TorchCall(
         method="decode", arguments=("z",), inputs={"x": "z"}, channels_first=("x",), returns={"sample": "x"}
@@ -44,7 +44,7 @@ class Decoder(runtime.Layer, Module):
             make(mesh_device, ccl_manager)
             for make in (up_block_512_at_128x128, up_block_512_at_256x256, up_block_512_to_256_at_512x512, UpBlock)
         )
-        self.conv_norm_out = group_norm_128_at_1024x1024(mesh_device, ccl_manager)
+        self.conv_norm_out = matmul_group_norm_128_at_1024x1024(mesh_device, ccl_manager)
         self.conv_out = conv_128_to_3_at_1024x1024(mesh_device, ccl_manager)
 
     @runtime.checked
@@ -77,8 +77,7 @@ class UpBlockWithUpsamplers(runtime.Part, Module):
     """3 residual blocks, and an upsampler."""
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.LAYOUT_HASH = config.layout_hash
+        super().__init__(mesh_device, ccl_manager, config)
         self.resnets = ModuleList(make(mesh_device, ccl_manager) for make in config.resnets)
         self.upsamplers = ModuleList([config.upsampler(mesh_device, ccl_manager)])
 
@@ -92,7 +91,7 @@ class UpBlockWithUpsamplers(runtime.Part, Module):
 class UpBlock(runtime.Part, Module):
     """3 residual blocks."""
 
-    LAYOUT_HASH = "9edb31cac92fa3e2"
+    LAYOUT_HASH = "d5b3ea4a48a98648"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
@@ -115,30 +114,21 @@ class Attention(runtime.Part, Module):
 
     LAYOUT_HASH = "e38a0fc74c647634"
     SETTINGS = runtime.Settings(kind="attention", heads=1)
-    CHECKPOINT = runtime.Checkpoint(
-        tensors={
-            "to_q.weight": (512, 512),
-            "to_k.weight": (512, 512),
-            "to_v.weight": (512, 512),
-            "to_out.0.weight": (512, 512),
-            "to_q.bias": (512,),
-            "to_k.bias": (512,),
-            "to_v.bias": (512,),
-            "to_out.0.bias": (512,),
-        },
-        old_names={"to_q": "query", "to_k": "key", "to_v": "value", "to_out.0": "proj_attn"},
-    )
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self.CHECKPOINT = ATTENTION_CHECKPOINT
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
         self.query_weight = Parameter(total_shape=(512, 512), device=mesh_device)
         self.query_bias = Parameter(total_shape=(1, 512), device=mesh_device)
         self.output_weight = Parameter(total_shape=(512, 512), device=mesh_device)
         self.output_bias = Parameter(total_shape=(1, 512), device=mesh_device)
         self.matmul_config = MINIMAL_MATMUL_CONFIG
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2_PACKER)
         self.attention_config = SDPA_PROGRAM_CONFIG
+        self.attention_compute_config = ttnn.init_device_compute_kernel_config(
+            mesh_device.arch(), **COMPUTE_HIFI2_APPROXIMATE_PACKER
+        )
         self.group_norm = group_norm_512_at_128x128_in_attention(mesh_device, ccl_manager)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
@@ -155,25 +145,10 @@ class Attention(runtime.Part, Module):
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         hidden = self.group_norm(x)
-        gathered = ttnn.experimental.all_gather_async(
-            hidden,
-            persistent_output_buffer=None,
-            dim=1,
-            cluster_axis=1,
-            topology=ttnn.Topology.Linear,
-            num_links=1,
-            multi_device_global_semaphore=self.semaphores.gather(1),
-            barrier_semaphore=self.semaphores.barrier(1),
-        )
+        gathered = all_gather(hidden, self.semaphores, dim=1)
         keys = ttnn.reshape(gathered, (1, 1, 16384, 512))
         pixels = ttnn.reshape(hidden, (1, 1, 4096, 512))
-        queries = ttnn.experimental.minimal_matmul(
-            pixels,
-            self.query_weight.data,
-            bias_tensor=self.query_bias.data,
-            config=self.matmul_config,
-            compute_kernel_config=self.compute_config,
-        )
+        queries = self._run_matmul(pixels, weight=self.query_weight.data, bias=self.query_bias.data)
         ttnn.deallocate(pixels)
         attended = ttnn.transformer.scaled_dot_product_attention(
             queries,
@@ -183,17 +158,11 @@ class Attention(runtime.Part, Module):
             scale=0.04419417382415922,
             output_concat_heads=True,
             program_config=self.attention_config,
-            compute_kernel_config=self.compute_config,
+            compute_kernel_config=self.attention_compute_config,
         )
         ttnn.deallocate(keys)
         ttnn.deallocate(queries)
-        projected = ttnn.experimental.minimal_matmul(
-            attended,
-            self.output_weight.data,
-            bias_tensor=self.output_bias.data,
-            config=self.matmul_config,
-            compute_kernel_config=self.compute_config,
-        )
+        projected = self._run_matmul(attended, weight=self.output_weight.data, bias=self.output_bias.data)
         ttnn.deallocate(attended)
         projected = ttnn.reshape(projected, (1, 32, 128, 512))
         y = ttnn.add(projected, x)
@@ -202,13 +171,17 @@ class Attention(runtime.Part, Module):
         ttnn.deallocate(projected)
         return y
 
+    def _run_matmul(self, x: ttnn.Tensor, weight: ttnn.Tensor, bias: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.experimental.minimal_matmul(
+            x, weight, bias_tensor=bias, config=self.matmul_config, compute_kernel_config=self.compute_config
+        )
+
 
 class Resnet(runtime.Part, Module):
     """Twice a norm, SiLU and a convolution, and a skip."""
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.LAYOUT_HASH = config.layout_hash
+        super().__init__(mesh_device, ccl_manager, config)
         self.norm1 = config.norm1(mesh_device, ccl_manager)
         self.conv1 = config.conv1(mesh_device, ccl_manager)
         self.norm2 = config.norm2(mesh_device, ccl_manager)
@@ -219,36 +192,47 @@ class Resnet(runtime.Part, Module):
         hidden = self.conv1(hidden, free_input=True)
         hidden = self.norm2(hidden, free_input=True)
         hidden = self.conv2(hidden, free_input=True)
-        y = ttnn.add(hidden, x)
+        return self._finish(x, hidden, free_input)
+
+    def _finish(self, x: ttnn.Tensor, hidden: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        y = ttnn.add(hidden, x, **self.config.options)
         if free_input:
             ttnn.deallocate(x)
         ttnn.deallocate(hidden)
+        return y
+
+
+class ResnetWithTilizedInput(Resnet):
+    """As `Resnet`, but with more steps: tilized_input."""
+
+    def _finish(self, x: ttnn.Tensor, hidden: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        tiles = ttnn.to_layout(x, ttnn.TILE_LAYOUT, memory_config=ttnn.L1_MEMORY_CONFIG)
+        if free_input:
+            ttnn.deallocate(x)
+        y = ttnn.add(hidden, tiles, **self.config.options)
+        ttnn.deallocate(hidden)
+        ttnn.deallocate(tiles)
         return y
 
 
 class ResnetWithTilize(Resnet):
     """As `Resnet`, but with more steps: tilize."""
 
-    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        hidden = self.norm1(x)
-        hidden = self.conv1(hidden, free_input=True)
-        hidden = self.norm2(hidden, free_input=True)
-        hidden = self.conv2(hidden, free_input=True)
-        tiles = ttnn.to_layout(hidden, ttnn.TILE_LAYOUT)
+    def _finish(self, x: ttnn.Tensor, hidden: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        tiles = ttnn.to_layout(hidden, ttnn.TILE_LAYOUT, memory_config=ttnn.L1_MEMORY_CONFIG)
         ttnn.deallocate(hidden)
-        y = ttnn.add(tiles, x)
+        y = ttnn.add(tiles, x, **self.config.options)
         if free_input:
             ttnn.deallocate(x)
         ttnn.deallocate(tiles)
         return y
 
 
-class ShortcutResnet(runtime.Part, Module):
+class ShortcutResnetWithUntilize(runtime.Part, Module):
     """Twice a norm, SiLU and a convolution, and a skip."""
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.LAYOUT_HASH = config.layout_hash
+        super().__init__(mesh_device, ccl_manager, config)
         self.norm1 = config.norm1(mesh_device, ccl_manager)
         self.conv_shortcut = config.conv_shortcut(mesh_device, ccl_manager)
         self.conv1 = config.conv1(mesh_device, ccl_manager)
@@ -264,27 +248,24 @@ class ShortcutResnet(runtime.Part, Module):
         hidden = self.conv1(hidden, free_input=True)
         hidden = self.norm2(hidden, free_input=True)
         hidden = self.conv2(hidden, free_input=True)
-        y = ttnn.add(hidden, x)
+        return self._finish(x, hidden, free_input)
+
+    def _finish(self, x: ttnn.Tensor, hidden: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        rows = ttnn.to_layout(x, ttnn.ROW_MAJOR_LAYOUT)
         ttnn.deallocate(x)
+        y = ttnn.add(hidden, rows, **self.config.options)
         ttnn.deallocate(hidden)
+        ttnn.deallocate(rows)
         return y
 
 
-class ShortcutResnetWithTilize(ShortcutResnet):
-    """As `ShortcutResnet`, but with more steps: tilize."""
+class ShortcutResnetWithTilize(ShortcutResnetWithUntilize):
+    """As `ShortcutResnetWithUntilize`, but with more steps: tilize."""
 
-    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        tiles = ttnn.to_layout(x, ttnn.TILE_LAYOUT)
-        if free_input:
-            ttnn.deallocate(x)
-        hidden = self.norm1(tiles)
-        x = self.conv_shortcut(tiles, free_input=True)
-        hidden = self.conv1(hidden, free_input=True)
-        hidden = self.norm2(hidden, free_input=True)
-        hidden = self.conv2(hidden, free_input=True)
-        tiles = ttnn.to_layout(hidden, ttnn.TILE_LAYOUT)
+    def _finish(self, x: ttnn.Tensor, hidden: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        tiles = ttnn.to_layout(hidden, ttnn.TILE_LAYOUT, memory_config=ttnn.L1_MEMORY_CONFIG)
         ttnn.deallocate(hidden)
-        y = ttnn.add(tiles, x)
+        y = ttnn.add(tiles, x, **self.config.options)
         ttnn.deallocate(x)
         ttnn.deallocate(tiles)
         return y
@@ -294,102 +275,54 @@ class Upsampler(runtime.Part, Module):
     """Doubles the height and the width, and convolves."""
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.LAYOUT_HASH = config.layout_hash
+        super().__init__(mesh_device, ccl_manager, config)
         self.conv = config.conv(mesh_device, ccl_manager)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        upsampled = ttnn.upsample(x, (2, 2))
-        if free_input:
-            ttnn.deallocate(x)
-        return self.conv(upsampled, free_input=True)
+        return self.conv(x, free_input=free_input)
 
 
 class Conv(runtime.Part, Module):
     """A convolution, and any activation that follows it."""
 
-    SETTINGS = runtime.Settings(
-        kind="conv2d",
-        kernel_size=(3, 3),
-        stride=(1, 1),
-        dilation=(1, 1),
-        groups=1,
-        padding_mode="zeros",
-        padding=(1, 1, 1, 1),
-    )
-
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
-        self.LAYOUT_HASH = config.layout_hash
+        super().__init__(mesh_device, ccl_manager, config)
+        self.SETTINGS = CONV_SETTINGS
         self.CHECKPOINT = runtime.Checkpoint(
             tensors={"weight": (config.out_channels, config.in_channels, 3, 3), "bias": (config.out_channels,)}
         )
+        self._fitted_to = {"weight": None, "bias": (1, 1, 1, config.out_channels)}
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "halo")
         self.weight = Parameter(
-            total_shape=(config.out_channels, config.in_channels, 3, 3),
-            device=mesh_device,
-            layout=ttnn.ROW_MAJOR_LAYOUT,
-            on_host=True,
+            total_shape=(config.out_channels, config.in_channels, 3, 3), device=mesh_device, **runtime.ROWS_ON_HOST
         )
-        self.bias = Parameter(
-            total_shape=(1, 1, 1, config.out_channels), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True
-        )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
+        self.bias = Parameter(total_shape=(1, 1, 1, config.out_channels), device=mesh_device, **runtime.ROWS_ON_HOST)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         self.conv_arguments = {
+            "device": mesh_device,
+            "dtype": ttnn.bfloat16,
             "in_channels": config.in_channels,
             "out_channels": config.out_channels,
             "batch_size": 1,
             "input_height": config.input_height,
             "input_width": config.input_width,
             "kernel_size": (3, 3),
-            "stride": (1, 1),
             "padding": (0, 1),
-            "dilation": (1, 1),
-            "groups": 1,
             "conv_config": config.conv_config,
             "compute_config": self.compute_config,
             "slice_config": config.slice_config,
         }
-        self.prepared_weights = self.resident(
-            runtime.prepare_conv, self.weight, self.bias, self.conv_arguments, dtype=ttnn.bfloat16
-        )
-
-    def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {
-            "weight": lambda weight: weight,
-            "bias": lambda bias: runtime.pad_to(bias, (1, 1, 1, self.config.out_channels)),
-        }
+        self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
+        if x.layout != ttnn.ROW_MAJOR_LAYOUT:
+            x, free_input = runtime.converted(x, ttnn.ROW_MAJOR_LAYOUT, free_input)
         window = halo(x, self.semaphores)
         if free_input:
             ttnn.deallocate(x)
-        y = self._run_conv(window)
-        ttnn.deallocate(window)
-        return ttnn.reshape(y, self.config.y_shape)
-
-    def _run_conv(self, x: ttnn.Tensor) -> ttnn.Tensor:
-        return ttnn.conv2d(
-            input_tensor=x,
-            device=self.mesh_device,
-            dtype=ttnn.bfloat16,
-            **self.prepared_weights(x),
-            **self.conv_arguments,
-            **self.config.options,
+        y = ttnn.conv2d(
+            input_tensor=window, **self.prepared_weights(window), **self.conv_arguments, **self.config.options
         )
-
-
-class ConvOfTiles(Conv):
-    """As `Conv`, but for an input in tiles."""
-
-    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        rows = ttnn.to_layout(x, ttnn.ROW_MAJOR_LAYOUT)
-        if free_input:
-            ttnn.deallocate(x)
-        window = halo(rows, self.semaphores)
-        ttnn.deallocate(rows)
-        y = self._run_conv(window)
         ttnn.deallocate(window)
         return ttnn.reshape(y, self.config.y_shape)
 
@@ -397,39 +330,27 @@ class ConvOfTiles(Conv):
 class GroupNorm(runtime.Part, Module):
     """Group norm, and any activation that follows it."""
 
-    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
-        self.LAYOUT_HASH = config.layout_hash
-        self.SETTINGS = runtime.Settings(kind="group_norm", groups=32, eps=1e-06, **config.options)
-        self.CHECKPOINT = runtime.Checkpoint(tensors={"weight": (config.channels,), "bias": (config.channels,)})
-        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
-        self.weight = Parameter(total_shape=config.weight_shape, device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT)
-        self.bias = Parameter(total_shape=config.weight_shape, device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT)
-        self.group_mask = self.resident(
-            norms.group_mask, self.mesh_device, channels=config.channels, groups=32, cores=config.cores
-        )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
-        self.statistics = self.in_turn(
-            ttnn.experimental.dit_fused_distributed_groupnorm_create_stats_buffer, 32, 1, self.mesh_device
-        )
+    LAYOUT_HASH = "34e618829c458823"
+    CHECKPOINT = runtime.Checkpoint(tensors={"weight": (512,), "bias": (512,)})
 
-    def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {
-            "weight": lambda weight: weight.reshape(self.config.weight_shape),
-            "bias": lambda bias: bias.reshape(self.config.weight_shape),
-        }
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
+        super().__init__(mesh_device, ccl_manager, config)
+        self.SETTINGS = runtime.Settings(kind="group_norm", groups=32, eps=1e-06, **config.options)
+        self._fitted_to = {"weight": (1, 1, 16, 32), "bias": (1, 1, 16, 32)}
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
+        self.weight = Parameter(total_shape=(1, 1, 16, 32), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT)
+        self.bias = Parameter(total_shape=(1, 1, 16, 32), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT)
+        self.group_mask = self.resident(norms.group_mask, mesh_device, channels=512, groups=32, cores=8)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI3)
+        # The chips' statistics meet in 4 pages of 512 bytes.
+        self.statistics = self.in_turn(
+            ttnn.experimental.dit_fused_distributed_groupnorm_create_stats_buffer, 32, 1, mesh_device
+        )
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        pixels = ttnn.reshape(x, self.config.pixels_shape)
-        y = self._run_group_norm(pixels)
-        if free_input:
-            ttnn.deallocate(pixels)
-        return ttnn.reshape(y, self.config.y_shape)
-
-    def _run_group_norm(self, x: ttnn.Tensor) -> ttnn.Tensor:
-        return ttnn.experimental.dit_fused_distributed_groupnorm(
-            x,
+        pixels = ttnn.reshape(x, (1, 1, 4096, 512))
+        y = ttnn.experimental.dit_fused_distributed_groupnorm(
+            pixels,
             num_groups=32,
             epsilon=1e-06,
             weight=self.weight.data,
@@ -440,88 +361,127 @@ class GroupNorm(runtime.Part, Module):
             mesh_device=self.mesh_device,
             multi_device_global_semaphore=self.semaphores.gather(1),
             topology=ttnn.Topology.Linear,
-            persistent_output_buffer=self.statistics(x),
+            persistent_output_buffer=self.statistics(pixels),
             **self.config.options,
         )
-
-
-class GroupNormOfRows(GroupNorm):
-    """As `GroupNorm`, but for an input in rows."""
-
-    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        pixels = ttnn.reshape(x, self.config.pixels_shape)
-        tiles = ttnn.to_layout(pixels, ttnn.TILE_LAYOUT)
         if free_input:
             ttnn.deallocate(pixels)
-        y = self._run_group_norm(tiles)
-        ttnn.deallocate(tiles)
-        return ttnn.reshape(y, self.config.y_shape)
+        return ttnn.reshape(y, (1, 32, 128, 512))
+
+
+class MatmulGroupNorm(runtime.Part, Module):
+    """Group norm, and any activation that follows it."""
+
+    SETTINGS = runtime.Settings(kind="group_norm", groups=32, eps=1e-06, activation="silu")
+
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
+        super().__init__(mesh_device, ccl_manager, config)
+        self.CHECKPOINT = runtime.Checkpoint(tensors={"weight": (config.channels,), "bias": (config.channels,)})
+        self._fitted_to = {"weight": (1, 1, 1, config.channels), "bias": (1, 1, 1, config.channels)}
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
+        self.weight = Parameter(total_shape=(1, 1, 1, config.channels), device=mesh_device)
+        self.bias = Parameter(total_shape=(1, 1, 1, config.channels), device=mesh_device)
+        # Adds up each group's channels.
+        self.to_groups = self.resident(
+            norms.to_groups, mesh_device, config.channels, config.channels, size=config.size, axes=(), divisor=1
+        )
+        # Adds up the chips' shares of each group, for every channel of it.
+        self.to_channels = self.resident(
+            norms.to_channels, mesh_device, config.channels, config.channels, size=config.size, axes=(), chips=4
+        )
+        self.column_mask = self.resident(
+            runtime.real_mask, mesh_device, dim=2, real=config.real, padded=config.padded, axes=(), dtype=ttnn.float32
+        )
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI3)
+        self.identity = self.resident(norms.identity, mesh_device, channels=config.channels)
+        self.scaling_config = norms.scaling_config(
+            grid=(8, 8),
+            channels=config.channels,
+            per_core_M=config.per_core_M,
+            block_rows=config.block_rows,
+            block_depth=config.block_depth,
+            activation=ttnn.UnaryWithParam(ttnn.UnaryOpType.SILU),
+        )
+
+    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
+        if x.layout != ttnn.TILE_LAYOUT:
+            x, free_input = runtime.converted(x, ttnn.TILE_LAYOUT, free_input, memory_config=self.config.memory_config)
+        shares = self._run_sum(x)
+        gathered = all_gather(shares, self.semaphores, dim=3)
+        ttnn.deallocate(shares)
+        mean = ttnn.matmul(gathered, self.to_channels(), dtype=ttnn.float32, compute_kernel_config=self.compute_config)
+        ttnn.deallocate(gathered)
+        squares = norms.centred_squares(x, mean, self.column_mask(), in_l1=self.config.in_l1)
+        shares = self._run_sum(squares)
+        ttnn.deallocate(squares)
+        gathered = all_gather(shares, self.semaphores, dim=3)
+        ttnn.deallocate(shares)
+        variance = ttnn.matmul(
+            gathered, self.to_channels(), dtype=ttnn.float32, compute_kernel_config=self.compute_config
+        )
+        ttnn.deallocate(gathered)
+        y = norms.scale_and_shift(
+            x,
+            mean,
+            variance,
+            self.identity(),
+            self.weight.data,
+            self.bias.data,
+            eps=1e-06,
+            as_rows=self.config.as_rows,
+            program_config=self.scaling_config,
+            compute_kernel_config=self.compute_config,
+        )
+        if free_input:
+            ttnn.deallocate(x)
+        ttnn.deallocate(mean)
+        ttnn.deallocate(variance)
+        return y
+
+    def _run_sum(self, x: ttnn.Tensor) -> ttnn.Tensor:
+        return norms.group_sums(
+            x,
+            self.to_groups(),
+            self.column_mask(),
+            divisor=self.config.divisor,
+            compute_kernel_config=self.compute_config,
+        )
 
 
 class PointwiseConv(runtime.Part, Module):
     """A convolution, and any activation that follows it."""
 
-    SETTINGS = runtime.Settings(
-        kind="conv2d",
-        kernel_size=(1, 1),
-        stride=(1, 1),
-        dilation=(1, 1),
-        groups=1,
-        padding_mode="zeros",
-        padding=(0, 0, 0, 0),
-    )
-
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
-        self.LAYOUT_HASH = config.layout_hash
+        super().__init__(mesh_device, ccl_manager, config)
+        self.SETTINGS = POINTWISE_CONV_SETTINGS
         self.CHECKPOINT = runtime.Checkpoint(
             tensors={"weight": (config.out_channels, config.in_channels, 1, 1), "bias": (config.out_channels,)}
         )
+        self._fitted_to = {"weight": None, "bias": (1, 1, 1, config.out_channels)}
         self.weight = Parameter(
-            total_shape=(config.out_channels, config.in_channels, 1, 1),
-            device=mesh_device,
-            layout=ttnn.ROW_MAJOR_LAYOUT,
-            on_host=True,
+            total_shape=(config.out_channels, config.in_channels, 1, 1), device=mesh_device, **runtime.ROWS_ON_HOST
         )
-        self.bias = Parameter(
-            total_shape=(1, 1, 1, config.out_channels), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True
-        )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
+        self.bias = Parameter(total_shape=(1, 1, 1, config.out_channels), device=mesh_device, **runtime.ROWS_ON_HOST)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # A 1x1 convolution is one matmul, which streams from DRAM.
         self.conv_arguments = {
+            "device": mesh_device,
+            "dtype": ttnn.bfloat16,
             "in_channels": config.in_channels,
             "out_channels": config.out_channels,
             "batch_size": 1,
             "input_height": config.input_height,
             "input_width": config.input_width,
             "kernel_size": (1, 1),
-            "stride": (1, 1),
             "padding": (0, 0),
-            "dilation": (1, 1),
-            "groups": 1,
             "conv_config": ttnn.Conv2dConfig(weights_dtype=ttnn.bfloat16),
             "compute_config": self.compute_config,
             "slice_config": ttnn.Conv2dL1FullSliceConfig,
         }
-        self.prepared_weights = self.resident(
-            runtime.prepare_conv, self.weight, self.bias, self.conv_arguments, dtype=ttnn.bfloat16
-        )
-
-    def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {
-            "weight": lambda weight: weight,
-            "bias": lambda bias: runtime.pad_to(bias, (1, 1, 1, self.config.out_channels)),
-        }
+        self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        y = ttnn.conv2d(
-            input_tensor=x,
-            device=self.mesh_device,
-            dtype=ttnn.bfloat16,
-            **self.prepared_weights(x),
-            **self.conv_arguments,
-        )
+        y = ttnn.conv2d(input_tensor=x, **self.prepared_weights(x), **self.conv_arguments)
         if free_input:
             ttnn.deallocate(x)
         return ttnn.reshape(y, (1, self.config.input_height, self.config.input_width, self.config.out_channels))
@@ -530,67 +490,78 @@ class PointwiseConv(runtime.Part, Module):
 class StreamedConv(runtime.Part, Module):
     """A convolution, and any activation that follows it."""
 
-    SETTINGS = runtime.Settings(
-        kind="conv2d",
-        kernel_size=(3, 3),
-        stride=(1, 1),
-        dilation=(1, 1),
-        groups=1,
-        padding_mode="zeros",
-        padding=(1, 1, 1, 1),
-    )
-
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
-        self.LAYOUT_HASH = config.layout_hash
+        super().__init__(mesh_device, ccl_manager, config)
+        self.SETTINGS = CONV_SETTINGS
         self.CHECKPOINT = runtime.Checkpoint(tensors={"weight": config.weight_shape, "bias": (config.output_channels,)})
+        self._fitted_to = {"weight": None, "bias": (1, 1, 1, config.output_channels)}
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "halo")
-        self.weight = Parameter(
-            total_shape=config.weight_shape, device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True
-        )
-        self.bias = Parameter(
-            total_shape=(1, 1, 1, config.output_channels),
-            device=mesh_device,
-            layout=ttnn.ROW_MAJOR_LAYOUT,
-            on_host=True,
-        )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
+        self.weight = Parameter(total_shape=config.weight_shape, device=mesh_device, **runtime.ROWS_ON_HOST)
+        self.bias = Parameter(total_shape=(1, 1, 1, config.output_channels), device=mesh_device, **runtime.ROWS_ON_HOST)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # As one frame of a conv3d, it needs no slices.
         self.conv_arguments = {
             "output_channels": config.output_channels,
             "kernel_size": (1, 3, 3),
-            "padding": (0, 0, 1),
+            "padding": (0, 1, 1),
             "dtype": ttnn.bfloat16,
             "config": ttnn.Conv3dConfig(
                 H_out_block=8,
-                W_out_block=16,
-                C_in_block=128,
+                W_out_block=8,
+                C_in_block=config.C_in_block,
                 C_out_block=128,
-                compute_with_storage_grid_size=self.mesh_device.compute_with_storage_grid_size(),
+                compute_with_storage_grid_size=mesh_device.compute_with_storage_grid_size(),
             ),
             "compute_kernel_config": self.compute_config,
         }
         self.prepared_weights = self.resident(runtime.prepare_conv3d, self.weight, self.bias, self.conv_arguments)
 
-    def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {
-            "weight": lambda weight: weight,
-            "bias": lambda bias: runtime.pad_to(bias, (1, 1, 1, self.config.output_channels)),
-        }
-
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        window = halo(x, self.semaphores)
+        if x.layout != ttnn.ROW_MAJOR_LAYOUT:
+            x, free_input = runtime.converted(x, ttnn.ROW_MAJOR_LAYOUT, free_input)
+        edges = convs.edges(x, dim=1)
+        edge_rows = halo(edges, self.semaphores)
+        ttnn.deallocate(edges)
+        halos = convs.halo_buffer(rows=edge_rows, padding=(1, 1), zeros=self.config.zeros)
+        ttnn.deallocate(edge_rows)
+        frame = ttnn.reshape(x, self.config.frame_shape)
+        y = ttnn.experimental.conv3d(
+            input_tensor=frame, halo_buffer=halos, **self.prepared_weights(frame), **self.conv_arguments
+        )
         if free_input:
-            ttnn.deallocate(x)
-        frame = ttnn.reshape(window, self.config.frame_shape)
-        y = ttnn.experimental.conv3d(input_tensor=frame, **self.prepared_weights(frame), **self.conv_arguments)
-        ttnn.deallocate(frame)
+            ttnn.deallocate(frame)
+        ttnn.deallocate(halos)
         return ttnn.reshape(y, self.config.y_shape)
 
 
-class StreamedConvOfTiles(StreamedConv):
-    """As `StreamedConv`, but for an input in tiles."""
+class UpsamplingConvOfTiles(runtime.Part, Module):
+    """A convolution, and any activation that follows it."""
+
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
+        super().__init__(mesh_device, ccl_manager, config)
+        self.SETTINGS = CONV_SETTINGS
+        self.CHECKPOINT = runtime.Checkpoint(tensors={"weight": config.weight_shape, "bias": config.tensors_bias_shape})
+        self._fitted_to = {"weight": None, "bias": config.bias_shape}
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "halo")
+        self.weight = Parameter(total_shape=config.weight_shape, device=mesh_device, **runtime.ROWS_ON_HOST)
+        self.bias = Parameter(total_shape=config.bias_shape, device=mesh_device, **runtime.ROWS_ON_HOST)
+        self.prepared_weights = self.resident(convs.prepare_doubled, mesh_device, self.weight, self.bias, in_block=256)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
+        # As one frame of a conv3d, it needs no slices.
+        self.conv_arguments = {
+            "output_channels": config.output_channels,
+            "kernel_size": (1, 2, 2),
+            "padding": config.padding,
+            "dtype": ttnn.bfloat16,
+            "config": ttnn.Conv3dConfig(
+                H_out_block=config.H_out_block,
+                W_out_block=config.W_out_block,
+                C_in_block=256,
+                C_out_block=128,
+                compute_with_storage_grid_size=mesh_device.compute_with_storage_grid_size(),
+            ),
+            "compute_kernel_config": self.compute_config,
+        }
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         rows = ttnn.to_layout(x, ttnn.ROW_MAJOR_LAYOUT)
@@ -599,9 +570,47 @@ class StreamedConvOfTiles(StreamedConv):
         window = halo(rows, self.semaphores)
         ttnn.deallocate(rows)
         frame = ttnn.reshape(window, self.config.frame_shape)
-        y = ttnn.experimental.conv3d(input_tensor=frame, **self.prepared_weights(frame), **self.conv_arguments)
+        squares = ttnn.experimental.conv3d(input_tensor=frame, **self.prepared_weights(), **self.conv_arguments)
         ttnn.deallocate(frame)
-        return ttnn.reshape(y, self.config.y_shape)
+        y = convs.interleave_squares(squares, through_l1=True)
+        ttnn.deallocate(squares)
+        return y
+
+
+class UpsamplingConvWithEdgesAndHaloBuffer(UpsamplingConvOfTiles):
+    """As `UpsamplingConvOfTiles`, but with more steps: edges, halo_buffer."""
+
+    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
+        if x.layout != ttnn.ROW_MAJOR_LAYOUT:
+            x, free_input = runtime.converted(x, ttnn.ROW_MAJOR_LAYOUT, free_input)
+        edges = convs.edges(x, dim=1)
+        edge_rows = halo(edges, self.semaphores)
+        ttnn.deallocate(edges)
+        halos = convs.halo_buffer(rows=edge_rows, padding=(1, 1), zeros=self.config.zeros)
+        ttnn.deallocate(edge_rows)
+        frame = ttnn.reshape(x, self.config.frame_shape)
+        squares = ttnn.experimental.conv3d(
+            input_tensor=frame, halo_buffer=halos, **self.prepared_weights(), **self.conv_arguments
+        )
+        if free_input:
+            ttnn.deallocate(frame)
+        ttnn.deallocate(halos)
+        y = convs.interleave_squares(squares, through_l1=True)
+        ttnn.deallocate(squares)
+        return y
+
+
+def all_gather(x: ttnn.Tensor, semaphores: runtime.Semaphores, dim: int) -> ttnn.Tensor:
+    return ttnn.experimental.all_gather_async(
+        x,
+        persistent_output_buffer=None,
+        dim=dim,
+        cluster_axis=1,
+        topology=ttnn.Topology.Linear,
+        num_links=1,
+        multi_device_global_semaphore=semaphores.gather(1),
+        barrier_semaphore=semaphores.barrier(1),
+    )
 
 
 def halo(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
@@ -620,20 +629,33 @@ def halo(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
 
 
 # fmt: off
+ATTENTION_CHECKPOINT = runtime.Checkpoint(
+    tensors={
+        "to_q.weight": (512, 512), "to_k.weight": (512, 512), "to_v.weight": (512, 512), "to_out.0.weight": (512, 512),
+        "to_q.bias": (512,), "to_k.bias": (512,), "to_v.bias": (512,), "to_out.0.bias": (512,)},
+    old_names={"to_q": "query", "to_k": "key", "to_v": "value", "to_out.0": "proj_attn"})
+CONV_SETTINGS = runtime.Settings(
+    kind="conv2d", kernel_size=(3, 3), stride=(1, 1), dilation=(1, 1), groups=1, padding_mode="zeros",
+    padding=(1, 1, 1, 1))
+POINTWISE_CONV_SETTINGS = runtime.Settings(
+    kind="conv2d", kernel_size=(1, 1), stride=(1, 1), dilation=(1, 1), groups=1, padding_mode="zeros",
+    padding=(0, 0, 0, 0))
 MINIMAL_MATMUL_CONFIG = ttnn.MinimalMatmulConfig(
     M_block_size=8, K_block_size=8, N_block_size=2, subblock_h=2, subblock_w=2,
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
-COMPUTE_HIFI2 = {
+COMPUTE_HIFI2_PACKER = {
     "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": True}
-COMPUTE_HIFI2_2 = {
+COMPUTE_HIFI2_APPROXIMATE_PACKER = {
+    "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": True, "fp32_dest_acc_en": True, "packer_l1_acc": True}
+COMPUTE_HIFI2 = {
     "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}
 COMPUTE_HIFI3 = {
     "math_fidelity": ttnn.MathFidelity.HiFi3, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}
 SDPA_PROGRAM_CONFIG = ttnn.SDPAProgramConfig(
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=64, k_chunk_size=128, exp_approx_mode=False)
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=64, k_chunk_size=128, exp_approx_mode=True)
 CONV2D_HEIGHT_SHARDED_64 = ttnn.Conv2dConfig(
     weights_dtype=ttnn.bfloat16, shard_layout=ttnn.TensorMemoryLayout.HEIGHT_SHARDED, act_block_h_override=64,
     enable_act_double_buffer=True, enable_weights_double_buffer=True, reallocate_halo_output=False,
@@ -649,12 +671,12 @@ CONV2D_SLICE_CONFIG = ttnn.Conv2dSliceConfig(slice_type=ttnn.Conv2dDRAMSliceWidt
 
 # It fits in one piece, using 20% of the free L1.
 conv_16_to_512_at_128x128 = runtime.Config(
-    ConvOfTiles, in_channels=16, out_channels=512, input_height=34, input_width=128,
+    Conv, in_channels=16, out_channels=512, input_height=34, input_width=128,
     options={"memory_config": ttnn.DRAM_MEMORY_CONFIG}, y_shape=(1, 32, 128, 512), conv_config=CONV2D_HEIGHT_SHARDED_64,
     slice_config=ttnn.Conv2dL1FullSliceConfig, layout_hash="1992cb435be3103f")
 # It fits in one piece, using 39% of the free L1.
 conv_512_at_128x128 = runtime.Config(
-    ConvOfTiles, in_channels=512, out_channels=512, input_height=34, input_width=128,
+    Conv, in_channels=512, out_channels=512, input_height=34, input_width=128,
     options={"memory_config": ttnn.DRAM_MEMORY_CONFIG}, y_shape=(1, 32, 128, 512), conv_config=CONV2D_BLOCK_SHARDED_256,
     slice_config=ttnn.Conv2dL1FullSliceConfig, layout_hash="5d40ee40541e0ffa")
 # It fits in one piece, using 71% of the free L1.
@@ -662,58 +684,35 @@ conv_512_at_256x256 = runtime.Config(
     Conv, in_channels=512, out_channels=512, input_height=66, input_width=256,
     options={"memory_config": ttnn.DRAM_MEMORY_CONFIG}, y_shape=(1, 64, 256, 512), conv_config=CONV2D_BLOCK_SHARDED_256,
     slice_config=ttnn.Conv2dL1FullSliceConfig, layout_hash="5d40ee40541e0ffa")
-# It fits in one piece, using 71% of the free L1.
-conv_512_at_256x256_of_tiles = runtime.Config(
-    ConvOfTiles, in_channels=512, out_channels=512, input_height=66, input_width=256,
-    options={"memory_config": ttnn.DRAM_MEMORY_CONFIG}, y_shape=(1, 64, 256, 512), conv_config=CONV2D_BLOCK_SHARDED_256,
-    slice_config=ttnn.Conv2dL1FullSliceConfig, layout_hash="5d40ee40541e0ffa")
-# It fits in one piece, using 96% of the free L1.
-conv_256_at_512x512 = runtime.Config(
-    ConvOfTiles, in_channels=256, out_channels=256, input_height=130, input_width=512,
-    options={"memory_config": ttnn.DRAM_MEMORY_CONFIG}, y_shape=(1, 128, 512, 256),
-    conv_config=CONV2D_BLOCK_SHARDED_256, slice_config=ttnn.Conv2dL1FullSliceConfig, layout_hash="b6c301898542dded")
 # 2 slices by width, the fewest that fit, using 99% of the free L1.
 conv_128_to_3_at_1024x1024 = runtime.Config(
-    ConvOfTiles, in_channels=128, out_channels=3, input_height=258, input_width=1024, options={},
-    y_shape=(1, 256, 1024, 3), conv_config=CONV2D_HEIGHT_SHARDED_128, slice_config=CONV2D_SLICE_CONFIG,
-    layout_hash="f2b0c601d61632db")
+    Conv, in_channels=128, out_channels=3, input_height=258, input_width=1024, options={}, y_shape=(1, 256, 1024, 3),
+    conv_config=CONV2D_HEIGHT_SHARDED_128, slice_config=CONV2D_SLICE_CONFIG, layout_hash="f2b0c601d61632db")
 
-# The chips' statistics meet in 4 pages of 512 bytes.
-group_norm_512_at_128x128 = runtime.Config(
-    GroupNorm, channels=512, cores=8, pixels_shape=(1, 1, 4096, 512), options={"activation": "silu"},
-    y_shape=(1, 32, 128, 512), weight_shape=(1, 1, 16, 32), layout_hash="34e618829c458823")
-# The chips' statistics meet in 4 pages of 512 bytes.
-group_norm_512_at_128x128_in_attention = runtime.Config(
-    GroupNorm, channels=512, cores=8, pixels_shape=(1, 1, 4096, 512), options={}, y_shape=(1, 32, 128, 512),
-    weight_shape=(1, 1, 16, 32), layout_hash="34e618829c458823")
-# The chips' statistics meet in 4 pages of 512 bytes.
-group_norm_512_at_256x256 = runtime.Config(
-    GroupNorm, channels=512, cores=8, pixels_shape=(1, 1, 16384, 512), options={"activation": "silu"},
-    y_shape=(1, 64, 256, 512), weight_shape=(1, 1, 16, 32), layout_hash="34e618829c458823")
-# The chips' statistics meet in 4 pages of 512 bytes.
-group_norm_512_at_512x512 = runtime.Config(
-    GroupNorm, channels=512, cores=8, pixels_shape=(1, 1, 65536, 512), options={"activation": "silu"},
-    y_shape=(1, 128, 512, 512), weight_shape=(1, 1, 16, 32), layout_hash="34e618829c458823")
-# The chips' statistics meet in 4 pages of 512 bytes.
-group_norm_256_at_512x512_of_rows = runtime.Config(
-    GroupNormOfRows, channels=256, cores=8, pixels_shape=(1, 1, 65536, 256), options={"activation": "silu"},
-    y_shape=(1, 128, 512, 256), weight_shape=(1, 1, 8, 32), layout_hash="de29b1d18c31782f")
-# The chips' statistics meet in 4 pages of 512 bytes.
-group_norm_256_at_512x512 = runtime.Config(
-    GroupNorm, channels=256, cores=8, pixels_shape=(1, 1, 65536, 256), options={"activation": "silu"},
-    y_shape=(1, 128, 512, 256), weight_shape=(1, 1, 8, 32), layout_hash="de29b1d18c31782f")
-# The chips' statistics meet in 4 pages of 512 bytes.
-group_norm_256_at_1024x1024 = runtime.Config(
-    GroupNorm, channels=256, cores=8, pixels_shape=(1, 1, 262144, 256), options={"activation": "silu"},
-    y_shape=(1, 256, 1024, 256), weight_shape=(1, 1, 8, 32), layout_hash="de29b1d18c31782f")
-# The chips' statistics meet in 4 pages of 256 bytes.
-group_norm_128_at_1024x1024_of_rows = runtime.Config(
-    GroupNormOfRows, channels=128, cores=4, pixels_shape=(1, 1, 262144, 128), options={"activation": "silu"},
-    y_shape=(1, 256, 1024, 128), weight_shape=(1, 1, 4, 32), layout_hash="916f390f71f2bced")
-# The chips' statistics meet in 4 pages of 256 bytes.
-group_norm_128_at_1024x1024 = runtime.Config(
-    GroupNorm, channels=128, cores=4, pixels_shape=(1, 1, 262144, 128), options={"activation": "silu"},
-    y_shape=(1, 256, 1024, 128), weight_shape=(1, 1, 4, 32), layout_hash="916f390f71f2bced")
+group_norm_512_at_128x128 = runtime.Config(GroupNorm, options={"activation": "silu"})
+group_norm_512_at_128x128_in_attention = runtime.Config(GroupNorm, options={})
+
+matmul_group_norm_512_at_256x256_of_rows = runtime.Config(
+    MatmulGroupNorm, divisor=1048576, size=16, real=256, padded=256, channels=512, per_core_M=8, block_rows=4,
+    block_depth=4, memory_config=ttnn.L1_MEMORY_CONFIG, in_l1=True, as_rows=True, layout_hash="c960422c1b5eee40")
+matmul_group_norm_512_at_256x256 = runtime.Config(
+    MatmulGroupNorm, divisor=1048576, size=16, real=256, padded=256, channels=512, per_core_M=8, block_rows=8,
+    block_depth=2, in_l1=True, as_rows=True, layout_hash="c960422c1b5eee40")
+matmul_group_norm_512_at_512x512 = runtime.Config(
+    MatmulGroupNorm, divisor=4194304, size=16, real=512, padded=512, channels=512, per_core_M=32, block_rows=8,
+    block_depth=4, in_l1=True, as_rows=False, layout_hash="c960422c1b5eee40")
+matmul_group_norm_256_at_512x512 = runtime.Config(
+    MatmulGroupNorm, divisor=2097152, size=8, real=512, padded=512, channels=256, per_core_M=33, block_rows=3,
+    block_depth=2, memory_config=ttnn.L1_MEMORY_CONFIG, in_l1=True, as_rows=True, layout_hash="afae96ce151bcb36")
+matmul_group_norm_256_at_1024x1024 = runtime.Config(
+    MatmulGroupNorm, divisor=8388608, size=8, real=1024, padded=1024, channels=256, per_core_M=128, block_rows=8,
+    block_depth=4, in_l1=False, as_rows=False, layout_hash="afae96ce151bcb36")
+matmul_group_norm_128_at_1024x1024_of_rows = runtime.Config(
+    MatmulGroupNorm, divisor=4194304, size=4, real=1024, padded=1024, channels=128, per_core_M=130, block_rows=5,
+    block_depth=4, memory_config=ttnn.DRAM_MEMORY_CONFIG, in_l1=True, as_rows=True, layout_hash="a51eab86b7cc42c5")
+matmul_group_norm_128_at_1024x1024 = runtime.Config(
+    MatmulGroupNorm, divisor=4194304, size=4, real=1024, padded=1024, channels=128, per_core_M=130, block_rows=5,
+    block_depth=4, in_l1=True, as_rows=True, layout_hash="a51eab86b7cc42c5")
 
 pointwise_conv_512_to_256_at_512x512 = runtime.Config(
     PointwiseConv, in_channels=512, out_channels=256, input_height=128, input_width=512, layout_hash="f33692176b51b99d")
@@ -721,57 +720,76 @@ pointwise_conv_256_to_128_at_1024x1024 = runtime.Config(
     PointwiseConv, in_channels=256, out_channels=128, input_height=256, input_width=1024,
     layout_hash="14f4ec96a73033aa")
 
-streamed_conv_512_at_512x512 = runtime.Config(
-    StreamedConv, output_channels=512, frame_shape=(1, 1, 130, 512, 512), y_shape=(1, 128, 512, 512),
-    weight_shape=(512, 512, 3, 3), layout_hash="5d40ee40541e0ffa")
 streamed_conv_512_to_256_at_512x512 = runtime.Config(
-    StreamedConvOfTiles, output_channels=256, frame_shape=(1, 1, 130, 512, 512), y_shape=(1, 128, 512, 256),
-    weight_shape=(256, 512, 3, 3), layout_hash="a904eeed996c10a1")
-streamed_conv_256_at_1024x1024 = runtime.Config(
-    StreamedConv, output_channels=256, frame_shape=(1, 1, 258, 1024, 256), y_shape=(1, 256, 1024, 256),
-    weight_shape=(256, 256, 3, 3), layout_hash="b6c301898542dded")
+    StreamedConv, zeros=260, output_channels=256, C_in_block=256, frame_shape=(1, 1, 128, 512, 512),
+    y_shape=(1, 128, 512, 256), weight_shape=(256, 512, 3, 3), layout_hash="a904eeed996c10a1")
+streamed_conv_256_at_512x512 = runtime.Config(
+    StreamedConv, zeros=260, output_channels=256, C_in_block=256, frame_shape=(1, 1, 128, 512, 256),
+    y_shape=(1, 128, 512, 256), weight_shape=(256, 256, 3, 3), layout_hash="b6c301898542dded")
 streamed_conv_256_to_128_at_1024x1024 = runtime.Config(
-    StreamedConvOfTiles, output_channels=128, frame_shape=(1, 1, 258, 1024, 256), y_shape=(1, 256, 1024, 128),
-    weight_shape=(128, 256, 3, 3), layout_hash="f2340e38d03e1b57")
+    StreamedConv, zeros=516, output_channels=128, C_in_block=256, frame_shape=(1, 1, 256, 1024, 256),
+    y_shape=(1, 256, 1024, 128), weight_shape=(128, 256, 3, 3), layout_hash="f2340e38d03e1b57")
 streamed_conv_128_at_1024x1024 = runtime.Config(
-    StreamedConvOfTiles, output_channels=128, frame_shape=(1, 1, 258, 1024, 128), y_shape=(1, 256, 1024, 128),
-    weight_shape=(128, 128, 3, 3), layout_hash="a518cc0e21f6c2e3")
+    StreamedConv, zeros=516, output_channels=128, C_in_block=128, frame_shape=(1, 1, 256, 1024, 128),
+    y_shape=(1, 256, 1024, 128), weight_shape=(128, 128, 3, 3), layout_hash="a518cc0e21f6c2e3")
+
+upsampling_conv_512_at_128x128 = runtime.Config(
+    UpsamplingConvOfTiles, output_channels=2048, H_out_block=18, W_out_block=7, frame_shape=(1, 1, 34, 128, 512),
+    weight_shape=(512, 512, 3, 3), bias_shape=(1, 1, 1, 512), padding=(0, 0, 1), layout_hash="5d40ee40541e0ffa",
+    tensors_bias_shape=(512,))
+upsampling_conv_512_at_256x256 = runtime.Config(
+    UpsamplingConvWithEdgesAndHaloBuffer, zeros=132, output_channels=2048, H_out_block=11, W_out_block=11,
+    frame_shape=(1, 1, 64, 256, 512), weight_shape=(512, 512, 3, 3), bias_shape=(1, 1, 1, 512), padding=(0, 1, 1),
+    layout_hash="5d40ee40541e0ffa", tensors_bias_shape=(512,))
+upsampling_conv_256_at_512x512 = runtime.Config(
+    UpsamplingConvWithEdgesAndHaloBuffer, zeros=260, output_channels=1024, H_out_block=9, W_out_block=7,
+    frame_shape=(1, 1, 128, 512, 256), weight_shape=(256, 256, 3, 3), bias_shape=(1, 1, 1, 256), padding=(0, 1, 1),
+    layout_hash="b6c301898542dded", tensors_bias_shape=(256,))
 
 resnet_512_at_128x128 = runtime.Config(
-    Resnet, norm1=group_norm_512_at_128x128, conv1=conv_512_at_128x128, norm2=group_norm_512_at_128x128,
+    Resnet, options={}, norm1=group_norm_512_at_128x128, conv1=conv_512_at_128x128, norm2=group_norm_512_at_128x128,
     conv2=conv_512_at_128x128, layout_hash="66d90a34c1842727")
+resnet_512_at_256x256_with_tilized_input = runtime.Config(
+    ResnetWithTilizedInput, options={"memory_config": ttnn.DRAM_MEMORY_CONFIG},
+    norm1=matmul_group_norm_512_at_256x256_of_rows, conv1=conv_512_at_256x256, norm2=matmul_group_norm_512_at_256x256,
+    conv2=conv_512_at_256x256, layout_hash="8af803f8fcb59639")
 resnet_512_at_256x256 = runtime.Config(
-    Resnet, norm1=group_norm_512_at_256x256, conv1=conv_512_at_256x256_of_tiles, norm2=group_norm_512_at_256x256,
-    conv2=conv_512_at_256x256_of_tiles, layout_hash="66d90a34c1842727")
+    Resnet, options={}, norm1=matmul_group_norm_512_at_256x256, conv1=conv_512_at_256x256,
+    norm2=matmul_group_norm_512_at_256x256, conv2=conv_512_at_256x256, layout_hash="8af803f8fcb59639")
 resnet_256_at_512x512 = runtime.Config(
-    Resnet, norm1=group_norm_256_at_512x512, conv1=conv_256_at_512x512, norm2=group_norm_256_at_512x512,
-    conv2=conv_256_at_512x512, layout_hash="ff132e9c5c07b10d")
+    Resnet, options={}, norm1=matmul_group_norm_256_at_512x512, conv1=streamed_conv_256_at_512x512,
+    norm2=matmul_group_norm_256_at_512x512, conv2=streamed_conv_256_at_512x512, layout_hash="f10b2ce7f5c9b7ee")
 resnet_128_at_1024x1024 = runtime.Config(
-    ResnetWithTilize, norm1=group_norm_128_at_1024x1024, conv1=streamed_conv_128_at_1024x1024,
-    norm2=group_norm_128_at_1024x1024_of_rows, conv2=streamed_conv_128_at_1024x1024, layout_hash="cf93f7c5a394e15b")
+    ResnetWithTilize, options={"memory_config": ttnn.DRAM_MEMORY_CONFIG}, norm1=matmul_group_norm_128_at_1024x1024,
+    conv1=streamed_conv_128_at_1024x1024, norm2=matmul_group_norm_128_at_1024x1024_of_rows,
+    conv2=streamed_conv_128_at_1024x1024, layout_hash="8a2820e29e7c5263")
 
 shortcut_resnet_512_to_256_at_512x512 = runtime.Config(
-    ShortcutResnet, norm1=group_norm_512_at_512x512, conv_shortcut=pointwise_conv_512_to_256_at_512x512,
-    conv1=streamed_conv_512_to_256_at_512x512, norm2=group_norm_256_at_512x512_of_rows, conv2=conv_256_at_512x512,
-    layout_hash="13a97aa0c3b09629")
+    ShortcutResnetWithUntilize, options={}, norm1=matmul_group_norm_512_at_512x512,
+    conv_shortcut=pointwise_conv_512_to_256_at_512x512, conv1=streamed_conv_512_to_256_at_512x512,
+    norm2=matmul_group_norm_256_at_512x512, conv2=streamed_conv_256_at_512x512, layout_hash="514631d8a9a9cc14")
 shortcut_resnet_256_to_128_at_1024x1024 = runtime.Config(
-    ShortcutResnetWithTilize, norm1=group_norm_256_at_1024x1024, conv_shortcut=pointwise_conv_256_to_128_at_1024x1024,
-    conv1=streamed_conv_256_to_128_at_1024x1024, norm2=group_norm_128_at_1024x1024_of_rows,
-    conv2=streamed_conv_128_at_1024x1024, layout_hash="e2a32cfb21faa0b0")
+    ShortcutResnetWithTilize, options={"memory_config": ttnn.DRAM_MEMORY_CONFIG},
+    norm1=matmul_group_norm_256_at_1024x1024, conv_shortcut=pointwise_conv_256_to_128_at_1024x1024,
+    conv1=streamed_conv_256_to_128_at_1024x1024, norm2=matmul_group_norm_128_at_1024x1024_of_rows,
+    conv2=streamed_conv_128_at_1024x1024, layout_hash="844110f7ec2ed5da")
 
-upsampler_512_at_128x128 = runtime.Config(Upsampler, conv=conv_512_at_256x256, layout_hash="d85a6bcaa0f16572")
-upsampler_512_at_256x256 = runtime.Config(Upsampler, conv=streamed_conv_512_at_512x512, layout_hash="d85a6bcaa0f16572")
+upsampler_512_at_128x128 = runtime.Config(
+    Upsampler, conv=upsampling_conv_512_at_128x128, layout_hash="d85a6bcaa0f16572")
+upsampler_512_at_256x256 = runtime.Config(
+    Upsampler, conv=upsampling_conv_512_at_256x256, layout_hash="d85a6bcaa0f16572")
 upsampler_256_at_512x512 = runtime.Config(
-    Upsampler, conv=streamed_conv_256_at_1024x1024, layout_hash="c994f6b5702b5014")
+    Upsampler, conv=upsampling_conv_256_at_512x512, layout_hash="c994f6b5702b5014")
 
 up_block_512_at_128x128 = runtime.Config(
     UpBlockWithUpsamplers, resnets=(resnet_512_at_128x128, resnet_512_at_128x128, resnet_512_at_128x128),
     upsampler=upsampler_512_at_128x128, layout_hash="de2fd94df82c82a1")
 up_block_512_at_256x256 = runtime.Config(
-    UpBlockWithUpsamplers, resnets=(resnet_512_at_256x256, resnet_512_at_256x256, resnet_512_at_256x256),
-    upsampler=upsampler_512_at_256x256, layout_hash="de2fd94df82c82a1")
+    UpBlockWithUpsamplers,
+    resnets=(resnet_512_at_256x256_with_tilized_input, resnet_512_at_256x256, resnet_512_at_256x256),
+    upsampler=upsampler_512_at_256x256, layout_hash="422697b4300441e8")
 up_block_512_to_256_at_512x512 = runtime.Config(
     UpBlockWithUpsamplers,
     resnets=(shortcut_resnet_512_to_256_at_512x512, resnet_256_at_512x512, resnet_256_at_512x512),
-    upsampler=upsampler_256_at_512x512, layout_hash="8e1de73b352e39c2")
+    upsampler=upsampler_256_at_512x512, layout_hash="77d05d66721a1cec")
 # fmt: on

@@ -3,16 +3,16 @@
 
 The manifest's modules come first, and check their inputs: `Decoder`. Their parts follow, from the outside in:
 `Graph`, `OverPixels`, `Resnet192`, `Resnet384`, `Resnet96`, `ShortcutResnet384`, `Attention`,
-`CausalConv3dOfTiles`, `Conv`, `ConvV2`, `Conv3d`, `RmsNorm` and 2 more.
+`CausalConv3dOfTiles`, `Conv`, `ConvV2`, `Conv3d`, `RmsNorm` and 3 more.
 
-The file ends with the collectives that several classes call; then ttnn's configs, each named once; then a table
-with a row for each use of a part, which has its sizes and the planner's reasons.
+The file ends with the collectives that several classes call; then settings and ttnn's configs, each named once;
+then a table with a row for each use of a part, which has its sizes and the planner's reasons.
 """
 
 import ttnn
 
 from . import _runtime as runtime
-from . import head_layout, norms, padding, video_support
+from . import convs, head_layout, norms, padding, video_support
 from ._runtime import Module, ModuleList, Parameter
 
 __all__ = ["Decoder"]
@@ -21,7 +21,7 @@ MESH = runtime.Mesh("t3k", arch="wormhole_b0", shape=(2, 4), grid=(8, 8))
 
 
 class Decoder(video_support.Streamed, runtime.Stateful, runtime.Layer, Module):
-    """A graph of the manifest. It takes `z`, and returns `y`. It runs in chunks of 5 frames."""
+    """A graph of the manifest. It takes `z`, and returns `y`. It runs in chunks of 2 frames."""
 
     MESH = MESH
     CASES = (
@@ -40,7 +40,7 @@ class Decoder(video_support.Streamed, runtime.Stateful, runtime.Layer, Module):
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.chunk_lengths = video_support.ChunkLengths(first=(1, 1), later=(5, 20))
+        self.chunk_lengths = video_support.ChunkLengths(first=(1, 1), later=(2, 8))
         self.chunk = Graph(mesh_device, ccl_manager)
 
     @runtime.checked
@@ -57,50 +57,11 @@ class Graph(runtime.Part, Module):
     """A graph of the manifest. It takes `z`, and returns `y`."""
 
     LAYOUT_HASH = "92025df2eb519785-75f26b4d83e36d57"
-    SETTINGS = runtime.Settings(
-        kind="graph",
-        weightless={
-            "decoder.up_blocks.0.upsamplers.0.resample.0": {
-                "kind": "upsample",
-                "scale_factor": (2, 2),
-                "mode": "nearest",
-            },
-            "decoder.up_blocks.1.upsamplers.0.resample.0": {
-                "kind": "upsample",
-                "scale_factor": (2, 2),
-                "mode": "nearest",
-            },
-            "decoder.up_blocks.2.upsamplers.0.resample.0": {
-                "kind": "upsample",
-                "scale_factor": (2, 2),
-                "mode": "nearest",
-            },
-        },
-        activations=("silu",),
-    )
-    CHECKPOINT = runtime.Checkpoint(
-        names={
-            "decoder_conv_in": "decoder.conv_in",
-            "decoder_mid_block_resnets": "decoder.mid_block.resnets",
-            "decoder_mid_block_attentions_0_norm": "decoder.mid_block.attentions.0.norm",
-            "decoder_mid_block_attentions": "decoder.mid_block.attentions",
-            "decoder_up_blocks_0_resnets": "decoder.up_blocks.0.resnets",
-            "decoder_up_blocks_0_upsamplers_0_time_conv": "decoder.up_blocks.0.upsamplers.0.time_conv",
-            "decoder_up_blocks_0_upsamplers_0_resample": "decoder.up_blocks.0.upsamplers.0.resample",
-            "decoder_up_blocks_1_resnets": "decoder.up_blocks.1.resnets",
-            "decoder_up_blocks_1_upsamplers_0_time_conv": "decoder.up_blocks.1.upsamplers.0.time_conv",
-            "decoder_up_blocks_1_upsamplers_0_resample": "decoder.up_blocks.1.upsamplers.0.resample",
-            "decoder_up_blocks_2_resnets": "decoder.up_blocks.2.resnets",
-            "decoder_up_blocks_2_upsamplers_0_resample": "decoder.up_blocks.2.upsamplers.0.resample",
-            "decoder_up_blocks_3_resnets": "decoder.up_blocks.3.resnets",
-            "decoder_norm_out": "decoder.norm_out",
-            "decoder_conv_out": "decoder.conv_out",
-        },
-        ignored=("encoder", "quant_conv", "bn"),
-    )
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self.SETTINGS = GRAPH_SETTINGS
+        self.CHECKPOINT = GRAPH_CHECKPOINT
         self.post_quant_conv = conv3d_16_at_1x60x104(mesh_device, ccl_manager)
         self.decoder_conv_in = causal_conv3d_16_to_384_at_1x60x104(mesh_device, ccl_manager)
         self.decoder_mid_block_resnets = ModuleList(
@@ -121,11 +82,11 @@ class Graph(runtime.Part, Module):
         )
         self.decoder_up_blocks_1_upsamplers_0_time_conv = upsample_time_384_at_1x120x208(mesh_device, ccl_manager)
         self.decoder_up_blocks_1_upsamplers_0_resample = ModuleList(
-            make(mesh_device, ccl_manager) for make in (Upsample, conv_384_to_192_at_240x416)
+            make(mesh_device, ccl_manager) for make in (Upsample, ConvV2)
         )
         self.decoder_up_blocks_2_resnets = ModuleList(Resnet192(mesh_device, ccl_manager) for _ in range(3))
         self.decoder_up_blocks_2_upsamplers_0_resample = ModuleList(
-            make(mesh_device, ccl_manager) for make in (Upsample, conv_192_to_96_at_480x832)
+            make(mesh_device, ccl_manager) for make in (Upsample, StreamedConv)
         )
         self.decoder_up_blocks_3_resnets = ModuleList(Resnet96(mesh_device, ccl_manager) for _ in range(3))
         self.decoder_norm_out = rms_norm_96_at_480x832(mesh_device, ccl_manager)
@@ -133,7 +94,7 @@ class Graph(runtime.Part, Module):
 
     def forward(self, z: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         forwards = (self._forward_first_chunk, self._forward_later_chunk)
-        return forwards[self.continues_video](z, free_input)
+        return forwards[self._continues_video](z, free_input)
 
     def _forward_first_chunk(self, z: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         x = self.post_quant_conv(z, free_input=free_input)
@@ -203,12 +164,12 @@ class Graph(runtime.Part, Module):
         x = self.post_quant_conv(z, free_input=free_input)
         x = self.decoder_conv_in(x, free_input=True)
         x = self.decoder_mid_block_resnets[0](x, free_input=True)
-        y = ttnn.reshape(x, (5, 30, 26, 384))
+        y = ttnn.reshape(x, (2, 30, 26, 384))
         hidden = self.decoder_mid_block_attentions_0_norm(y)
-        hidden = ttnn.reshape(hidden, (1, 5, 30, 26, 384))
-        hidden = ttnn.reshape(hidden, (5, 30, 26, 384))
+        hidden = ttnn.reshape(hidden, (1, 2, 30, 26, 384))
+        hidden = ttnn.reshape(hidden, (2, 30, 26, 384))
         hidden = self.decoder_mid_block_attentions[0](hidden, free_input=True)
-        hidden = ttnn.reshape(hidden, (1, 5, 60, 104, 384))
+        hidden = ttnn.reshape(hidden, (1, 2, 60, 104, 384))
         shard = ttnn.mesh_partition(hidden, dim=3, cluster_axis=1)
         ttnn.deallocate(hidden)
         next_shard = ttnn.mesh_partition(shard, dim=2, cluster_axis=0)
@@ -221,37 +182,37 @@ class Graph(runtime.Part, Module):
         x = self.decoder_up_blocks_0_resnets[1](x, free_input=True)
         x = self.decoder_up_blocks_0_resnets[2](x, free_input=True)
         x = self.decoder_up_blocks_0_upsamplers_0_time_conv(x, free_input=True)
-        x = ttnn.reshape(x, (10, 30, 26, 384))
+        x = ttnn.reshape(x, (4, 30, 26, 384))
         hidden = self.decoder_up_blocks_0_upsamplers_0_resample[0](x, free_input=True)
-        x = ttnn.reshape(hidden, (1, 10, 60, 52, 384))
-        x = ttnn.reshape(x, (10, 60, 52, 384))
+        x = ttnn.reshape(hidden, (1, 4, 60, 52, 384))
+        x = ttnn.reshape(x, (4, 60, 52, 384))
         hidden = self.decoder_up_blocks_0_upsamplers_0_resample[1](x, free_input=True)
-        x = ttnn.reshape(hidden, (1, 10, 60, 52, 192))
+        x = ttnn.reshape(hidden, (1, 4, 60, 52, 192))
         x = self.decoder_up_blocks_1_resnets[0](x, free_input=True)
         x = self.decoder_up_blocks_1_resnets[1](x, free_input=True)
         x = self.decoder_up_blocks_1_resnets[2](x, free_input=True)
         x = self.decoder_up_blocks_1_upsamplers_0_time_conv(x, free_input=True)
-        x = ttnn.reshape(x, (20, 60, 52, 384))
+        x = ttnn.reshape(x, (8, 60, 52, 384))
         hidden = self.decoder_up_blocks_1_upsamplers_0_resample[0](x, free_input=True)
-        x = ttnn.reshape(hidden, (1, 20, 120, 104, 384))
-        x = ttnn.reshape(x, (20, 120, 104, 384))
+        x = ttnn.reshape(hidden, (1, 8, 120, 104, 384))
+        x = ttnn.reshape(x, (8, 120, 104, 384))
         hidden = self.decoder_up_blocks_1_upsamplers_0_resample[1](x, free_input=True)
-        x = ttnn.reshape(hidden, (1, 20, 120, 104, 192))
+        x = ttnn.reshape(hidden, (1, 8, 120, 104, 192))
         x = self.decoder_up_blocks_2_resnets[0](x, free_input=True)
         x = self.decoder_up_blocks_2_resnets[1](x, free_input=True)
         x = self.decoder_up_blocks_2_resnets[2](x, free_input=True)
-        x = ttnn.reshape(x, (20, 120, 104, 192))
+        x = ttnn.reshape(x, (8, 120, 104, 192))
         hidden = self.decoder_up_blocks_2_upsamplers_0_resample[0](x, free_input=True)
-        x = ttnn.reshape(hidden, (1, 20, 240, 208, 192))
-        x = ttnn.reshape(x, (20, 240, 208, 192))
+        x = ttnn.reshape(hidden, (1, 8, 240, 208, 192))
+        x = ttnn.reshape(x, (8, 240, 208, 192))
         hidden = self.decoder_up_blocks_2_upsamplers_0_resample[1](x, free_input=True)
-        x = ttnn.reshape(hidden, (1, 20, 240, 208, 96))
+        x = ttnn.reshape(hidden, (1, 8, 240, 208, 96))
         x = self.decoder_up_blocks_3_resnets[0](x, free_input=True)
         x = self.decoder_up_blocks_3_resnets[1](x, free_input=True)
         x = self.decoder_up_blocks_3_resnets[2](x, free_input=True)
-        x = ttnn.reshape(x, (20, 240, 208, 96))
+        x = ttnn.reshape(x, (8, 240, 208, 96))
         hidden = self.decoder_norm_out(x, free_input=True)
-        x = ttnn.reshape(hidden, (1, 20, 240, 208, 96))
+        x = ttnn.reshape(hidden, (1, 8, 240, 208, 96))
         activated = ttnn.silu(x)
         ttnn.deallocate(x)
         x = self.decoder_conv_out(activated, free_input=True)
@@ -276,7 +237,7 @@ class OverPixels(runtime.Part, Module):
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         forwards = (self._forward_first_chunk, self._forward_later_chunk)
-        return forwards[self.continues_video](x, free_input)
+        return forwards[self._continues_video](x, free_input)
 
     def _forward_first_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         rows = ttnn.to_layout(x, ttnn.ROW_MAJOR_LAYOUT)
@@ -314,13 +275,13 @@ class OverPixels(runtime.Part, Module):
         ttnn.deallocate(next_gathered)
         rows = ttnn.to_layout(tiles, ttnn.ROW_MAJOR_LAYOUT)
         ttnn.deallocate(tiles)
-        rows = ttnn.reshape(rows, (5, 1, 6240, 384))
+        rows = ttnn.reshape(rows, (2, 1, 6240, 384))
         tiles = ttnn.to_layout(rows, ttnn.TILE_LAYOUT)
         ttnn.deallocate(rows)
         tokens = self.layer(tiles, free_input=True)
         rows = ttnn.to_layout(tokens, ttnn.ROW_MAJOR_LAYOUT)
         ttnn.deallocate(tokens)
-        return ttnn.reshape(rows, (5, 60, 104, 384))
+        return ttnn.reshape(rows, (2, 60, 104, 384))
 
 
 class Resnet192(runtime.Part, Module):
@@ -338,7 +299,7 @@ class Resnet192(runtime.Part, Module):
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         forwards = (self._forward_first_chunk, self._forward_later_chunk)
-        return forwards[self.continues_video](x, free_input)
+        return forwards[self._continues_video](x, free_input)
 
     def _forward_first_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         y = ttnn.reshape(x, (1, 120, 104, 192))
@@ -360,15 +321,15 @@ class Resnet192(runtime.Part, Module):
         return y
 
     def _forward_later_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        y = ttnn.reshape(x, (20, 120, 104, 192))
+        y = ttnn.reshape(x, (8, 120, 104, 192))
         hidden = self.norm1(y)
-        hidden = ttnn.reshape(hidden, (1, 20, 120, 104, 192))
+        hidden = ttnn.reshape(hidden, (1, 8, 120, 104, 192))
         activated = ttnn.silu(hidden)
         ttnn.deallocate(hidden)
         hidden = self.conv1(activated, free_input=True)
-        hidden = ttnn.reshape(hidden, (20, 120, 104, 192))
+        hidden = ttnn.reshape(hidden, (8, 120, 104, 192))
         hidden = self.norm2(hidden, free_input=True)
-        hidden = ttnn.reshape(hidden, (1, 20, 120, 104, 192))
+        hidden = ttnn.reshape(hidden, (1, 8, 120, 104, 192))
         activated = ttnn.silu(hidden)
         ttnn.deallocate(hidden)
         hidden = self.conv2(activated, free_input=True)
@@ -386,8 +347,7 @@ class Resnet384(runtime.Part, Module):
     SETTINGS = runtime.Settings(kind="graph", weightless={}, activations=("silu",))
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
+        super().__init__(mesh_device, ccl_manager, config)
         self.norm1 = rms_norm_384_at_60x104(mesh_device, ccl_manager)
         self.conv1 = config.conv1(mesh_device, ccl_manager)
         self.norm2 = rms_norm_384_at_60x104(mesh_device, ccl_manager)
@@ -395,7 +355,7 @@ class Resnet384(runtime.Part, Module):
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         forwards = (self._forward_first_chunk, self._forward_later_chunk)
-        return forwards[self.continues_video](x, free_input)
+        return forwards[self._continues_video](x, free_input)
 
     def _forward_first_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         y = ttnn.reshape(x, self.config.x_shape)
@@ -451,7 +411,7 @@ class Resnet96(runtime.Part, Module):
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         forwards = (self._forward_first_chunk, self._forward_later_chunk)
-        return forwards[self.continues_video](x, free_input)
+        return forwards[self._continues_video](x, free_input)
 
     def _forward_first_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         y = ttnn.reshape(x, (1, 240, 208, 96))
@@ -473,15 +433,15 @@ class Resnet96(runtime.Part, Module):
         return y
 
     def _forward_later_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        y = ttnn.reshape(x, (20, 240, 208, 96))
+        y = ttnn.reshape(x, (8, 240, 208, 96))
         hidden = self.norm1(y)
-        hidden = ttnn.reshape(hidden, (1, 20, 240, 208, 96))
+        hidden = ttnn.reshape(hidden, (1, 8, 240, 208, 96))
         activated = ttnn.silu(hidden)
         ttnn.deallocate(hidden)
         hidden = self.conv1(activated, free_input=True)
-        hidden = ttnn.reshape(hidden, (20, 240, 208, 96))
+        hidden = ttnn.reshape(hidden, (8, 240, 208, 96))
         hidden = self.norm2(hidden, free_input=True)
-        hidden = ttnn.reshape(hidden, (1, 20, 240, 208, 96))
+        hidden = ttnn.reshape(hidden, (1, 8, 240, 208, 96))
         activated = ttnn.silu(hidden)
         ttnn.deallocate(hidden)
         hidden = self.conv2(activated, free_input=True)
@@ -508,7 +468,7 @@ class ShortcutResnet384(runtime.Part, Module):
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         forwards = (self._forward_first_chunk, self._forward_later_chunk)
-        return forwards[self.continues_video](x, free_input)
+        return forwards[self._continues_video](x, free_input)
 
     def _forward_first_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         y = ttnn.reshape(x, (1, 60, 52, 192))
@@ -530,16 +490,16 @@ class ShortcutResnet384(runtime.Part, Module):
         return x
 
     def _forward_later_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        y = ttnn.reshape(x, (10, 60, 52, 192))
+        y = ttnn.reshape(x, (4, 60, 52, 192))
         hidden = self.norm1(y)
-        hidden = ttnn.reshape(hidden, (1, 10, 60, 52, 192))
+        hidden = ttnn.reshape(hidden, (1, 4, 60, 52, 192))
         activated = ttnn.silu(hidden)
         ttnn.deallocate(hidden)
         hidden = self.conv1(activated, free_input=True)
         next_hidden = self.conv_shortcut(x, free_input=free_input)
-        hidden = ttnn.reshape(hidden, (10, 60, 52, 384))
+        hidden = ttnn.reshape(hidden, (4, 60, 52, 384))
         hidden = self.norm2(hidden, free_input=True)
-        hidden = ttnn.reshape(hidden, (1, 10, 60, 52, 384))
+        hidden = ttnn.reshape(hidden, (1, 4, 60, 52, 384))
         activated = ttnn.silu(hidden)
         ttnn.deallocate(hidden)
         hidden = self.conv2(activated, free_input=True)
@@ -553,36 +513,11 @@ class Attention(runtime.Part, Module):
     """Attention with 1 heads of 384."""
 
     LAYOUT_HASH = "1777f5622b8c1622-c4c158e9ce6f75af"
-    SETTINGS = runtime.Settings(
-        kind="attention",
-        heads=1,
-        head_dim=384,
-        scale=0.05103103630798288,
-        causal=False,
-        rope_theta=None,
-        longest_input=6240,
-    )
-    CHECKPOINT = runtime.Checkpoint(
-        tensors={
-            "q_proj.weight": (384, 384),
-            "k_proj.weight": (384, 384),
-            "v_proj.weight": (384, 384),
-            "q_proj.bias": (384,),
-            "k_proj.bias": (384,),
-            "v_proj.bias": (384,),
-            "o_proj.weight": (384, 384),
-            "o_proj.bias": (384,),
-        },
-        optional=("q_proj.bias", "k_proj.bias", "v_proj.bias", "o_proj.bias"),
-        fused={"qkv_proj": ("q_proj", "k_proj", "v_proj")},
-        keys={
-            "qkv_proj": runtime.Stored(name="to_qkv", squeezed=True),
-            "o_proj": runtime.Stored(name="proj", squeezed=True),
-        },
-    )
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self.SETTINGS = ATTENTION_SETTINGS
+        self.CHECKPOINT = ATTENTION_CHECKPOINT
         # Each chip's columns are its query heads, its key heads, then its value heads.
         self.qkv_weight = Parameter(total_shape=(384, 1152), device=mesh_device)
         self.qkv_bias = Parameter(total_shape=(1, 1152), device=mesh_device)
@@ -591,8 +526,11 @@ class Attention(runtime.Part, Module):
         # Each chip holds 1 query and 1 KV heads.
         self.heads = head_layout.HeadLayout(heads=1, kv_heads=1, head_dim=384, chips=1, padded_heads=1)
         self.qkv_matmul_config = MINIMAL_MATMUL_8
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2_PACKER)
         self.attention_config = SDPA_PROGRAM_CONFIG
+        self.attention_compute_config = ttnn.init_device_compute_kernel_config(
+            mesh_device.arch(), **COMPUTE_HIFI2_APPROXIMATE_PACKER
+        )
         self.o_matmul_config = MINIMAL_MATMUL_2
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
@@ -627,7 +565,7 @@ class Attention(runtime.Part, Module):
             scale=0.05103103630798288,
             output_concat_heads=True,
             program_config=self.attention_config,
-            compute_kernel_config=self.compute_config,
+            compute_kernel_config=self.attention_compute_config,
         )
         ttnn.deallocate(q)
         ttnn.deallocate(k)
@@ -646,21 +584,9 @@ class Attention(runtime.Part, Module):
 class CausalConv3dOfTiles(runtime.Part, Module):
     """A convolution over time, height and width."""
 
-    SETTINGS = runtime.Settings(
-        kind="conv3d",
-        kernel_size=(3, 3, 3),
-        stride=(1, 1, 1),
-        dilation=(1, 1, 1),
-        groups=1,
-        padding_mode="zeros",
-        padding=(2, 0, 1, 1, 1, 1),
-        time_padding_mode="zeros",
-    )
-
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
-        self.LAYOUT_HASH = config.layout_hash
+        super().__init__(mesh_device, ccl_manager, config)
+        self.SETTINGS = CAUSAL_CONV3D_OF_TILES_SETTINGS
         self.CHECKPOINT = runtime.Checkpoint(
             tensors={"weight": config.tensors_weight_shape, "bias": config.tensors_bias_shape}
         )
@@ -669,12 +595,12 @@ class CausalConv3dOfTiles(runtime.Part, Module):
         self.bias = Parameter(total_shape=config.bias_shape, device=mesh_device)
         self.carried_state = self.resident(
             runtime.zero_state,
-            self.mesh_device,
+            mesh_device,
             config.carried_state_shape,
             dtype=ttnn.bfloat16,
             layout=ttnn.ROW_MAJOR_LAYOUT,
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         self.conv_arguments_first_chunk = {
             "output_channels": config.output_channels,
             "kernel_size": (3, 3, 3),
@@ -685,7 +611,7 @@ class CausalConv3dOfTiles(runtime.Part, Module):
                 W_out_block=config.W_out_block,
                 C_in_block=config.C_in_block,
                 C_out_block=config.C_out_block,
-                compute_with_storage_grid_size=self.mesh_device.compute_with_storage_grid_size(),
+                compute_with_storage_grid_size=mesh_device.compute_with_storage_grid_size(),
             ),
             "compute_kernel_config": self.compute_config,
         }
@@ -699,7 +625,7 @@ class CausalConv3dOfTiles(runtime.Part, Module):
                 W_out_block=config.config_W_out_block,
                 C_in_block=config.C_in_block,
                 C_out_block=config.config_C_out_block,
-                compute_with_storage_grid_size=self.mesh_device.compute_with_storage_grid_size(),
+                compute_with_storage_grid_size=mesh_device.compute_with_storage_grid_size(),
             ),
             "compute_kernel_config": self.compute_config,
         }
@@ -714,7 +640,7 @@ class CausalConv3dOfTiles(runtime.Part, Module):
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         forwards = (self._forward_first_chunk, self._forward_later_chunk)
-        return forwards[self.continues_video](x, free_input)
+        return forwards[self._continues_video](x, free_input)
 
     def _forward_first_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         rows = ttnn.to_layout(x, ttnn.ROW_MAJOR_LAYOUT)
@@ -786,7 +712,7 @@ class CausalConv3d(CausalConv3dOfTiles):
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         forwards = (self._forward_first_chunk, self._forward_later_chunk)
-        return forwards[self.continues_video](x, free_input)
+        return forwards[self._continues_video](x, free_input)
 
     def _forward_first_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         window = self._run_halo(x)
@@ -818,10 +744,10 @@ class CausalConv3d(CausalConv3dOfTiles):
         tail = ttnn.slice(next_window, self.config.tail_shape, self.config.tail_shape_2)
         ttnn.copy(tail, carried)
         ttnn.deallocate(tail)
-        window = ttnn.reshape(next_window, (7, 32, 28, 16))
+        window = ttnn.reshape(next_window, (4, 32, 28, 16))
         padded = ttnn.pad(window, [(0, 0), (0, 0), (0, 0), (0, 16)], value=0.0)
         ttnn.deallocate(window)
-        padded = ttnn.reshape(padded, (1, 7, 32, 28, 32))
+        padded = ttnn.reshape(padded, (1, 4, 32, 28, 32))
         y = self._run_conv_2(padded)
         ttnn.deallocate(padded)
         return y
@@ -832,7 +758,7 @@ class CausalConv3dOfTilesV2(CausalConv3dOfTiles):
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         forwards = (self._forward_first_chunk, self._forward_later_chunk)
-        return forwards[self.continues_video](x, free_input)
+        return forwards[self._continues_video](x, free_input)
 
     def _forward_first_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         rows = ttnn.to_layout(x, ttnn.ROW_MAJOR_LAYOUT)
@@ -870,7 +796,7 @@ class CausalConv3dOfTilesV2(CausalConv3dOfTiles):
         y = self._run_conv_2(next_window)
         ttnn.deallocate(next_window)
         # The other channels only filled up a tile.
-        next_y = ttnn.slice(y, (0, 0, 0, 0, 0), (1, 20, 240, 208, 3))
+        next_y = ttnn.slice(y, (0, 0, 0, 0, 0), (1, 8, 240, 208, 3))
         ttnn.deallocate(y)
         return next_y
 
@@ -879,72 +805,56 @@ class Conv(runtime.Part, Module):
     """3x3 convolution from 384 to 192 channels."""
 
     LAYOUT_HASH = "07dc445c1bf9e569"
-    SETTINGS = runtime.Settings(
-        kind="conv2d",
-        kernel_size=(3, 3),
-        stride=(1, 1),
-        dilation=(1, 1),
-        groups=1,
-        padding_mode="zeros",
-        padding=(1, 1, 1, 1),
-    )
     CHECKPOINT = runtime.Checkpoint(tensors={"weight": (192, 384, 3, 3), "bias": (192,)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self.SETTINGS = CONV_SETTINGS
+        self._fitted_to = {"weight": None, "bias": (1, 1, 1, 192)}
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "halo")
-        self.weight = Parameter(
-            total_shape=(192, 384, 3, 3), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True
-        )
-        self.bias = Parameter(
-            total_shape=(1, 1, 1, 192), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True
-        )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
+        self.weight = Parameter(total_shape=(192, 384, 3, 3), device=mesh_device, **runtime.ROWS_ON_HOST)
+        self.bias = Parameter(total_shape=(1, 1, 1, 192), device=mesh_device, **runtime.ROWS_ON_HOST)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 84% of the free L1.
         self.conv_arguments_first_chunk = {
+            "device": mesh_device,
+            "dtype": ttnn.bfloat16,
             "in_channels": 384,
             "out_channels": 192,
             "batch_size": 1,
             "input_height": 62,
             "input_width": 54,
             "kernel_size": (3, 3),
-            "stride": (1, 1),
             "padding": (0, 0),
-            "dilation": (1, 1),
-            "groups": 1,
             "conv_config": CONV2D_HEIGHT_SHARDED_0,
             "compute_config": self.compute_config,
             "slice_config": ttnn.Conv2dL1FullSliceConfig,
         }
         self.prepared_weights_first_chunk = self.resident(
-            runtime.prepare_conv, self.weight, self.bias, self.conv_arguments_first_chunk, dtype=ttnn.bfloat16
+            runtime.prepare_conv, self.weight, self.bias, self.conv_arguments_first_chunk
         )
-        # It fits in one piece, using 68% of the free L1.
+        # It fits in one piece, using 44% of the free L1.
         self.conv_arguments_later_chunk = {
+            "device": mesh_device,
+            "dtype": ttnn.bfloat16,
             "in_channels": 384,
             "out_channels": 192,
-            "batch_size": 10,
+            "batch_size": 4,
             "input_height": 62,
             "input_width": 54,
             "kernel_size": (3, 3),
-            "stride": (1, 1),
             "padding": (0, 0),
-            "dilation": (1, 1),
-            "groups": 1,
-            "conv_config": CONV2D_BLOCK_SHARDED_64,
+            "conv_config": CONV2D_BLOCK_SHARDED_224,
             "compute_config": self.compute_config,
             "slice_config": ttnn.Conv2dL1FullSliceConfig,
         }
         self.prepared_weights_later_chunk = self.resident(
-            runtime.prepare_conv, self.weight, self.bias, self.conv_arguments_later_chunk, dtype=ttnn.bfloat16
+            runtime.prepare_conv, self.weight, self.bias, self.conv_arguments_later_chunk
         )
-
-    def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {"weight": lambda weight: weight, "bias": lambda bias: runtime.pad_to(bias, (1, 1, 1, 192))}
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         forwards = (self._forward_first_chunk, self._forward_later_chunk)
-        return forwards[self.continues_video](x, free_input)
+        return forwards[self._continues_video](x, free_input)
 
     def _forward_first_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         window = halo(x, self.semaphores)
@@ -952,8 +862,6 @@ class Conv(runtime.Part, Module):
             ttnn.deallocate(x)
         y = ttnn.conv2d(
             input_tensor=window,
-            device=self.mesh_device,
-            dtype=ttnn.bfloat16,
             memory_config=ttnn.DRAM_MEMORY_CONFIG,
             **self.prepared_weights_first_chunk(window),
             **self.conv_arguments_first_chunk,
@@ -967,72 +875,58 @@ class Conv(runtime.Part, Module):
             ttnn.deallocate(x)
         y = ttnn.conv2d(
             input_tensor=window,
-            device=self.mesh_device,
-            dtype=ttnn.bfloat16,
             memory_config=ttnn.DRAM_MEMORY_CONFIG,
             **self.prepared_weights_later_chunk(window),
             **self.conv_arguments_later_chunk,
         )
         ttnn.deallocate(window)
-        return ttnn.reshape(y, (10, 60, 52, 192))
+        return ttnn.reshape(y, (4, 60, 52, 192))
 
 
 class ConvV2(runtime.Part, Module):
-    """A convolution, and any activation that follows it."""
+    """3x3 convolution from 384 to 192 channels."""
 
-    SETTINGS = runtime.Settings(
-        kind="conv2d",
-        kernel_size=(3, 3),
-        stride=(1, 1),
-        dilation=(1, 1),
-        groups=1,
-        padding_mode="zeros",
-        padding=(1, 1, 1, 1),
-    )
+    LAYOUT_HASH = "07dc445c1bf9e569"
+    CHECKPOINT = runtime.Checkpoint(tensors={"weight": (192, 384, 3, 3), "bias": (192,)})
 
-    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
-        self.config = config
-        self.LAYOUT_HASH = config.layout_hash
-        self.CHECKPOINT = runtime.Checkpoint(tensors={"weight": config.weight_shape, "bias": config.tensors_bias_shape})
+        self.SETTINGS = CONV_SETTINGS
+        self._fitted_to = {"weight": None, "bias": (1, 1, 1, 192)}
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "halo")
-        self.weight = Parameter(
-            total_shape=config.weight_shape, device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True
-        )
-        self.bias = Parameter(
-            total_shape=config.bias_shape, device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True
-        )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
+        self.weight = Parameter(total_shape=(192, 384, 3, 3), device=mesh_device, **runtime.ROWS_ON_HOST)
+        self.bias = Parameter(total_shape=(1, 1, 1, 192), device=mesh_device, **runtime.ROWS_ON_HOST)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
+        # It fits in one piece, using 43% of the free L1.
         self.conv_arguments_first_chunk = {
-            "in_channels": config.in_channels,
-            "out_channels": config.out_channels,
+            "device": mesh_device,
+            "dtype": ttnn.bfloat16,
+            "in_channels": 384,
+            "out_channels": 192,
             "batch_size": 1,
-            "input_height": config.input_height,
-            "input_width": config.input_width,
+            "input_height": 122,
+            "input_width": 106,
             "kernel_size": (3, 3),
-            "stride": (1, 1),
             "padding": (0, 0),
-            "dilation": (1, 1),
-            "groups": 1,
-            "conv_config": config.conv_config,
+            "conv_config": CONV2D_BLOCK_SHARDED_224,
             "compute_config": self.compute_config,
             "slice_config": ttnn.Conv2dL1FullSliceConfig,
         }
         self.prepared_weights_first_chunk = self.resident(
-            runtime.prepare_conv, self.weight, self.bias, self.conv_arguments_first_chunk, dtype=ttnn.bfloat16
+            runtime.prepare_conv, self.weight, self.bias, self.conv_arguments_first_chunk
         )
         # As one frame of a conv3d, it needs no slices.
         self.conv_arguments_later_chunk = {
-            "output_channels": config.output_channels,
+            "output_channels": 192,
             "kernel_size": (1, 3, 3),
-            "padding": (0, 0, 0),
+            "padding": (0, 1, 1),
             "dtype": ttnn.bfloat16,
             "config": ttnn.Conv3dConfig(
                 H_out_block=8,
-                W_out_block=16,
-                C_in_block=config.C_in_block,
+                W_out_block=8,
+                C_in_block=192,
                 C_out_block=96,
-                compute_with_storage_grid_size=self.mesh_device.compute_with_storage_grid_size(),
+                compute_with_storage_grid_size=mesh_device.compute_with_storage_grid_size(),
             ),
             "compute_kernel_config": self.compute_config,
         }
@@ -1040,12 +934,9 @@ class ConvV2(runtime.Part, Module):
             runtime.prepare_conv3d, self.weight, self.bias, self.conv_arguments_later_chunk
         )
 
-    def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {"weight": lambda weight: weight, "bias": lambda bias: runtime.pad_to(bias, self.config.bias_shape)}
-
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         forwards = (self._forward_first_chunk, self._forward_later_chunk)
-        return forwards[self.continues_video](x, free_input)
+        return forwards[self._continues_video](x, free_input)
 
     def _forward_first_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         window = halo(x, self.semaphores)
@@ -1053,53 +944,48 @@ class ConvV2(runtime.Part, Module):
             ttnn.deallocate(x)
         y = ttnn.conv2d(
             input_tensor=window,
-            device=self.mesh_device,
-            dtype=ttnn.bfloat16,
             memory_config=ttnn.DRAM_MEMORY_CONFIG,
             **self.prepared_weights_first_chunk(window),
             **self.conv_arguments_first_chunk,
         )
         ttnn.deallocate(window)
-        return ttnn.reshape(y, self.config.y_shape)
+        return ttnn.reshape(y, (1, 120, 104, 192))
 
     def _forward_later_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
-        window = halo(x, self.semaphores)
-        if free_input:
-            ttnn.deallocate(x)
-        frame = ttnn.reshape(
-            window, (20, 1, self.config.input_height, self.config.input_width, self.config.in_channels)
-        )
+        edges = convs.edges(x, dim=1)
+        edge_rows = halo_2(edges, self.semaphores)
+        ttnn.deallocate(edges)
+        edges = convs.edges(x, dim=2)
+        edge_columns = halo(edges, self.semaphores)
+        ttnn.deallocate(edges)
+        halos = convs.halo_buffer(rows=edge_rows, columns=edge_columns, padding=(1, 1))
+        ttnn.deallocate(edge_rows)
+        ttnn.deallocate(edge_columns)
+        frame = ttnn.reshape(x, (8, 1, 120, 104, 384))
         y = ttnn.experimental.conv3d(
-            input_tensor=frame, **self.prepared_weights_later_chunk(frame), **self.conv_arguments_later_chunk
+            input_tensor=frame,
+            halo_buffer=halos,
+            **self.prepared_weights_later_chunk(frame),
+            **self.conv_arguments_later_chunk,
         )
-        ttnn.deallocate(frame)
-        return ttnn.reshape(y, self.config.y_shape_2)
+        if free_input:
+            ttnn.deallocate(frame)
+        ttnn.deallocate(halos)
+        return ttnn.reshape(y, (8, 120, 104, 192))
 
 
 class Conv3d(runtime.Part, Module):
     """A convolution over time, height and width."""
 
-    SETTINGS = runtime.Settings(
-        kind="conv3d",
-        kernel_size=(1, 1, 1),
-        stride=(1, 1, 1),
-        dilation=(1, 1, 1),
-        groups=1,
-        padding_mode="zeros",
-        padding=(0, 0, 0, 0, 0, 0),
-        time_padding_mode="zeros",
-    )
-
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
-        self.LAYOUT_HASH = config.layout_hash
+        super().__init__(mesh_device, ccl_manager, config)
+        self.SETTINGS = CONV3D_SETTINGS
         self.CHECKPOINT = runtime.Checkpoint(
             tensors={"weight": config.tensors_weight_shape, "bias": config.tensors_bias_shape}
         )
         self.weight = Parameter(total_shape=config.weight_shape, device=mesh_device)
         self.bias = Parameter(total_shape=config.bias_shape, device=mesh_device)
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         self.conv_arguments_first_chunk = {
             "output_channels": config.output_channels,
             "kernel_size": (1, 1, 1),
@@ -1110,7 +996,7 @@ class Conv3d(runtime.Part, Module):
                 W_out_block=config.W_out_block,
                 C_in_block=config.C_in_block,
                 C_out_block=config.C_out_block,
-                compute_with_storage_grid_size=self.mesh_device.compute_with_storage_grid_size(),
+                compute_with_storage_grid_size=mesh_device.compute_with_storage_grid_size(),
             ),
             "compute_kernel_config": self.compute_config,
         }
@@ -1120,11 +1006,11 @@ class Conv3d(runtime.Part, Module):
             "dtype": ttnn.bfloat16,
             "config": ttnn.Conv3dConfig(
                 T_out_block=config.T_out_block,
-                H_out_block=config.config_H_out_block,
-                W_out_block=config.config_W_out_block,
+                H_out_block=8,
+                W_out_block=config.W_out_block,
                 C_in_block=config.C_in_block,
                 C_out_block=config.C_out_block,
-                compute_with_storage_grid_size=self.mesh_device.compute_with_storage_grid_size(),
+                compute_with_storage_grid_size=mesh_device.compute_with_storage_grid_size(),
             ),
             "compute_kernel_config": self.compute_config,
         }
@@ -1139,7 +1025,7 @@ class Conv3d(runtime.Part, Module):
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         forwards = (self._forward_first_chunk, self._forward_later_chunk)
-        return forwards[self.continues_video](x, free_input)
+        return forwards[self._continues_video](x, free_input)
 
     def _forward_first_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         y = self._run_conv(x)
@@ -1175,7 +1061,7 @@ class Conv3dOfTilesWithPadAndSlice(Conv3d):
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         forwards = (self._forward_first_chunk, self._forward_later_chunk)
-        return forwards[self.continues_video](x, free_input)
+        return forwards[self._continues_video](x, free_input)
 
     def _forward_first_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         rows = ttnn.to_layout(x, ttnn.ROW_MAJOR_LAYOUT)
@@ -1196,14 +1082,14 @@ class Conv3dOfTilesWithPadAndSlice(Conv3d):
         rows = ttnn.to_layout(x, ttnn.ROW_MAJOR_LAYOUT)
         if free_input:
             ttnn.deallocate(x)
-        rows = ttnn.reshape(rows, (5, 30, 26, 16))
+        rows = ttnn.reshape(rows, (2, 30, 26, 16))
         padded = ttnn.pad(rows, [(0, 0), (0, 0), (0, 0), (0, 16)], value=0.0)
         ttnn.deallocate(rows)
-        padded = ttnn.reshape(padded, (1, 5, 30, 26, 32))
+        padded = ttnn.reshape(padded, (1, 2, 30, 26, 32))
         y = self._run_conv_2(padded)
         ttnn.deallocate(padded)
         # The other channels only filled up a tile.
-        next_y = ttnn.slice(y, (0, 0, 0, 0, 0), (1, 5, 30, 26, 16))
+        next_y = ttnn.slice(y, (0, 0, 0, 0, 0), (1, 2, 30, 26, 16))
         ttnn.deallocate(y)
         return next_y
 
@@ -1214,18 +1100,14 @@ class RmsNorm(norms.Updatable, runtime.Part, Module):
     SETTINGS = runtime.Settings(kind="rms_norm", eps=1e-12, unit_offset=False)
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
-        self.LAYOUT_HASH = config.layout_hash
+        super().__init__(mesh_device, ccl_manager, config)
         self.CHECKPOINT = runtime.Checkpoint(
             tensors={"weight": config.tensors_weight_shape},
             keys={"weight": runtime.Stored(name="gamma", squeezed=True)},
         )
+        self._fitted_to = {"weight": config.weight_shape}
         self.weight = Parameter(total_shape=config.weight_shape, device=mesh_device)
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI3)
-
-    def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {"weight": lambda weight: runtime.pad_to(weight, self.config.weight_shape)}
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI3)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         tiles = ttnn.to_layout(x, ttnn.TILE_LAYOUT)
@@ -1234,6 +1116,106 @@ class RmsNorm(norms.Updatable, runtime.Part, Module):
         y = ttnn.rms_norm(tiles, epsilon=1e-12, weight=self.weight.data, compute_kernel_config=self.compute_config)
         ttnn.deallocate(tiles)
         return y
+
+
+class StreamedConv(runtime.Part, Module):
+    """3x3 convolution from 192 to 96 channels."""
+
+    LAYOUT_HASH = "3770758553954947"
+    CHECKPOINT = runtime.Checkpoint(tensors={"weight": (96, 192, 3, 3), "bias": (96,)})
+
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
+        super().__init__(mesh_device, ccl_manager)
+        self.SETTINGS = CONV_SETTINGS
+        self._fitted_to = {"weight": None, "bias": (1, 1, 1, 96)}
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "halo")
+        self.weight = Parameter(total_shape=(96, 192, 3, 3), device=mesh_device, **runtime.ROWS_ON_HOST)
+        self.bias = Parameter(total_shape=(1, 1, 1, 96), device=mesh_device, **runtime.ROWS_ON_HOST)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
+        # As one frame of a conv3d, it needs no slices.
+        self.conv_arguments_first_chunk = {
+            "output_channels": 96,
+            "kernel_size": (1, 3, 3),
+            "padding": (0, 1, 1),
+            "dtype": ttnn.bfloat16,
+            "config": ttnn.Conv3dConfig(
+                H_out_block=8,
+                W_out_block=8,
+                C_in_block=192,
+                C_out_block=96,
+                compute_with_storage_grid_size=mesh_device.compute_with_storage_grid_size(),
+            ),
+            "compute_kernel_config": self.compute_config,
+        }
+        self.prepared_weights_first_chunk = self.resident(
+            runtime.prepare_conv3d, self.weight, self.bias, self.conv_arguments_first_chunk
+        )
+        # As one frame of a conv3d, it needs no slices.
+        self.conv_arguments_later_chunk = {
+            "output_channels": 96,
+            "kernel_size": (1, 3, 3),
+            "padding": (0, 1, 1),
+            "dtype": ttnn.bfloat16,
+            "config": ttnn.Conv3dConfig(
+                H_out_block=16,
+                W_out_block=4,
+                C_in_block=192,
+                C_out_block=96,
+                compute_with_storage_grid_size=mesh_device.compute_with_storage_grid_size(),
+            ),
+            "compute_kernel_config": self.compute_config,
+        }
+        self.prepared_weights_later_chunk = self.resident(
+            runtime.prepare_conv3d, self.weight, self.bias, self.conv_arguments_later_chunk
+        )
+
+    def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
+        forwards = (self._forward_first_chunk, self._forward_later_chunk)
+        return forwards[self._continues_video](x, free_input)
+
+    def _forward_first_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        edges = convs.edges(x, dim=1)
+        edge_rows = halo_2(edges, self.semaphores)
+        ttnn.deallocate(edges)
+        edges = convs.edges(x, dim=2)
+        edge_columns = halo(edges, self.semaphores)
+        ttnn.deallocate(edges)
+        halos = convs.halo_buffer(rows=edge_rows, columns=edge_columns, padding=(1, 1))
+        ttnn.deallocate(edge_rows)
+        ttnn.deallocate(edge_columns)
+        frame = ttnn.reshape(x, (1, 1, 240, 208, 192))
+        y = ttnn.experimental.conv3d(
+            input_tensor=frame,
+            halo_buffer=halos,
+            **self.prepared_weights_first_chunk(frame),
+            **self.conv_arguments_first_chunk,
+        )
+        if free_input:
+            ttnn.deallocate(frame)
+        ttnn.deallocate(halos)
+        return ttnn.reshape(y, (1, 240, 208, 96))
+
+    def _forward_later_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
+        edges = convs.edges(x, dim=1)
+        edge_rows = halo_2(edges, self.semaphores)
+        ttnn.deallocate(edges)
+        edges = convs.edges(x, dim=2)
+        edge_columns = halo(edges, self.semaphores)
+        ttnn.deallocate(edges)
+        halos = convs.halo_buffer(rows=edge_rows, columns=edge_columns, padding=(1, 1))
+        ttnn.deallocate(edge_rows)
+        ttnn.deallocate(edge_columns)
+        frame = ttnn.reshape(x, (8, 1, 240, 208, 192))
+        y = ttnn.experimental.conv3d(
+            input_tensor=frame,
+            halo_buffer=halos,
+            **self.prepared_weights_later_chunk(frame),
+            **self.conv_arguments_later_chunk,
+        )
+        if free_input:
+            ttnn.deallocate(frame)
+        ttnn.deallocate(halos)
+        return ttnn.reshape(y, (8, 240, 208, 96))
 
 
 class Upsample(runtime.Part, Module):
@@ -1253,38 +1235,30 @@ class UpsampleTime(runtime.Part, Module):
     """Keeps the first frame of 384 channels, and makes 2 of each other."""
 
     LAYOUT_HASH = "5f22b727a52559aa"
-    SETTINGS = runtime.Settings(
-        kind="conv3d",
-        kernel_size=(3, 1, 1),
-        stride=(1, 1, 1),
-        dilation=(1, 1, 1),
-        padding=(2, 0, 0, 0, 0, 0),
-        padding_mode="zeros",
-    )
     CHECKPOINT = runtime.Checkpoint(tensors={"weight": (768, 384, 3, 1, 1), "bias": (768,)})
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object, config: runtime.Config) -> None:
-        super().__init__(mesh_device, ccl_manager)
-        self.config = config
+        super().__init__(mesh_device, ccl_manager, config)
+        self.SETTINGS = UPSAMPLE_TIME_SETTINGS
         self.weight_frame_0 = Parameter(total_shape=(1152, 384), device=mesh_device)
         self.bias_frame_0 = Parameter(total_shape=(1, 384), device=mesh_device)
         self.weight_frame_1 = Parameter(total_shape=(1152, 384), device=mesh_device)
         self.bias_frame_1 = Parameter(total_shape=(1, 384), device=mesh_device)
         self.carried_state = self.resident(
-            runtime.zero_state, self.mesh_device, config.zeros_shape, dtype=ttnn.bfloat16, layout=ttnn.ROW_MAJOR_LAYOUT
+            runtime.zero_state, mesh_device, config.zeros_shape, dtype=ttnn.bfloat16, layout=ttnn.ROW_MAJOR_LAYOUT
         )
-        self.compute_config = ttnn.init_device_compute_kernel_config(self.mesh_device.arch(), **COMPUTE_HIFI2_2)
+        self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         self.conv_arguments_frame_0 = {
             "output_channels": 384,
             "kernel_size": (3, 1, 1),
             "dtype": ttnn.bfloat16,
             "config": ttnn.Conv3dConfig(
                 T_out_block=1,
-                H_out_block=config.H_out_block,
-                W_out_block=config.W_out_block,
+                H_out_block=8,
+                W_out_block=4,
                 C_in_block=384,
                 C_out_block=384,
-                compute_with_storage_grid_size=self.mesh_device.compute_with_storage_grid_size(),
+                compute_with_storage_grid_size=mesh_device.compute_with_storage_grid_size(),
             ),
             "compute_kernel_config": self.compute_config,
         }
@@ -1294,11 +1268,11 @@ class UpsampleTime(runtime.Part, Module):
             "dtype": ttnn.bfloat16,
             "config": ttnn.Conv3dConfig(
                 T_out_block=1,
-                H_out_block=config.H_out_block,
-                W_out_block=config.W_out_block,
+                H_out_block=8,
+                W_out_block=4,
                 C_in_block=384,
                 C_out_block=384,
-                compute_with_storage_grid_size=self.mesh_device.compute_with_storage_grid_size(),
+                compute_with_storage_grid_size=mesh_device.compute_with_storage_grid_size(),
             ),
             "compute_kernel_config": self.compute_config,
         }
@@ -1317,7 +1291,7 @@ class UpsampleTime(runtime.Part, Module):
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         forwards = (self._forward_first_chunk, self._forward_later_chunk)
-        return forwards[self.continues_video](x, free_input)
+        return forwards[self._continues_video](x, free_input)
 
     def _forward_first_chunk(self, x: ttnn.Tensor, free_input: bool) -> ttnn.Tensor:
         carried = self.carried_state()
@@ -1378,111 +1352,153 @@ def halo(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
     )
 
 
+def halo_2(x: ttnn.Tensor, semaphores: runtime.Semaphores) -> ttnn.Tensor:
+    return ttnn.experimental.neighbor_pad_async(
+        x,
+        dim=[1],
+        padding_left=[1],
+        padding_right=[1],
+        padding_mode="zeros",
+        cluster_axis=[0],
+        neighbor_semaphore=[semaphores.halo(0)],
+        barrier_semaphore=[semaphores.barrier(0)],
+        num_links=[1],
+        topology=ttnn.Topology.Linear,
+    )
+
+
 # fmt: off
+GRAPH_SETTINGS = runtime.Settings(
+    kind="graph",
+    weightless={
+        "decoder.up_blocks.0.upsamplers.0.resample.0": {"kind": "upsample", "scale_factor": (2, 2), "mode": "nearest"},
+        "decoder.up_blocks.1.upsamplers.0.resample.0": {"kind": "upsample", "scale_factor": (2, 2), "mode": "nearest"},
+        "decoder.up_blocks.2.upsamplers.0.resample.0": {"kind": "upsample", "scale_factor": (2, 2), "mode": "nearest"}},
+    activations=("silu",))
+GRAPH_CHECKPOINT = runtime.Checkpoint(
+    names={
+        "decoder_conv_in": "decoder.conv_in", "decoder_mid_block_resnets": "decoder.mid_block.resnets",
+        "decoder_mid_block_attentions_0_norm": "decoder.mid_block.attentions.0.norm",
+        "decoder_mid_block_attentions": "decoder.mid_block.attentions",
+        "decoder_up_blocks_0_resnets": "decoder.up_blocks.0.resnets",
+        "decoder_up_blocks_0_upsamplers_0_time_conv": "decoder.up_blocks.0.upsamplers.0.time_conv",
+        "decoder_up_blocks_0_upsamplers_0_resample": "decoder.up_blocks.0.upsamplers.0.resample",
+        "decoder_up_blocks_1_resnets": "decoder.up_blocks.1.resnets",
+        "decoder_up_blocks_1_upsamplers_0_time_conv": "decoder.up_blocks.1.upsamplers.0.time_conv",
+        "decoder_up_blocks_1_upsamplers_0_resample": "decoder.up_blocks.1.upsamplers.0.resample",
+        "decoder_up_blocks_2_resnets": "decoder.up_blocks.2.resnets",
+        "decoder_up_blocks_2_upsamplers_0_resample": "decoder.up_blocks.2.upsamplers.0.resample",
+        "decoder_up_blocks_3_resnets": "decoder.up_blocks.3.resnets", "decoder_norm_out": "decoder.norm_out",
+        "decoder_conv_out": "decoder.conv_out"}, ignored=("encoder", "quant_conv", "bn"))
+ATTENTION_SETTINGS = runtime.Settings(
+    kind="attention", heads=1, head_dim=384, scale=0.05103103630798288, causal=False, rope_theta=None,
+    longest_input=6240)
+ATTENTION_CHECKPOINT = runtime.Checkpoint(
+    tensors={
+        "q_proj.weight": (384, 384), "k_proj.weight": (384, 384), "v_proj.weight": (384, 384), "q_proj.bias": (384,),
+        "k_proj.bias": (384,), "v_proj.bias": (384,), "o_proj.weight": (384, 384), "o_proj.bias": (384,)},
+    optional=("q_proj.bias", "k_proj.bias", "v_proj.bias", "o_proj.bias"),
+    fused={"qkv_proj": ("q_proj", "k_proj", "v_proj")},
+    keys={
+        "qkv_proj": runtime.Stored(name="to_qkv", squeezed=True), "o_proj": runtime.Stored(name="proj", squeezed=True)})
+CAUSAL_CONV3D_OF_TILES_SETTINGS = runtime.Settings(
+    kind="conv3d", kernel_size=(3, 3, 3), stride=(1, 1, 1), dilation=(1, 1, 1), groups=1, padding_mode="zeros",
+    padding=(2, 0, 1, 1, 1, 1), time_padding_mode="zeros")
+CONV_SETTINGS = runtime.Settings(
+    kind="conv2d", kernel_size=(3, 3), stride=(1, 1), dilation=(1, 1), groups=1, padding_mode="zeros",
+    padding=(1, 1, 1, 1))
+CONV3D_SETTINGS = runtime.Settings(
+    kind="conv3d", kernel_size=(1, 1, 1), stride=(1, 1, 1), dilation=(1, 1, 1), groups=1, padding_mode="zeros",
+    padding=(0, 0, 0, 0, 0, 0), time_padding_mode="zeros")
+UPSAMPLE_TIME_SETTINGS = runtime.Settings(
+    kind="conv3d", kernel_size=(3, 1, 1), stride=(1, 1, 1), dilation=(1, 1, 1), padding=(2, 0, 0, 0, 0, 0),
+    padding_mode="zeros")
 MINIMAL_MATMUL_8 = ttnn.MinimalMatmulConfig(
     M_block_size=8, K_block_size=6, N_block_size=8, subblock_h=2, subblock_w=2,
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
 MINIMAL_MATMUL_2 = ttnn.MinimalMatmulConfig(
     M_block_size=8, K_block_size=6, N_block_size=2, subblock_h=2, subblock_w=2,
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 8))
-COMPUTE_HIFI2 = {
+COMPUTE_HIFI2_PACKER = {
     "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": True}
-COMPUTE_HIFI2_2 = {
+COMPUTE_HIFI2_APPROXIMATE_PACKER = {
+    "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": True, "fp32_dest_acc_en": True, "packer_l1_acc": True}
+COMPUTE_HIFI2 = {
     "math_fidelity": ttnn.MathFidelity.HiFi2, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}
 COMPUTE_HIFI3 = {
     "math_fidelity": ttnn.MathFidelity.HiFi3, "math_approx_mode": False, "fp32_dest_acc_en": True,
     "packer_l1_acc": False}
 SDPA_PROGRAM_CONFIG = ttnn.SDPAProgramConfig(
-    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=128, k_chunk_size=128, exp_approx_mode=False)
+    compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=128, k_chunk_size=128, exp_approx_mode=True)
 CONV2D_HEIGHT_SHARDED_0 = ttnn.Conv2dConfig(
     weights_dtype=ttnn.bfloat16, shard_layout=ttnn.TensorMemoryLayout.HEIGHT_SHARDED, act_block_h_override=0,
     enable_act_double_buffer=True, reallocate_halo_output=False, config_tensors_in_dram=True,
     output_layout=ttnn.ROW_MAJOR_LAYOUT)
-CONV2D_BLOCK_SHARDED_64 = ttnn.Conv2dConfig(
-    weights_dtype=ttnn.bfloat16, shard_layout=ttnn.TensorMemoryLayout.BLOCK_SHARDED, act_block_h_override=64,
-    enable_act_double_buffer=True, enable_weights_double_buffer=True, reallocate_halo_output=False,
-    config_tensors_in_dram=True, output_layout=ttnn.ROW_MAJOR_LAYOUT)
 CONV2D_BLOCK_SHARDED_224 = ttnn.Conv2dConfig(
     weights_dtype=ttnn.bfloat16, shard_layout=ttnn.TensorMemoryLayout.BLOCK_SHARDED, act_block_h_override=224,
     enable_act_double_buffer=True, enable_weights_double_buffer=True, reallocate_halo_output=False,
     config_tensors_in_dram=True, output_layout=ttnn.ROW_MAJOR_LAYOUT)
-CONV2D_HEIGHT_SHARDED_32 = ttnn.Conv2dConfig(
-    weights_dtype=ttnn.bfloat16, shard_layout=ttnn.TensorMemoryLayout.HEIGHT_SHARDED, act_block_h_override=32,
-    enable_act_double_buffer=True, enable_weights_double_buffer=True, reallocate_halo_output=False,
-    config_tensors_in_dram=True, output_layout=ttnn.ROW_MAJOR_LAYOUT)
 
 causal_conv3d_16_to_384_at_1x60x104 = runtime.Config(
-    CausalConv3d, output_channels=384, H_out_block=8, W_out_block=8, C_in_block=32, C_out_block=96, T_out_block=3,
+    CausalConv3d, output_channels=384, H_out_block=8, W_out_block=8, C_in_block=32, C_out_block=96, T_out_block=1,
     config_H_out_block=8, config_W_out_block=4, config_C_out_block=384, outputs=384, block=32,
-    window_shape=(1, 1, 896, 16), padded_shape=(1, 3, 32, 28, 16), tail_shape=(0, 5, 0, 0, 0),
-    tail_shape_2=(1, 7, 32, 28, 16), weight_shape=(864, 384), bias_shape=(1, 384),
+    window_shape=(1, 1, 896, 16), padded_shape=(1, 3, 32, 28, 16), tail_shape=(0, 2, 0, 0, 0),
+    tail_shape_2=(1, 4, 32, 28, 16), weight_shape=(864, 384), bias_shape=(1, 384),
     carried_state_shape=(1, 2, 32, 28, 16), layout_hash="9245130bc4c3788a", tensors_weight_shape=(384, 16, 3, 3, 3),
     tensors_bias_shape=(384,))
 causal_conv3d_384_at_1x60x104 = runtime.Config(
     CausalConv3dOfTiles, output_channels=384, H_out_block=8, W_out_block=4, C_in_block=96, C_out_block=96,
-    T_out_block=1, config_H_out_block=16, config_W_out_block=2, config_C_out_block=128, outputs=384, block=96,
-    window_shape=(1, 1, 896, 384), padded_shape=(1, 3, 32, 28, 384), tail_shape=(0, 5, 0, 0, 0),
-    tail_shape_2=(1, 7, 32, 28, 384), weight_shape=(10368, 384), bias_shape=(1, 384),
+    T_out_block=2, config_H_out_block=8, config_W_out_block=4, config_C_out_block=96, outputs=384, block=96,
+    window_shape=(1, 1, 896, 384), padded_shape=(1, 3, 32, 28, 384), tail_shape=(0, 2, 0, 0, 0),
+    tail_shape_2=(1, 4, 32, 28, 384), weight_shape=(10368, 384), bias_shape=(1, 384),
     carried_state_shape=(1, 2, 32, 28, 384), layout_hash="c00cfde93b26e257", tensors_weight_shape=(384, 384, 3, 3, 3),
     tensors_bias_shape=(384,))
 causal_conv3d_192_to_384_at_1x120x208 = runtime.Config(
     CausalConv3dOfTiles, output_channels=384, H_out_block=8, W_out_block=8, C_in_block=96, C_out_block=96,
-    T_out_block=2, config_H_out_block=8, config_W_out_block=4, config_C_out_block=128, outputs=384, block=96,
-    window_shape=(1, 1, 3348, 192), padded_shape=(1, 3, 62, 54, 192), tail_shape=(0, 10, 0, 0, 0),
-    tail_shape_2=(1, 12, 62, 54, 192), weight_shape=(5184, 384), bias_shape=(1, 384),
+    T_out_block=2, config_H_out_block=4, config_W_out_block=8, config_C_out_block=128, outputs=384, block=96,
+    window_shape=(1, 1, 3348, 192), padded_shape=(1, 3, 62, 54, 192), tail_shape=(0, 4, 0, 0, 0),
+    tail_shape_2=(1, 6, 62, 54, 192), weight_shape=(5184, 384), bias_shape=(1, 384),
     carried_state_shape=(1, 2, 62, 54, 192), layout_hash="1fb6337bbdebe3d2", tensors_weight_shape=(384, 192, 3, 3, 3),
     tensors_bias_shape=(384,))
 causal_conv3d_384_at_1x120x208 = runtime.Config(
     CausalConv3dOfTiles, output_channels=384, H_out_block=4, W_out_block=8, C_in_block=96, C_out_block=128,
-    T_out_block=2, config_H_out_block=8, config_W_out_block=4, config_C_out_block=128, outputs=384, block=96,
-    window_shape=(1, 1, 3348, 384), padded_shape=(1, 3, 62, 54, 384), tail_shape=(0, 10, 0, 0, 0),
-    tail_shape_2=(1, 12, 62, 54, 384), weight_shape=(10368, 384), bias_shape=(1, 384),
+    T_out_block=4, config_H_out_block=4, config_W_out_block=8, config_C_out_block=128, outputs=384, block=96,
+    window_shape=(1, 1, 3348, 384), padded_shape=(1, 3, 62, 54, 384), tail_shape=(0, 4, 0, 0, 0),
+    tail_shape_2=(1, 6, 62, 54, 384), weight_shape=(10368, 384), bias_shape=(1, 384),
     carried_state_shape=(1, 2, 62, 54, 384), layout_hash="c00cfde93b26e257", tensors_weight_shape=(384, 384, 3, 3, 3),
     tensors_bias_shape=(384,))
 causal_conv3d_192_at_1x240x416 = runtime.Config(
     CausalConv3dOfTiles, output_channels=192, H_out_block=8, W_out_block=8, C_in_block=96, C_out_block=96,
     T_out_block=4, config_H_out_block=8, config_W_out_block=8, config_C_out_block=96, outputs=192, block=96,
-    window_shape=(1, 1, 12932, 192), padded_shape=(1, 3, 122, 106, 192), tail_shape=(0, 20, 0, 0, 0),
-    tail_shape_2=(1, 22, 122, 106, 192), weight_shape=(5184, 192), bias_shape=(1, 192),
+    window_shape=(1, 1, 12932, 192), padded_shape=(1, 3, 122, 106, 192), tail_shape=(0, 8, 0, 0, 0),
+    tail_shape_2=(1, 10, 122, 106, 192), weight_shape=(5184, 192), bias_shape=(1, 192),
     carried_state_shape=(1, 2, 122, 106, 192), layout_hash="cf160ba3707580af", tensors_weight_shape=(192, 192, 3, 3, 3),
     tensors_bias_shape=(192,))
 causal_conv3d_96_at_1x480x832 = runtime.Config(
     CausalConv3dOfTiles, output_channels=96, H_out_block=8, W_out_block=8, C_in_block=96, C_out_block=96, T_out_block=4,
-    config_H_out_block=4, config_W_out_block=8, config_C_out_block=96, outputs=96, block=96,
-    window_shape=(1, 1, 50820, 96), padded_shape=(1, 3, 242, 210, 96), tail_shape=(0, 20, 0, 0, 0),
-    tail_shape_2=(1, 22, 242, 210, 96), weight_shape=(2592, 96), bias_shape=(1, 96),
+    config_H_out_block=8, config_W_out_block=8, config_C_out_block=96, outputs=96, block=96,
+    window_shape=(1, 1, 50820, 96), padded_shape=(1, 3, 242, 210, 96), tail_shape=(0, 8, 0, 0, 0),
+    tail_shape_2=(1, 10, 242, 210, 96), weight_shape=(2592, 96), bias_shape=(1, 96),
     carried_state_shape=(1, 2, 242, 210, 96), layout_hash="7e5d739bc0fcde99", tensors_weight_shape=(96, 96, 3, 3, 3),
     tensors_bias_shape=(96,))
 causal_conv3d_96_to_3_at_1x480x832 = runtime.Config(
     CausalConv3dOfTilesV2, output_channels=32, H_out_block=8, W_out_block=8, C_in_block=96, C_out_block=32,
-    T_out_block=4, config_H_out_block=4, config_W_out_block=8, config_C_out_block=32, outputs=32, block=96,
-    window_shape=(1, 1, 50820, 96), padded_shape=(1, 3, 242, 210, 96), tail_shape=(0, 20, 0, 0, 0),
-    tail_shape_2=(1, 22, 242, 210, 96), weight_shape=(2592, 32), bias_shape=(1, 32),
+    T_out_block=4, config_H_out_block=8, config_W_out_block=8, config_C_out_block=32, outputs=32, block=96,
+    window_shape=(1, 1, 50820, 96), padded_shape=(1, 3, 242, 210, 96), tail_shape=(0, 8, 0, 0, 0),
+    tail_shape_2=(1, 10, 242, 210, 96), weight_shape=(2592, 32), bias_shape=(1, 32),
     carried_state_shape=(1, 2, 242, 210, 96), layout_hash="a307c39b2df0bea0", tensors_weight_shape=(3, 96, 3, 3, 3),
     tensors_bias_shape=(3,))
 
-# It fits in one piece, using 43% of the free L1.
-conv_384_to_192_at_240x416 = runtime.Config(
-    ConvV2, in_channels=384, out_channels=192, input_height=122, input_width=106, output_channels=192, C_in_block=128,
-    y_shape=(1, 120, 104, 192), y_shape_2=(20, 120, 104, 192), weight_shape=(192, 384, 3, 3), bias_shape=(1, 1, 1, 192),
-    conv_config=CONV2D_BLOCK_SHARDED_224, layout_hash="07dc445c1bf9e569", tensors_bias_shape=(192,))
-# It fits in one piece, using 93% of the free L1.
-conv_192_to_96_at_480x832 = runtime.Config(
-    ConvV2, in_channels=192, out_channels=96, input_height=242, input_width=210, output_channels=96, C_in_block=96,
-    y_shape=(1, 240, 208, 96), y_shape_2=(20, 240, 208, 96), weight_shape=(96, 192, 3, 3), bias_shape=(1, 1, 1, 96),
-    conv_config=CONV2D_HEIGHT_SHARDED_32, layout_hash="3770758553954947", tensors_bias_shape=(96,))
-
 conv3d_16_at_1x60x104 = runtime.Config(
     Conv3dOfTilesWithPadAndSlice, output_channels=32, H_out_block=4, W_out_block=4, C_in_block=32, C_out_block=32,
-    T_out_block=3, config_H_out_block=8, config_W_out_block=4, outputs=32, block=32, weight_shape=(32, 32),
-    bias_shape=(1, 32), layout_hash="c93c0bdeb914d4b6", tensors_weight_shape=(16, 16, 1, 1, 1),
-    tensors_bias_shape=(16,))
+    T_out_block=1, outputs=32, block=32, weight_shape=(32, 32), bias_shape=(1, 32), layout_hash="c93c0bdeb914d4b6",
+    tensors_weight_shape=(16, 16, 1, 1, 1), tensors_bias_shape=(16,))
 conv3d_192_to_384_at_1x120x208 = runtime.Config(
-    Conv3d, output_channels=384, H_out_block=8, W_out_block=8, C_in_block=192, C_out_block=384, T_out_block=2,
-    config_H_out_block=16, config_W_out_block=2, outputs=384, block=192, weight_shape=(192, 384), bias_shape=(1, 384),
-    layout_hash="9e63de38c341625c", tensors_weight_shape=(384, 192, 1, 1, 1), tensors_bias_shape=(384,))
+    Conv3d, output_channels=384, H_out_block=8, W_out_block=8, C_in_block=192, C_out_block=384, T_out_block=4,
+    outputs=384, block=192, weight_shape=(192, 384), bias_shape=(1, 384), layout_hash="9e63de38c341625c",
+    tensors_weight_shape=(384, 192, 1, 1, 1), tensors_bias_shape=(384,))
 
 rms_norm_384_at_60x104 = runtime.Config(
     RmsNorm, weight_shape=(1, 384), layout_hash="ea8b83652a125766-0926a6bef816fdba", tensors_weight_shape=(384,))
@@ -1492,18 +1508,18 @@ rms_norm_96_at_480x832 = runtime.Config(
     RmsNorm, weight_shape=(1, 96), layout_hash="a9e3b06bd8b3b0a1-0926a6bef816fdba", tensors_weight_shape=(96,))
 
 upsample_time_384_at_1x60x104 = runtime.Config(
-    UpsampleTime, H_out_block=8, W_out_block=4, x_shape=(1, 1, 780, 384), padded_shape=(1, 3, 30, 26, 384),
-    zeros_shape=(1, 2, 30, 26, 384), tail_shape=(0, 5, 0, 0, 0), tail_shape_2=(1, 7, 30, 26, 384),
-    frames_shape=(5, 1, 780, 384), interleaved_shape=(1, 10, 30, 26, 384))
+    UpsampleTime, x_shape=(1, 1, 780, 384), padded_shape=(1, 3, 30, 26, 384), zeros_shape=(1, 2, 30, 26, 384),
+    tail_shape=(0, 2, 0, 0, 0), tail_shape_2=(1, 4, 30, 26, 384), frames_shape=(2, 1, 780, 384),
+    interleaved_shape=(1, 4, 30, 26, 384))
 upsample_time_384_at_1x120x208 = runtime.Config(
-    UpsampleTime, H_out_block=32, W_out_block=1, x_shape=(1, 1, 3120, 384), padded_shape=(1, 3, 60, 52, 384),
-    zeros_shape=(1, 2, 60, 52, 384), tail_shape=(0, 10, 0, 0, 0), tail_shape_2=(1, 12, 60, 52, 384),
-    frames_shape=(10, 1, 3120, 384), interleaved_shape=(1, 20, 60, 52, 384))
+    UpsampleTime, x_shape=(1, 1, 3120, 384), padded_shape=(1, 3, 60, 52, 384), zeros_shape=(1, 2, 60, 52, 384),
+    tail_shape=(0, 4, 0, 0, 0), tail_shape_2=(1, 6, 60, 52, 384), frames_shape=(4, 1, 3120, 384),
+    interleaved_shape=(1, 8, 60, 52, 384))
 
 resnet384_384_at_1x60x104 = runtime.Config(
-    Resnet384, x_shape=(1, 30, 26, 384), hidden_shape=(1, 1, 30, 26, 384), x_shape_2=(5, 30, 26, 384),
-    hidden_shape_2=(1, 5, 30, 26, 384), conv1=causal_conv3d_384_at_1x60x104, conv2=causal_conv3d_384_at_1x60x104)
+    Resnet384, x_shape=(1, 30, 26, 384), hidden_shape=(1, 1, 30, 26, 384), x_shape_2=(2, 30, 26, 384),
+    hidden_shape_2=(1, 2, 30, 26, 384), conv1=causal_conv3d_384_at_1x60x104, conv2=causal_conv3d_384_at_1x60x104)
 resnet384_384_at_1x120x208 = runtime.Config(
-    Resnet384, x_shape=(1, 60, 52, 384), hidden_shape=(1, 1, 60, 52, 384), x_shape_2=(10, 60, 52, 384),
-    hidden_shape_2=(1, 10, 60, 52, 384), conv1=causal_conv3d_384_at_1x120x208, conv2=causal_conv3d_384_at_1x120x208)
+    Resnet384, x_shape=(1, 60, 52, 384), hidden_shape=(1, 1, 60, 52, 384), x_shape_2=(4, 60, 52, 384),
+    hidden_shape_2=(1, 4, 60, 52, 384), conv1=causal_conv3d_384_at_1x120x208, conv2=causal_conv3d_384_at_1x120x208)
 # fmt: on

@@ -4,18 +4,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import ttnn
 
-from ._runtime import Layer, Spread, Unplanned, members, pad_to, upload
-
-# A mixin must not bring a `Layer` of its own.
-if TYPE_CHECKING:
-    _Mixin = Layer
-else:
-    _Mixin = object
+from ._runtime import Spread, Unplanned, members, pad_to, upload
+from ._runtime.layer import LayerMixin
 
 TIME = 1
 
@@ -27,7 +22,7 @@ class ChunkLengths(NamedTuple):
     later: tuple[int, int]
 
 
-class Streamed(_Mixin):
+class Streamed(LayerMixin):
     """A causal layer that runs in chunks, and carries the frames that its convolutions need from one to the next.
 
     `forward` takes a whole video. `step` takes the next chunk of a video of any length, which `reset()` begins.
@@ -58,6 +53,8 @@ class Streamed(_Mixin):
 
     def shard_chunk(self, frames: torch.Tensor) -> ttnn.Tensor:
         """As `shard_input`, for the next `step`."""
+        if not isinstance(frames, torch.Tensor):
+            raise Unplanned(f"`shard_chunk` takes a torch tensor, and got {type(frames).__name__}.")
         if tuple(frames.shape) != self._next_input.shape:
             raise self._not_next(str(list(frames.shape)))
         return self._next_input.upload(frames, self.mesh_device)
@@ -88,7 +85,7 @@ class Streamed(_Mixin):
         place = "later" if self._has_begun else "first"
         return Unplanned(
             f"{self._title} takes {list(self._next_input.shape)} as a video's {place} chunk, and got {given}. "
-            "Pass `next_frames` frames through `shard_chunk`. `reset()` begins a new video."
+            "Pass `next_frames` frames through `shard_chunk`, with channels last. `reset()` begins a new video."
         )
 
     def _run_chunk(self, frames: ttnn.Tensor, *, free_input: bool) -> ttnn.Tensor:
@@ -98,7 +95,7 @@ class Streamed(_Mixin):
         if self._has_begun and not all(layer._residents.has_state() for layer in layers):
             raise Unplanned(f"{self._title} has lost its carried frames with its weights. Call `reset()` first.")
         for layer in layers:
-            layer.continues_video = self._has_begun
+            layer._continues_video = self._has_begun
         self._is_interrupted = self._has_begun
         result = self.chunk(frames, free_input=free_input)
         self._has_begun, self._is_interrupted = True, False

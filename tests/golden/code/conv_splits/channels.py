@@ -35,24 +35,17 @@ class Smooth(runtime.Layer, Module):
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self._fitted_to = {"weight": None, "bias": (1, 1, 1, 512)}
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "reduce_scatter")
         self.weight = Parameter(
-            total_shape=(128, 128, 3, 3),
-            device=mesh_device,
-            layout=ttnn.ROW_MAJOR_LAYOUT,
-            mesh_axes=[None, 1, None, None],
-            on_host=True,
+            total_shape=(128, 128, 3, 3), device=mesh_device, mesh_axes=[None, 1, None, None], **runtime.ROWS_ON_HOST
         )
         # Only the first chip's shard is not zero, so the sum over chips adds the bias once.
         self.bias = Parameter(
-            total_shape=(1, 1, 1, 512),
-            device=mesh_device,
-            layout=ttnn.ROW_MAJOR_LAYOUT,
-            mesh_axes=[None, None, None, 1],
-            on_host=True,
+            total_shape=(1, 1, 1, 512), device=mesh_device, mesh_axes=[None, None, None, 1], **runtime.ROWS_ON_HOST
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
-            self.mesh_device.arch(),
+            mesh_device.arch(),
             math_fidelity=ttnn.MathFidelity.HiFi2,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
@@ -60,16 +53,15 @@ class Smooth(runtime.Layer, Module):
         )
         # 2 slices by width, the fewest that fit, using 68% of the free L1.
         self.conv_arguments = {
+            "device": mesh_device,
+            "dtype": ttnn.bfloat16,
             "in_channels": 32,
             "out_channels": 128,
             "batch_size": 1,
             "input_height": 510,
             "input_width": 512,
             "kernel_size": (3, 3),
-            "stride": (1, 1),
             "padding": (1, 1),
-            "dilation": (1, 1),
-            "groups": 1,
             "conv_config": ttnn.Conv2dConfig(
                 weights_dtype=ttnn.bfloat16,
                 shard_layout=ttnn.TensorMemoryLayout.HEIGHT_SHARDED,
@@ -81,22 +73,11 @@ class Smooth(runtime.Layer, Module):
             "compute_config": self.compute_config,
             "slice_config": ttnn.Conv2dSliceConfig(slice_type=ttnn.Conv2dDRAMSliceWidth, num_slices=2),
         }
-        self.prepared_weights = self.resident(
-            runtime.prepare_conv, self.weight, self.bias, self.conv_arguments, dtype=ttnn.bfloat16
-        )
-
-    def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {"weight": lambda weight: weight, "bias": lambda bias: runtime.pad_to(bias, (1, 1, 1, 512))}
+        self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        y = ttnn.conv2d(
-            input_tensor=x,
-            device=self.mesh_device,
-            dtype=ttnn.bfloat16,
-            **self.prepared_weights(x),
-            **self.conv_arguments,
-        )
+        y = ttnn.conv2d(input_tensor=x, **self.prepared_weights(x), **self.conv_arguments)
         if free_input:
             ttnn.deallocate(x)
         y = ttnn.reshape(y, (1, 510, 512, 128))

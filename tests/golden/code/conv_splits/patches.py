@@ -35,15 +35,12 @@ class Smooth(runtime.Layer, Module):
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self._fitted_to = {"weight": None, "bias": (1, 1, 1, 128)}
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "halo")
-        self.weight = Parameter(
-            total_shape=(128, 128, 3, 3), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True
-        )
-        self.bias = Parameter(
-            total_shape=(1, 1, 1, 128), device=mesh_device, layout=ttnn.ROW_MAJOR_LAYOUT, on_host=True
-        )
+        self.weight = Parameter(total_shape=(128, 128, 3, 3), device=mesh_device, **runtime.ROWS_ON_HOST)
+        self.bias = Parameter(total_shape=(1, 1, 1, 128), device=mesh_device, **runtime.ROWS_ON_HOST)
         self.compute_config = ttnn.init_device_compute_kernel_config(
-            self.mesh_device.arch(),
+            mesh_device.arch(),
             math_fidelity=ttnn.MathFidelity.HiFi2,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
@@ -51,16 +48,15 @@ class Smooth(runtime.Layer, Module):
         )
         # It fits in one piece, using 92% of the free L1.
         self.conv_arguments = {
+            "device": mesh_device,
+            "dtype": ttnn.bfloat16,
             "in_channels": 128,
             "out_channels": 128,
             "batch_size": 1,
             "input_height": 257,
             "input_width": 130,
             "kernel_size": (3, 3),
-            "stride": (1, 1),
             "padding": (0, 0),
-            "dilation": (1, 1),
-            "groups": 1,
             "conv_config": ttnn.Conv2dConfig(
                 weights_dtype=ttnn.bfloat16,
                 shard_layout=ttnn.TensorMemoryLayout.HEIGHT_SHARDED,
@@ -73,12 +69,7 @@ class Smooth(runtime.Layer, Module):
             "compute_config": self.compute_config,
             "slice_config": ttnn.Conv2dL1FullSliceConfig,
         }
-        self.prepared_weights = self.resident(
-            runtime.prepare_conv, self.weight, self.bias, self.conv_arguments, dtype=ttnn.bfloat16
-        )
-
-    def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {"weight": lambda weight: weight, "bias": lambda bias: runtime.pad_to(bias, (1, 1, 1, 128))}
+        self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
@@ -100,8 +91,6 @@ class Smooth(runtime.Layer, Module):
         ttnn.deallocate(rows)
         y = ttnn.conv2d(
             input_tensor=window,
-            device=self.mesh_device,
-            dtype=ttnn.bfloat16,
             memory_config=ttnn.DRAM_MEMORY_CONFIG,
             **self.prepared_weights(window),
             **self.conv_arguments,

@@ -29,18 +29,16 @@ class Norm(norms.Updatable, runtime.Layer, Module):
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
+        self._fitted_to = {"weight": (1, 2432)}
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather")
         self.weight = Parameter(total_shape=(1, 2432), device=mesh_device, mesh_axes=[None, 1])
         self.compute_config = ttnn.init_device_compute_kernel_config(
-            self.mesh_device.arch(),
+            mesh_device.arch(),
             math_fidelity=ttnn.MathFidelity.HiFi3,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=False,
         )
-
-    def _conversions(self) -> dict[str, runtime.Conversion]:
-        return {"weight": lambda weight: runtime.pad_to(weight, (1, 2432))}
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:

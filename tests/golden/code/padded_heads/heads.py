@@ -62,32 +62,34 @@ class Attention(runtime.Layer, Module):
             compute_with_storage_grid_size=ttnn.CoreCoord(8, 8),
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(
-            self.mesh_device.arch(),
+            mesh_device.arch(),
             math_fidelity=ttnn.MathFidelity.HiFi2,
             math_approx_mode=False,
             fp32_dest_acc_en=True,
             packer_l1_acc=True,
         )
         self.frequencies = positions.frequencies(128, theta=1000000.0)
-        self.cos = self.resident(
-            positions.rotary_table, self.mesh_device, torch.cos, self.frequencies, shape=(128, 128)
-        )
-        self.sin = self.resident(
-            positions.rotary_table, self.mesh_device, torch.sin, self.frequencies, shape=(128, 128)
-        )
+        self.cos = self.resident(positions.rotary_table, mesh_device, torch.cos, self.frequencies, shape=(128, 128))
+        self.sin = self.resident(positions.rotary_table, mesh_device, torch.sin, self.frequencies, shape=(128, 128))
         self.attention_config = ttnn.SDPAProgramConfig(
-            compute_with_storage_grid_size=ttnn.CoreCoord(8, 8),
-            q_chunk_size=32,
-            k_chunk_size=128,
-            exp_approx_mode=False,
+            compute_with_storage_grid_size=ttnn.CoreCoord(8, 8), q_chunk_size=32, k_chunk_size=128, exp_approx_mode=True
         )
-        self.o_matmul_config = ttnn.MinimalMatmulConfig(
-            M_block_size=1,
-            K_block_size=8,
-            N_block_size=8,
-            subblock_h=1,
-            subblock_w=2,
+        self.attention_compute_config = ttnn.init_device_compute_kernel_config(
+            mesh_device.arch(),
+            math_fidelity=ttnn.MathFidelity.HiFi2,
+            math_approx_mode=True,
+            fp32_dest_acc_en=True,
+            packer_l1_acc=True,
+        )
+        self.o_matmul_config = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(
             compute_with_storage_grid_size=ttnn.CoreCoord(8, 8),
+            in0_block_w=8,
+            out_subblock_h=1,
+            out_subblock_w=2,
+            per_core_M=4,
+            per_core_N=2,
+            fuse_batch=True,
+            mcast_in0=True,
         )
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
@@ -119,13 +121,13 @@ class Attention(runtime.Layer, Module):
             scale=0.08838834764831845,
             output_concat_heads=True,
             program_config=self.attention_config,
-            compute_kernel_config=self.compute_config,
+            compute_kernel_config=self.attention_compute_config,
         )
         ttnn.deallocate(v)
         ttnn.deallocate(rotated_q)
         ttnn.deallocate(rotated_k)
-        addend = ttnn.experimental.minimal_matmul(
-            attended, self.o_weight.data, config=self.o_matmul_config, compute_kernel_config=self.compute_config
+        addend = ttnn.linear(
+            attended, self.o_weight.data, program_config=self.o_matmul_config, compute_kernel_config=self.compute_config
         )
         ttnn.deallocate(attended)
         summed = ttnn.experimental.reduce_scatter_minimal_async(

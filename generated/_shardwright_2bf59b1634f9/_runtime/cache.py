@@ -134,10 +134,13 @@ def _checked(module: Any, directory: Path, prefix: str, tag: str | None) -> tupl
                 if path + RECORD not in files and (found := _from_format_1(layer, path, layout, files, directory)):
                     recovered[id(layer)] = found
                 layout = {part: form for part, form in layout.items() if not part.startswith(path)} | own
-    for part in (part for part in {**wanted, **layout} if layout.get(part) != wanted.get(part)):
-        there, here = layout.get(part, "absent"), wanted.get(part, "absent")
-        cause = "other `keys`" if there.partition("-")[0] == here.partition("-")[0] else "another layout"
-        raise _refusal(owner, directory, f"they were saved under {cause} ({part} is {there} there, and {here} here)")
+    for part in {**wanted, **layout}:
+        if layout.get(part) != wanted.get(part):
+            there, here = layout.get(part, "absent"), wanted.get(part, "absent")
+            cause = "other `keys`" if there.partition("-")[0] == here.partition("-")[0] else "another layout"
+            raise _refusal(
+                owner, directory, f"they were saved under {cause} ({part} is {there} there, and {here} here)"
+            )
     return folder, recovered
 
 
@@ -159,8 +162,8 @@ def _from_format_1(
         return {name[len(path) : -len(suffix)]: entries[name] for name in names}
 
     hashes, (forms, _, keys) = below(layout, "LAYOUT_HASH"), layer.LAYOUT_HASH.partition("-")
-    for source in (entry.listed for entry in layer._table.entries.values() if entry.listed.is_reordered):
-        reason = f"they are in format 1, which took `{source.name}` in another order than `keys` does now"
+    if reordered := [entry.listed.name for entry in layer._table.entries.values() if entry.listed.is_reordered]:
+        reason = f"they are in format 1, which took `{reordered[0]}` in another order than `keys` does now"
         raise _refusal(type(layer).__name__, directory, reason)
     found = {} if hashes.get("") == forms else format1.recover(layer, hashes, below(files, ".tensorbin"))
     if keys:

@@ -63,8 +63,9 @@ class Layer(Part):
 
         `like` is the source, its config or the path of that, where the weights did not come with one.
         """
-        for other in (other for other in other_half if not hasattr(other, "_torch_call")):
-            raise TypeError(f"`as_torch` joins generated layers. Give a {type(other).__name__} as `like=...`.")
+        for other in other_half:
+            if not hasattr(other, "_torch_call"):
+                raise TypeError(f"`as_torch` joins generated layers. Give a {type(other).__name__} as `like=...`.")
         layers = (self, *other_half)
         known = (layer._source for layer in layers if layer._source is not None)
         source = source_of(next(known, None) if like is None else like, self._table)
@@ -158,14 +159,14 @@ class Layer(Part):
             raise Unplanned(f"{self._title} was given a tensor that is on another mesh device than the layer.")
 
 
-# A mixin must not bring a `Layer` of its own.
+# The base of mixins. Type checkers see a `Layer`, which at run time only the generated class brings.
 if TYPE_CHECKING:
-    _Mixin = Layer
+    LayerMixin = Layer
 else:
-    _Mixin = object
+    LayerMixin = object
 
 
-class Stateful(_Mixin):
+class Stateful(LayerMixin):
     """A layer with tensors that keep their values from one call to the next."""
 
     def reset(self) -> None:
@@ -182,8 +183,8 @@ class Stateful(_Mixin):
 def _advice_on_shape(shape: Shape, planned: list[Shape]) -> str:
     if shape in planned:
         return "Check `name` and `mode`."
-    if len(shape) == 4 and (shape[0], *shape[2:], shape[1]) in planned:
-        return "Channels come last here: pass `tensor.permute(0, 2, 3, 1)`."
+    if len(shape) > 3 and (shape[0], *shape[2:], shape[1]) in planned:
+        return f"Channels come last here: pass `tensor.permute{(0, *range(2, len(shape)), 1)}`."
     for other in planned:
         if [size for size in other if size > 1] == [size for size in shape if size > 1]:
             return f"Pass `tensor.reshape{other}`."

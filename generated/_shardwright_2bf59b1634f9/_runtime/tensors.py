@@ -25,6 +25,11 @@ def width_sharded(*, grid: tuple[int, int], shard: tuple[int, int]) -> ttnn.Memo
     return ttnn.MemoryConfig(ttnn.TensorMemoryLayout.WIDTH_SHARDED, ttnn.BufferType.L1, spec)
 
 
+def split_over(dim: int, axes: Sequence[int]) -> list[int | None]:
+    """The `split` of a tensor whose `dim` the mesh's `axes` split."""
+    return [dim if axis in axes else None for axis in (0, 1)]
+
+
 def upload(
     tensor: torch.Tensor,
     device: ttnn.MeshDevice,

@@ -44,8 +44,8 @@ class TorchCall:
         if any(value is not None for value in args[len(parameters) :]):
             raise TypeError(f"{owner} takes {', '.join(parameters)} by position, and got {len(args)} arguments.")
         given = dict(zip(parameters, args, strict=False))
-        for name in given.keys() & kwargs.keys():
-            raise TypeError(f"{owner} got `{name}` both by position and by keyword.")
+        if twice := [name for name in given if name in kwargs]:
+            raise TypeError(f"{owner} got `{twice[0]}` both by position and by keyword.")
         return given | dict(kwargs)
 
     def values(self, names: Iterable[str], given: Mapping[str, Any], owner: str) -> dict[str, Any]:

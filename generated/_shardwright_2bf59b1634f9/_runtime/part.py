@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import ttnn
 
 from .errors import explain_memory
-from .resident import Resident, Residents
+from .resident import Resident, Residents, allocate, progress_counters
 from .tensors import Shape
 from .weights import Weights
 
@@ -35,10 +35,15 @@ def in_runs(runs: Iterable[tuple[Callable[..., "Part"], int]]) -> list[Callable[
 class Part(Weights):
     """A layer inside a module. It was planned together with its caller, and so does not check its inputs."""
 
-    continues_video = False  # set by a module that runs in chunks, for each after the first
+    _continues_video = False  # set by a module that runs in chunks, for each after the first
 
-    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None) -> None:
+    def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: Any = None, config: Config | None = None) -> None:
+        """`config` is its row of the table. That has a `layout_hash` where the class's uses differ in it."""
         super().__init__()
+        if config is not None:
+            self.config = config
+            if hasattr(config, "layout_hash"):
+                vars(self)["LAYOUT_HASH"] = config.layout_hash
         self.mesh_device = mesh_device
         self.ccl_manager = ccl_manager
         self._residents = Residents()
@@ -64,6 +69,18 @@ class Part(Weights):
         self._residents.append(Resident(make, args, kwargs, copies=2))
         return self._residents[-1]
 
+    def _scratch(self, x: ttnn.Tensor, *, dim: int, axis: int, use: str = "") -> ttnn.Tensor:
+        """Where an op that computes while it gathers `x` puts the other chips' shards. All layers share these."""
+        shape = list(x.shape)
+        shape[dim] *= self.mesh_device.shape[axis]
+        return self._residents.shared(
+            f"{use} on {axis}", allocate, self.mesh_device, tuple(shape), x.dtype, x.layout, copies=2
+        )
+
+    def _progress_counters(self) -> ttnn.Tensor:
+        """For a product that reduces its own sums. Without them, each of its programs would keep some L1 for good."""
+        return self._residents.shared("counters", progress_counters, self.mesh_device, copies=1)
+
     @property
     def _title(self) -> str:
         return type(self).__name__
@@ -80,3 +97,11 @@ class Part(Weights):
 def shard_forms(*tensors: ttnn.Tensor) -> tuple[tuple[Shape, ttnn.DataType, ttnn.Layout, bool], ...]:
     """What tells a part's planned inputs apart, where their shapes do not."""
     return tuple((tuple(tensor.shape), tensor.dtype, tensor.layout, tensor.is_sharded()) for tensor in tensors)
+
+
+def converted(x: ttnn.Tensor, layout: ttnn.Layout, free_input: bool, **settings: Any) -> tuple[ttnn.Tensor, bool]:
+    """A `forward`'s new `x` and `free_input`, for an input in the other layout. The copy is its own to free."""
+    copy = ttnn.to_layout(x, layout, **settings)
+    if free_input:
+        ttnn.deallocate(x)
+    return copy, True

@@ -15,6 +15,7 @@ from torch import nn
 
 from .._checkpoint import common_parent, join
 from .._torch_settings import (
+    BEYOND_ATTENTION,
     Settings,
     activations_in,
     any_number,
@@ -33,7 +34,6 @@ from .reading import locate
 _SHOWN = 6
 _FOLDED = "folded"  # under this, a conv has the tensors and the settings of its batch norm
 _POINTWISE = {"kernel_size": (1, 1), "stride": (1, 1), "padding": (0, 0, 0, 0), "groups": 1}
-_NEVER = {"attn_logit_softcapping": None, "clip_qkv": None, "add_zero_attn": False}
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +148,7 @@ class _Comparison:
         yield from _differences(place, theirs, ours)
 
     def _attention_faults(self, prefix: str, layer: Any) -> Iterator[str]:
-        ours = {**_NEVER, **layer.SETTINGS}
+        ours = {**BEYOND_ATTENTION, **layer.SETTINGS}
         for key, shape in layer.CHECKPOINT.tensors.items():
             if key.endswith(".weight"):
                 part = {"kind": "linear"} if len(shape) == 2 else {"kind": "rms_norm", **ours["qk_norm"]}
@@ -160,6 +160,10 @@ class _Comparison:
         whole, inner = self._place(prefix + key for key in layer.CHECKPOINT.tensors), self._place(iter([first]))
         for place in {whole, max(whole, inner.rpartition(".")[0], key=len)} & self._modules.keys():
             theirs = attention_settings(self._modules[place])
+            compared_elsewhere = {"activation", *output_factors(self._modules[place])}
+            for name, planned in self._written(place).items():
+                if name not in compared_elsewhere and (its := theirs.pop(name, None)) != planned:
+                    yield _fault(place, name, its, planned)
             for name in weightless_head_norms(self._modules[place]):
                 yield f"`{join(place, name)}` is a norm without weights, which `attention` does not have"
             # Further in, a `sequential` may add the residual.

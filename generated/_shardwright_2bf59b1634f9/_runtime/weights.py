@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import torch
 import ttnn
 
-from .._checkpoint import Checkpoint, Table, covering
+from .._checkpoint import Checkpoint, Shape, Table, covering
 from . import cache, members
 from .checkpoint_files import read_checkpoint
 from .comparing import compare
@@ -19,7 +19,7 @@ from .errors import LoadingError, explaining_memory, some
 from .module import IncompatibleKeys, Module
 from .reading import Found, read_state, require_mapping, warn_of_meta
 from .resident import Residents
-from .slots import Conversion, own_slots, slots
+from .slots import Conversion, fitting, own_slots, slots
 from .torch_source import Source, config_beside, source_of
 
 AnyLayer = TypeVar("AnyLayer", bound="Weights")
@@ -41,6 +41,7 @@ class Weights(_HostModule):
     LAYOUT_HASH: ClassVar[str]  # changes whenever saved weights would no longer fit
 
     _residents: Residents
+    _fitted_to: Mapping[str, Shape | None] = {}  # parameters that are the checkpoint's tensors of the same names
     _source: Source | Path | None = None  # what `as_torch` can show of where the weights came from
     _request: tuple[bool, IncompatibleKeys] | None = None  # while a state dict loads: `strict`, and what to report
 
@@ -143,7 +144,7 @@ class Weights(_HostModule):
 
     def _conversions(self) -> dict[str, Conversion]:
         """What makes each of this layer's own parameters."""
-        return {}
+        return {name: fitting(name, shape) for name, shape in self._fitted_to.items()}
 
     @cached_property
     def _table(self) -> Table:

@@ -15,6 +15,9 @@ from torch import nn
 
 Settings = dict[str, Any]
 
+# Settings that `attention` does not compute, each with the value that turns it off.
+BEYOND_ATTENTION = {"attn_logit_softcapping": None, "clip_qkv": None, "add_zero_attn": False}
+
 _ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "silu": F.silu,
     "relu": F.relu,

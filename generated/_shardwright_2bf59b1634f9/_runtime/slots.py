@@ -2,6 +2,7 @@
 """A parameter with the conversion that fills it, from all of its tensors or from some."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ import ttnn
 from .._checkpoint import Shape
 from . import members
 from .reading import Found
+from .state import pad_to
 from .uploads import split_of, upload_like, whole_of
 
 Conversion = Callable[..., torch.Tensor]  # its arguments are named as the layer's tensors, with `_` for `.`
@@ -67,6 +69,18 @@ class Slot:
         """Which values of the parameter the marked tensors go into. A NaN shows that, whatever the conversion."""
         probes = (torch.full(shape, torch.nan if is_marked(path) else 0.0) for path, shape in self.shapes.items())
         return self.convert(*probes).isnan()
+
+
+def fitting(name: str, shape: Shape | None) -> Conversion:
+    """Takes the tensor `name`, reshaped to `shape` or, if that holds more, padded to it. None leaves it as it is."""
+
+    def convert(tensor: torch.Tensor) -> torch.Tensor:
+        if shape is None:
+            return tensor
+        return tensor.reshape(shape) if tensor.numel() == math.prod(shape) else pad_to(tensor, shape)
+
+    vars(convert)["__signature__"] = inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY)])
+    return convert
 
 
 def slots(root: Any) -> Iterator[Slot]:

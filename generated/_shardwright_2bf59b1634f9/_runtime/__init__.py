@@ -5,6 +5,7 @@ from .._checkpoint import Checkpoint as Checkpoint
 from .._checkpoint import Stored as Stored
 from .._torch_settings import Settings as Settings
 from .calls import checked as checked
+from .conv import ROWS_ON_HOST as ROWS_ON_HOST
 from .conv import prepare_conv as prepare_conv
 from .conv import prepare_conv3d as prepare_conv3d
 from .errors import LoadingError as LoadingError
@@ -22,12 +23,15 @@ from .module import ModuleList as ModuleList
 from .module import Parameter as Parameter
 from .part import Config as Config
 from .part import Part as Part
+from .part import converted as converted
 from .part import in_runs as in_runs
 from .part import shard_forms as shard_forms
 from .pipelines import Turns as Turns
 from .pipelines import swap_into as swap_into
 from .resident import allocate as allocate
 from .resident import real_mask as real_mask
+from .resident import reciprocals as reciprocals
+from .resident import repeated as repeated
 from .resident import zero_state as zero_state
 from .semaphores import Semaphores as Semaphores
 from .slots import Conversion as Conversion
