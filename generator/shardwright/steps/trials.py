@@ -13,14 +13,15 @@ Form = Callable[[Builder, Value], Value]
 
 
 def tried(b: Builder, x: Value, form: Form) -> LayerPlan | None:
-    """None if it is refused, or overflows L1. `b` is left as it is."""
+    """None if it is refused, or overflows L1 or DRAM by itself. `b` is left as it is."""
     trial = Builder(b.context, x.spec, _no_children)
     try:
         y = form(trial, trial.inputs[0])
     except PlanError:
         return None
     plan = trial.finish("trial", "", [y], {}, {})
-    return plan if plan.peaks.l1_bytes <= b.mesh.l1_budget else None
+    fits = plan.peaks.l1_bytes <= b.mesh.l1_budget and plan.peaks.dram_bytes_if_input_freed <= b.mesh.dram_budget
+    return plan if fits else None
 
 
 def is_faster(b: Builder, x: Value, form: Form, other: Form) -> bool:
