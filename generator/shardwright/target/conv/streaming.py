@@ -64,14 +64,10 @@ def plan_stream(problem: ConvProblem, chip: Chip, l1_budget: int) -> StreamPlan:
             break
         if problem.kernel_size[1] * channels[0] * VALUE_BYTES[problem.dtype] > BURST_BYTES[chip.arch.name]:
             continue
-        options = [volumes.Blocks(pixels, *channels) for pixels in _pixel_blocks()]
-        sizes = {its: volumes.l1_bytes(conv, its) for its in options if volumes.divides_into_subblocks(conv, its)}
-        least = min(sizes.values())
-        if fitting := [blocks for blocks, size in sizes.items() if size <= l1_budget]:
-            seconds = {blocks: _seconds(problem, chip, blocks) for blocks in fitting}
-            enough = min(seconds.values()) * (1 + CLEAR_GAIN)
-            blocks = next(blocks for blocks in fitting if seconds[blocks] <= enough)
-            return _as_plan(problem, chip, blocks, sizes[blocks])
+        least = min(_l1_bytes_by_blocks(conv, *channels).values())
+        if least <= l1_budget:
+            blocks = _fastest(conv, problem.batch, problem.output_size, channels, chip, l1_budget)
+            return _as_plan(problem, chip, blocks, volumes.l1_bytes(conv, blocks))
     raise DoesNotFit(
         f"conv3d does not fit: {l1_shortfall(least, l1_budget)}. Use `op: auto` or `op: conv2d`, or lower l1_reserve.",
         "op",
@@ -126,8 +122,22 @@ def _filter(problem: ConvProblem) -> volumes.Filter:
     return volumes.Filter(*channels, kernel, bias=problem.bias, fp32_accumulation=problem.fp32_accumulation)
 
 
-def _seconds(problem: ConvProblem, chip: Chip, blocks: volumes.Blocks) -> float:
-    channels, kernel = (problem.in_channels, problem.out_channels), (1, *problem.kernel_size)
-    outputs, (pixels, in_block, out_block) = (1, *problem.output_size), blocks
-    conv = convs.Volume(outputs, *channels, kernel, pixels, in_block, out_block, batch=problem.batch)
-    return convs.conv3d(chip, conv, Arithmetic("hifi2")).seconds
+@lru_cache(maxsize=1 << 10)
+def _l1_bytes_by_blocks(conv: volumes.Filter, in_block: int, out_block: int) -> dict[volumes.Blocks, int]:
+    options = (volumes.Blocks(pixels, in_block, out_block) for pixels in _pixel_blocks())
+    return {its: volumes.l1_bytes(conv, its) for its in options if volumes.divides_into_subblocks(conv, its)}
+
+
+@lru_cache(maxsize=1 << 10)
+def _fastest(
+    conv: volumes.Filter, batch: int, size: tuple[int, int], channels: tuple[int, int], chip: Chip, l1_budget: int
+) -> volumes.Blocks:
+    """The first that no other clearly beats. Problems that differ only in layouts or halos share the search."""
+
+    def seconds(blocks: volumes.Blocks) -> float:
+        volume = convs.Volume((1, *size), conv.in_channels, conv.out_channels, conv.kernel, *blocks, batch=batch)
+        return convs.conv3d(chip, volume, Arithmetic("hifi2")).seconds
+
+    times = {its: seconds(its) for its, needed in _l1_bytes_by_blocks(conv, *channels).items() if needed <= l1_budget}
+    enough = min(times.values()) * (1 + CLEAR_GAIN)
+    return next(blocks for blocks, time in times.items() if time <= enough)
