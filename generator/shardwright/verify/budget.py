@@ -20,13 +20,13 @@ _BYTES_PER_WEIGHT = 12
 
 
 # For ttsim 1.10.0, without the compiler's time. Only an order of magnitude: in benchmarks/simulator_time.py, a call
-# takes 0.04 to 5 times the estimate.
+# takes 0.04 to 10 times the estimate.
 _SIMULATOR_SLOWDOWN = 800_000
 _SIMULATOR_SECONDS_PER_PROGRAM = 0.05
 SIMULATED_SECONDS_FOR_EVERY_CALL = 20
 SIMULATED_SECONDS_FOR_ONE_CALL = 600
-LEAST_HANG_SECONDS = 90  # for each chip: a fused layer norm divides in software, which no estimate shows
-HANG_FACTOR = 10  # times the estimate for a whole call, that one of its ops may take
+LEAST_HANG_SECONDS = 90  # for each chip
+HANG_FACTOR = 30  # times the estimate for a whole call, that one of its ops may take
 
 
 def valued_calls(module: ModulePlan, case: LayerPlan, chips: int) -> tuple[int, str | None]:
