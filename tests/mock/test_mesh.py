@@ -18,17 +18,17 @@ from shardwright.target.hardware import SYSTEMS
 from shardwright.testing import FreedTensor, MockError, mock_mesh
 
 
-def run_python(*arguments, folder):
+def run_python(*arguments, folder, **variables):
     """As a user would: with none of this process's settings for ttnn."""
     clean = {name: value for name, value in os.environ.items() if not name.startswith(("TT_", "LOGURU"))}
-    options = {"cwd": folder, "env": clean | {"TMPDIR": str(folder)}, "capture_output": True, "text": True}
+    options = {"cwd": folder, "env": clean | {"TMPDIR": str(folder), **variables}, "capture_output": True, "text": True}
     return subprocess.run([sys.executable, *arguments], timeout=600, **options)
 
 
 def test_every_system_opens_silently_and_leaves_nothing(tmp_path):
-    done = run_python(Path(__file__).with_name("open_systems.py"), folder=tmp_path)
+    done = run_python(Path(__file__).with_name("open_systems.py"), folder=tmp_path, CI="1")  # so ttnn colours its log
     # What ttnn has to say of an op is passed on, and what it says of our cluster is not.
-    lines = [line for line in done.stdout.splitlines() if not re.search(r"\| +Op \||Invalid number of memory", line)]
+    lines = [line for line in done.stdout.splitlines() if not re.search(r" Op\S* \||Invalid number of memory", line)]
     assert (lines, done.stderr) == ([f"{name} 0" for name in SYSTEMS], "")
     assert "| warning " in done.stdout
     assert list(tmp_path.iterdir()) == []

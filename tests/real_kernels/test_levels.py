@@ -163,11 +163,18 @@ def test_a_stop_is_the_kernels_fault_or_the_simulators(line, is_simulators):
     assert simulator_stop(f"[1] ERROR: {line}", in_a_layer=False).is_simulators
 
 
-def test_ttnns_warnings_are_kept_but_for_those_of_our_own_cluster():
-    log = (
-        "2026-01-01 10:00:00.100 | warning  |  UMD | Chip 1 has inconsistent Tensix harvesting information (a.cpp:1)\n"
-        "2026-01-01 10:00:00.200 | warning  |   Op | HiFi4 with fp32 accumulation may be inexact (config.cpp:82)\n"
-    )
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "2026-01-01 10:00:00.100 | warning  | {:>15} | {} (a.cpp:1)\n",
+        "\x1b[90m2026-01-01 10:00:00.100\x1b[0m | warning  | \x1b[35m{:>15}\x1b[0m | "
+        "\x1b[37m{}\x1b[0m \x1b[90m(a.cpp:1)\x1b[0m\n",
+    ],
+    ids=["plain", "coloured"],
+)
+def test_ttnns_warnings_are_kept_but_for_those_of_our_own_cluster(entry):
+    ours = entry.format("UMD", "Chip 1 has inconsistent Tensix harvesting information")
+    log = ours + entry.format("Op", "HiFi4 with fp32 accumulation may be inexact") + ours
     assert warnings_in(log) == ["HiFi4 with fp32 accumulation may be inexact"]
 
 

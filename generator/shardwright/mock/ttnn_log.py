@@ -9,7 +9,9 @@ from contextlib import contextmanager
 
 STDOUT = 1
 
-_ENTRY = re.compile(r"^(?=\d{4}-\d\d-\d\d [\d:.]+ \|)", re.M)
+# ttnn colours its log on a terminal, and also in a file where a variable such as CI is set.
+_COLOUR = r"\x1b\[[\d;]*m"
+_ENTRY = re.compile(rf"^(?=(?:{_COLOUR})?\d\d\d\d-\d\d-\d\d [\d:.]+(?:{_COLOUR})? \|)", re.M)
 _WARNING = re.compile(r"[^|]*\| warning +\|[^|]*\| (.*?)(?: \(\w+\.[ch]pp:\d+\))?$", re.M)
 _OF_OUR_CLUSTER = re.compile(
     r"using mock cluster descriptor|inconsistent \w+ harvesting|Physical Grouping Descriptor"
@@ -18,7 +20,7 @@ _OF_OUR_CLUSTER = re.compile(
 
 
 def warnings_in(output: str) -> list[str]:
-    return [found[1] for entry in _entries(output) if (found := _WARNING.match(entry))]
+    return [found[1] for entry in _entries(re.sub(_COLOUR, "", output)) if (found := _WARNING.match(entry))]
 
 
 @contextmanager
