@@ -59,3 +59,15 @@ def test_fast_gathers_fewer_bytes_and_stays_right():
 
     assert gathered("fast") * 2048 == gathered("balanced") * 1088 > 0
     verified({**MLP, "precision": "fast"}, SPLIT)
+
+
+def test_float32_weights_keep_a_fast_language_model_from_narrowing_anything():
+    sizes = {"context": 64, "buckets": [64], "vocabulary": 256, "features": 256, "hidden_features": 256}
+    model = {"kind": "language_model", "depth": 1, "heads": 4, "eps": 1e-6, "rope": {"theta": 100}, **sizes}
+
+    def dtypes(**fields):
+        cases = plan_of({**model, "precision": "fast", **fields}, SPLIT).meshes[0].modules[0].cases
+        return {its.spec.dtype for case in cases for _, step in case.schedule() for its in step.results}
+
+    assert "bfloat8_b" in dtypes()
+    assert "bfloat8_b" not in dtypes(weight_dtype="float32")

@@ -133,9 +133,13 @@ class Context:
         return hash((self.roles, self.dims, self.dtype, self.next_layout, self.chosen_split, self.slack, self.compute))
 
     @property
-    def preset(self) -> Preset:
+    def _own_precision(self) -> Precision:
         """A layer that asks for float32 gets all that the chip can give."""
-        return PRESETS["accurate" if "float32" in (self.dtype, self.weight_dtype) else self.precision]
+        return "accurate" if "float32" in (self.dtype, self.weight_dtype) else self.precision
+
+    @property
+    def preset(self) -> Preset:
+        return PRESETS[self._own_precision]
 
     @property
     def matrix_dtype(self) -> DType:
@@ -189,7 +193,7 @@ class Context:
     def for_routing(self) -> "Context":
         """With only what a conversion or a function depends on, once its placements are given."""
         settings = self.sync, self.collectives, self.compute
-        return Context(self.mesh, (None, None), *settings, dtype=self.dtype, precision=self.precision)
+        return Context(self.mesh, (None, None), *settings, dtype=self.dtype, precision=self._own_precision)
 
     def roles_keeping(self, spec: TensorSpec, its_type: TensorType) -> Roles:
         """Those under which a layer leaves this tensor's rows as they are split, or whole."""

@@ -14,7 +14,6 @@ from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.collectives import gathers_in_l1
 from shardwright.steps.context import FEATURES, SEQUENCE, Context
-from shardwright.steps.precision import PRESETS
 from shardwright.steps.records import Value
 from shardwright.target.expressions import call as ttnn_call
 from shardwright.target.expressions import dtype_name
@@ -77,7 +76,7 @@ class Gate(Function):
         return [given]
 
     def lower(self, b: Builder, call: FunctionCall, operands: Sequence[Value]) -> Sequence[Value]:
-        (gate, up), coarse = operands, PRESETS[b.context.precision].gather_dtype
+        (gate, up), coarse = operands, b.context.preset.gather_dtype
         if not coarse or is_step(up.spec):
             return [on_chip.elementwise(b, "multiply", gate, up, name="hidden", spec=up.spec)]
         expression = ttnn_call("ttnn.multiply", gate, up, dtype=dtype_name(coarse))
