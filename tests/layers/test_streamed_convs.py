@@ -68,7 +68,8 @@ def test_a_buffer_is_planned_where_it_saves_time_and_a_pin_turns_it_off():
         ({"padding_mode": "replicate"}, "pads with zeros only"),
         ({"padding": 0}, "keeps the size of a split dim"),
         ({"act_block_h": 32}, "the other pins rule out"),
-        ({"out_channels": 3}, "multiples of 32"),
+        ({"out_channels": 3}, "`halo: buffer` runs as conv3d.*multiples of 32.*Leave it out"),
+        ({"weight_dtype": "bfloat8_b", "op": "auto"}, "`halo: buffer` runs as conv3d.*bfloat16.*Leave it out"),
     ],
 )
 def test_a_buffer_that_cannot_serve_is_refused(fields, message):
@@ -80,6 +81,7 @@ FOLDED = {
     "one chip": ([2, 3, 5, 32], {"shape": [1, 1]}, {"bias": False}),
     "uneven rows, from a copy": ([1, 7, 5, 64], ROWS, {"halo": "copy", "activation": "silu"}),
     "uneven patches, from a buffer": ([1, 7, 13, 32], PATCHES, {"halo": "buffer"}),
+    "by its pin alone": ([1, 7, 5, 32], ROWS, {"op": None}),
     "several blocks of input channels": ([1, 4, 4, 320], ROWS, {}),
     "output channels": (
         [1, 3, 5, 32],
@@ -96,6 +98,13 @@ def test_a_folded_upsampling_is_exact(shape, mesh, conv):
     (result,), steps = verified(module, mesh, rounding=False)
     assert result.error < 1e-4
     assert "interleave" in steps and "upsample" not in steps
+
+
+@pytest.mark.parametrize("fields", [{"out_channels": 40}, {"dtype": "float32"}])
+def test_a_folding_that_cannot_run_is_refused_at_its_pin(fields):
+    with pytest.raises(ShardwrightError, match=r"`upsample: folded` runs as conv3d.*Leave it out"):
+        module_plan(upsampler([1, 7, 5, 32], upsample="folded", **fields), ROWS)
+    assert decisions(upsampler([1, 7, 5, 32], **fields), ROWS)["upsample"] == "first"
 
 
 def test_folded_weights_follow_an_update():

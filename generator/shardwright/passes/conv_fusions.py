@@ -49,7 +49,9 @@ def with_padding(conv: LayerSpec, pad: FunctionCall) -> LayerSpec | None:
 
 def with_upsample(conv: LayerSpec, before: Primitive | Graph | FunctionCall) -> LayerSpec | None:
     """For a 3x3 conv that keeps the size, and is free to run as conv3d."""
-    if not (isinstance(conv, Conv2dSpec) and _doubles(before)) or conv.op not in ("auto", "conv3d"):
+    if not (isinstance(conv, Conv2dSpec) and _doubles(before)):
+        return None
+    if conv.op not in ("auto", "conv3d") and (conv.op, conv.upsample) != (None, "folded"):
         return None
     if tuning_pins(conv) or conv.config_tensors or conv.input_placement or conv.input_layout or conv.parallel:
         return None

@@ -6,15 +6,13 @@ one row and one column to spare, and each of them is then written to its places 
 
 from dataclasses import replace
 
-from shardwright.errors import PlanError
-from shardwright.ops.conv2d.streamed import call_conv3d
+from shardwright.ops.conv2d.streamed import call_conv3d, require_conv3d
 from shardwright.steps import temporaries
 from shardwright.steps.builder import Builder
 from shardwright.steps.records import Parameter, Value
 from shardwright.target.conv import ConvProblem
 from shardwright.target.conv.streaming import plan_stream
 from shardwright.target.expressions import MESH_DEVICE, Expression, call
-from shardwright.target.hardware import TILE
 
 SCALE = 2
 COPY_L1_BYTES = 128 * 1024  # for the pixels that a slice has under way
@@ -24,9 +22,8 @@ def convolve_doubled(
     b: Builder, x: Value, problem: ConvProblem, weight: Parameter, bias: Parameter | None, **halos: Expression
 ) -> Value:
     """`problem` is the 3x3 convolution of the small image. The result is row-major."""
+    require_conv3d(b, problem, "upsample", "folded")
     channels, (height, width) = problem.out_channels, problem.output_size
-    if channels % TILE:
-        raise PlanError(f"each pixel of a square needs a multiple of {TILE} channels on each chip.", "out_channels")
     problem = replace(problem, kernel_size=(SCALE, SCALE), out_channels=SCALE**2 * channels)
     plan = replace(plan_stream(problem, b.mesh.chip, b.mesh.l1_budget), scratch_dram_bytes=0)
     b.describe("UpsamplingConv")

@@ -22,7 +22,7 @@ def convolve_shard(b: Builder, x: Value, conv: LocalConv, both: Sequence[Sweep],
     buffered = partial(_beside_a_buffer, conv=conv, both=both, windows=windows)
     if not any(x.spec.axes(window.dim) and (window.left or window.right > 0) for window in windows):
         return copying(b, x)  # nothing is exchanged, so a pin has nothing to say
-    is_conv3d_allowed = spec.op in ("auto", "conv3d") or (spec.op is None and spec.halo == "buffer")
+    is_conv3d_allowed = spec.op in ("auto", "conv3d") or conv.upsamples or (spec.op is None and spec.halo == "buffer")
     objection = halo_buffer.objection(x.spec, windows, spec.padding_mode)
     if not is_conv3d_allowed or tuning_pins(spec) or spec.config_tensors:
         objection = "is for conv3d, which the other pins rule out"

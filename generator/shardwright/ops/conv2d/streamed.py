@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 
+from shardwright.errors import PlanError
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.compute import compute_defaults
 from shardwright.steps.records import Parameter, Value
 from shardwright.target.conv import ConvProblem
-from shardwright.target.conv.streaming import StreamPlan, plan_stream, stream_arguments
+from shardwright.target.conv.streaming import StreamPlan, plan_stream, stream_arguments, unmet_need
 from shardwright.target.expressions import Expression, Unpack, call, dict_of
 
 
@@ -15,6 +16,8 @@ def convolve_streamed(
     b: Builder, x: Value, problem: ConvProblem, weight: Parameter, bias: Parameter | None, **halos: Expression
 ) -> Value:
     """The result is row-major."""
+    if halos:
+        require_conv3d(b, problem, "halo", "buffer")
     plan = plan_stream(problem, b.mesh.chip, b.mesh.l1_budget)
     b.describe("StreamedConv")
 
@@ -24,6 +27,12 @@ def convolve_streamed(
 
     y = call_conv3d(b, x, problem, plan, weights, halos)
     return on_chip.reshape(b, y, y.spec.per_chip((problem.batch, *y.spec.local[2:])))
+
+
+def require_conv3d(b: Builder, problem: ConvProblem, pin: str, value: str) -> None:
+    """For a form that conv3d alone has. No `op` would help, so the error is at the form's own pin."""
+    if need := unmet_need(problem, b.mesh.chip):
+        raise PlanError(f"`{pin}: {value}` runs as conv3d, which is planned only with {need}. Leave it out.", pin)
 
 
 def call_conv3d(

@@ -37,7 +37,7 @@ class StreamPlan:
     scratch_dram_bytes: int  # beyond the result, while the first call prepares the weights
 
 
-def _unmet_need(problem: ConvProblem, chip: Chip) -> str | None:
+def unmet_need(problem: ConvProblem, chip: Chip) -> str | None:
     top, bottom, left, right = problem.padding
     if (problem.dtype, problem.weight_dtype) != ("bfloat16", "bfloat16"):
         return "bfloat16 activations and weights"
@@ -54,7 +54,7 @@ def _unmet_need(problem: ConvProblem, chip: Chip) -> str | None:
 
 @lru_cache(maxsize=1 << 10)
 def plan_stream(problem: ConvProblem, chip: Chip, l1_budget: int) -> StreamPlan:
-    if need := _unmet_need(problem, chip):
+    if need := unmet_need(problem, chip):
         raise PlanError(f"conv3d is planned only with {need}. Use `op: auto` or `op: conv2d`.", "op")
     conv, least = _filter(problem), 0
     l1_budget = min(l1_budget, chip.arch.l1_bytes - KERNEL_RESERVE_BYTES)
