@@ -105,8 +105,14 @@ def _zero_tile_padding(b: Builder, x: Value) -> Value:
     is_fresh = any(step.kind == "relayout" and step.results[0].id == x.id for step in b.steps[-1:])
     if is_fresh or not x.spec.local[-1] % BLOCK:
         return x
-    expression = call("ttnn.fill_implicit_tile_padding", x, 0.0)
-    return b.emit("fill", expression, x.spec, x.name, shares=x, comment=_SHARED_EXPONENT)
+    return fill_tile_padding(b, x, _SHARED_EXPONENT)
+
+
+def fill_tile_padding(b: Builder, x: Value, why: str, value: float = 0.0) -> Value:
+    """In place. Whole tiles have no padding, and take no step."""
+    if not any(size % TILE for size in x.spec.local[-2:]):
+        return x
+    return b.emit("fill", call("ttnn.fill_implicit_tile_padding", x, value), x.spec, x.name, shares=x, comment=why)
 
 
 def memory_config(b: Builder, l1: L1Shards | None) -> Expression:

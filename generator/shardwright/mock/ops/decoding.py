@@ -10,11 +10,9 @@ from typing import Any
 import torch
 
 from shardwright.mock.call import Call, Tensor
-from shardwright.mock.ops.collectives import ROUTE
-from shardwright.mock.ops.exchange import Axis, as_list, communicate, stored_bytes
 from shardwright.mock.rounding import as_stored
 from shardwright.mock.rules import rule
-from shardwright.mock.shards import embed, per_chip
+from shardwright.mock.shards import embed
 from shardwright.mock.store import Traits
 from shardwright.target.hardware import TILE
 
@@ -174,23 +172,3 @@ def concat_heads(call: Call, tensor: Tensor, /, num_heads: int) -> Tensor:
     """The result has a whole tile of users, of which only the given ones are written."""
     shape = tuple(call.run().shape)
     return call.compute(lambda x: embed(x[:, :, :num_heads].flatten(2), shape, torch.nan), tensor)
-
-
-@rule(
-    "experimental.all_gather_matmul_async",
-    ignore=f"{ROUTE} all_gather_core_grid_offset memory_config_ag memory_config_mm",
-)
-def gather_and_multiply(
-    call: Call, tensor: Tensor, weight: Tensor, /, dim: int, multi_device_global_semaphore: Any, barrier_semaphore: Any
-) -> Any:
-    """Over the whole mesh. Gives the gathered tensor, and its product with the weight."""
-    axis, semaphores = Axis(call, tensor, None), as_list(multi_device_global_semaphore)
-    received = stored_bytes(tensor) * (axis.length - 1)
-    gathered, product = results = communicate(
-        call, tensor, axis, received, semaphores=semaphores, barrier=barrier_semaphore, needs_barrier=True
-    )
-    shards = axis.each_line(lambda parts: [torch.cat(parts, dim)] * axis.length, call.values(tensor))
-    call.store(gathered, shards, rounded=True)
-    weights = call.values(weight)
-    call.store(product, shards and weights and per_chip(torch.matmul, shards, weights))
-    return results

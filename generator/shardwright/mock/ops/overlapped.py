@@ -9,9 +9,10 @@ import ttnn
 from shardwright.mock.call import Call, Tensor
 from shardwright.mock.ops.activations import fused
 from shardwright.mock.ops.attention import attend_heads, check_head_size
+from shardwright.mock.ops.collectives import ROUTE
 from shardwright.mock.ops.exchange import Axis, as_list, check_output_buffer, communicate, resized, stored_bytes
 from shardwright.mock.rules import rule
-from shardwright.mock.shards import Shards
+from shardwright.mock.shards import Shards, per_chip
 from shardwright.mock.store import Traits
 from shardwright.target.hardware import TILE
 
@@ -77,6 +78,26 @@ def gathering_matmul(
     )
     for index, result in enumerate(results):
         call.store(result, shards and tuple(own[index] for own in shards), traits)
+    return results
+
+
+@rule(
+    "experimental.all_gather_matmul_async",
+    ignore=f"{ROUTE} all_gather_core_grid_offset memory_config_ag memory_config_mm",
+)
+def gather_and_multiply(
+    call: Call, tensor: Tensor, weight: Tensor, /, dim: int, multi_device_global_semaphore: Any, barrier_semaphore: Any
+) -> Any:
+    """Over the whole mesh. Gives the gathered tensor, and its product with the weight."""
+    axis, semaphores = Axis(call, tensor, None), as_list(multi_device_global_semaphore)
+    received = stored_bytes(tensor) * (axis.length - 1)
+    gathered, product = results = communicate(
+        call, tensor, axis, received, semaphores=semaphores, barrier=barrier_semaphore, needs_barrier=True
+    )
+    shards = _gathered(call, axis, tensor, dim)
+    call.store(gathered, shards, rounded=True)
+    weights = call.values(weight)
+    call.store(product, shards and weights and per_chip(torch.matmul, shards, weights))
     return results
 
 

@@ -41,8 +41,7 @@ def score_offsets(b: Builder, spec: AttentionSpec, plan: HeadPlan, tokens: Tenso
         total = _sum(b, total, call(rows), shape)
     if keys % TILE:
         why = "With a mask, the kernel also attends to the padding of the last tile of keys."
-        expression = call("ttnn.fill_implicit_tile_padding", total, HIDDEN)
-        total = b.emit("fill", expression, total.spec, total.name, shares=total, comment=why)
+        total = on_chip.fill_tile_padding(b, total, why, HIDDEN)
     return total
 
 

@@ -180,7 +180,4 @@ def finite_padding(b: Builder, y: Value, why: str) -> Value:
         cleared = replace(y.spec, dirty=y.spec.dirty - {dim})
         expression = ttnn_call("ttnn.where", on_chip.real_mask(b, spec, dim), y, 0.0)
         y = b.emit("where", expression, cleared, y.name, l1_bytes=_l1_bytes(spec, 3), comment=why)
-    if any(size % TILE for size in spec.local[-2:]):
-        expression = ttnn_call("ttnn.fill_implicit_tile_padding", y, 0.0)
-        y = b.emit("fill", expression, y.spec, y.name, shares=y, comment=why)
-    return y
+    return on_chip.fill_tile_padding(b, y, why)

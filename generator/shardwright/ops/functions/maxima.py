@@ -13,9 +13,8 @@ from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context
 from shardwright.steps.records import Value
-from shardwright.target.expressions import call as ttnn_call
 from shardwright.target.expressions import list_of
-from shardwright.target.hardware import TILE, Layout
+from shardwright.target.hardware import Layout
 
 
 def _whole_in(call: FunctionCall, given: Operands, context: Context) -> list[Operands]:
@@ -25,15 +24,9 @@ def _whole_in(call: FunctionCall, given: Operands, context: Context) -> list[Ope
 
 def _largest_along(b: Builder, x: Value, dim: int) -> Value:
     y = reduced_along(b, "max", x, dim, x.spec.resized(dim, 1))
-    _clear_tile_padding(b, x)
-    return _clear_tile_padding(b, y)
-
-
-def _clear_tile_padding(b: Builder, x: Value) -> Value:
-    if not any(size % TILE for size in x.spec.local[-2:]):
-        return x
-    expression, why = ttnn_call("ttnn.fill_implicit_tile_padding", x, 0.0), "ttnn.max leaves minus infinity there."
-    return b.emit("fill", expression, x.spec, x.name, shares=x, comment=why)
+    why = "ttnn.max leaves minus infinity there."
+    on_chip.fill_tile_padding(b, x, why)
+    return on_chip.fill_tile_padding(b, y, why)
 
 
 class Largest(Mean):

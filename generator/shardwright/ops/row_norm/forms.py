@@ -143,9 +143,7 @@ def _reciprocals(b: Builder, x: TensorSpec) -> Expression:
 def _gathered(b: Builder, norm: RowNorm, x: Value, footprints: Footprints) -> Value:
     spec = x.spec
     if spec.local[FEATURES] % TILE:
-        why = "The kernel sums whole tiles. This changes only their padding."
-        expression = call("ttnn.fill_implicit_tile_padding", x, 0.0)
-        x = b.emit("fill", expression, spec, x.name, shares=x, comment=why)
+        x = on_chip.fill_tile_padding(b, x, "The kernel sums whole tiles. This changes only their padding.")
     dtype: DType = "float32" if footprints.fp32_accumulation else "bfloat16"
     sums = b.emit(
         "statistics",

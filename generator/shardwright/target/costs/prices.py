@@ -144,22 +144,20 @@ def _matmul(call: OpCall) -> Cost:
 
 @_prices("minimal_matmul", "minimal_matmul_split", "dit_minimal_matmul_addcmul_fused")
 def _minimal_matmul(call: OpCall) -> Cost:
-    other_bytes = sum(tensor.bytes for tensor in call.all_tensors[2:] if tensor.in_dram)
-    return matmuls.minimal_matmul(call.chip, _product(call), other_bytes, call.grid("config"), _blocks(call))
+    return matmuls.minimal_matmul(call.chip, _product(call), _other_bytes(call), call.grid("config"), _blocks(call))
 
 
 @_prices("all_gather_minimal_matmul_async")
 def _gather_into_minimal_matmul(call: OpCall) -> Cost:
     if call.axis is None:
         return _minimal_matmul(call)
-    others = (*_without_buffers(call)[2:], *call.results)
-    other_bytes = sum(tensor.bytes for tensor in others if tensor.in_dram)
     grid = call.grid("config")
-    return matmuls.gathering_matmul(call.chip, _product(call), other_bytes, grid, _blocks(call), call.axis)
+    return matmuls.gathering_matmul(call.chip, _product(call), _other_bytes(call), grid, _blocks(call), call.axis)
 
 
-def _without_buffers(call: OpCall) -> list[Tensor]:
-    return [tensor for key, tensor in call.tensors.items() if not str(key).startswith("persistent_")]
+def _other_bytes(call: OpCall) -> int:
+    """In DRAM, beside a product's two operands."""
+    return sum(tensor.bytes for tensor in call.all_tensors[2:] if tensor.in_dram)
 
 
 @_prices("all_gather_matmul_async")
@@ -216,7 +214,7 @@ def _chunk_attention(call: OpCall) -> Cost:
 
 @_prices("joint_scaled_dot_product_attention", "ring_joint_scaled_dot_product_attention")
 def _joint_attention(call: OpCall) -> Cost:
-    q, k, _, *joint = (tensor.shape[-2] for tensor in _without_buffers(call))
+    q, k, _, *joint = (tensor.shape[-2] for tensor in call.tensors.values())
     joint_tokens, chips = joint[0] if joint else 0, call.axis.chips if call.axis else 1
     keys = chips * k + (call.setting("logical_l") or joint_tokens)
     return at_once(call.chip, _attention(call, q + joint_tokens, keys), _sent(call, "all_gather"))
