@@ -6,7 +6,7 @@ serves, and beyond the image's edges the weights are zero.
 
 from dataclasses import replace
 
-from shardwright.ops.norm_parts import unblocked
+from shardwright.ops.numerics import unblocked
 from shardwright.steps import on_chip, tables
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import HEIGHT, WIDTH

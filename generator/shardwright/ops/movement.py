@@ -7,8 +7,8 @@ from shardwright.errors import PlanError
 from shardwright.graph.nodes import Types
 from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.movement import HaloSpec, ReshardForm, ReshardSpec
+from shardwright.ops.forms import choose_form
 from shardwright.ops.kind import ALL_DIMS, Kind, Spec, require_images
-from shardwright.ops.norm_parts import choose_form
 from shardwright.steps import collectives, on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import IMAGE_DIMS, Context

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from shardwright.manifest.kinds.per_channel import BatchNormSpec, SnakeSpec
 from shardwright.ops.kind import Kind
-from shardwright.ops.norm_parts import binary, unblocked
+from shardwright.ops.numerics import binary, unblocked
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import CHANNELS

@@ -8,7 +8,7 @@ from shardwright.graph.nodes import Types
 from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.embeddings import PositionTableSpec, RelativeBiasSpec, Sincos
 from shardwright.ops.kind import Kind, Strategy, require_tokens
-from shardwright.ops.norm_parts import binary, unblocked
+from shardwright.ops.numerics import binary, unblocked
 from shardwright.ops.row_norm import tiled
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder

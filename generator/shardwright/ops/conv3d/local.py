@@ -5,7 +5,7 @@ from itertools import product
 
 from shardwright.graph.blueprint import Split
 from shardwright.manifest.kinds.video import BlockPins, Conv3dPaddingMode
-from shardwright.ops.norm_parts import unblocked
+from shardwright.ops.numerics import unblocked
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.compute import compute_defaults

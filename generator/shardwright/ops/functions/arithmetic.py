@@ -10,7 +10,7 @@ from shardwright.graph.nodes import FunctionCall
 from shardwright.graph.types import TensorType, broadcast
 from shardwright.manifest.layer import Activation
 from shardwright.ops.functions.function import Function, Operands, carried_over, in_dram
-from shardwright.ops.norm_parts import unblocked
+from shardwright.ops.numerics import unblocked
 from shardwright.steps import on_chip, temporaries
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context

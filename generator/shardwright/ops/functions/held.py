@@ -7,7 +7,7 @@ from shardwright.graph.nodes import FunctionCall, HeldTensor
 from shardwright.graph.types import TensorType
 from shardwright.manifest.layer import OwnDType
 from shardwright.ops.functions.function import Function, Operands
-from shardwright.ops.norm_parts import unblocked
+from shardwright.ops.numerics import unblocked
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context
 from shardwright.steps.records import Value

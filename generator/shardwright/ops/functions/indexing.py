@@ -9,7 +9,7 @@ from shardwright.graph.types import TensorType
 from shardwright.manifest.layer import OwnDType
 from shardwright.ops.functions.function import Function, Operands
 from shardwright.ops.functions.mean import Mean
-from shardwright.ops.norm_parts import SUM_L1_BYTES, binary, unblocked
+from shardwright.ops.numerics import SUM_L1_BYTES, binary, unblocked
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import FEATURES, SEQUENCE, Context

@@ -8,7 +8,7 @@ from shardwright.graph.nodes import FunctionCall
 from shardwright.graph.types import TensorType, broadcast
 from shardwright.ops.functions.arithmetic import Arithmetic
 from shardwright.ops.functions.function import Operands, carried_over
-from shardwright.ops.norm_parts import unblocked
+from shardwright.ops.numerics import unblocked
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context

@@ -8,7 +8,7 @@ from shardwright.graph.types import TensorType
 from shardwright.ops.functions.arithmetic import finite_padding
 from shardwright.ops.functions.function import Function, Operands, carried_over
 from shardwright.ops.functions.mean import Mean, reduced_along, reduced_slots
-from shardwright.ops.norm_parts import binary, unblocked
+from shardwright.ops.numerics import binary, unblocked
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context

@@ -8,7 +8,7 @@ from typing import Literal
 from shardwright.graph.nodes import FunctionCall
 from shardwright.graph.types import TensorType
 from shardwright.ops.functions.function import Function, Operands, carried_over
-from shardwright.ops.norm_parts import SUM_L1_BYTES, unblocked
+from shardwright.ops.numerics import SUM_L1_BYTES, unblocked
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context

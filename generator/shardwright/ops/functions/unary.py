@@ -10,7 +10,7 @@ from shardwright.manifest.layer import OwnDType
 from shardwright.ops.functions.arithmetic import finite_padding
 from shardwright.ops.functions.function import Function, Operands
 from shardwright.ops.functions.indexing import as_float32
-from shardwright.ops.norm_parts import unblocked
+from shardwright.ops.numerics import unblocked
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context

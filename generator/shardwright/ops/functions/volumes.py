@@ -8,7 +8,7 @@ from shardwright.errors import PlanError
 from shardwright.graph.nodes import FunctionCall
 from shardwright.graph.types import TensorType, dim_name
 from shardwright.ops.functions.function import Function, Operands, in_dram
-from shardwright.ops.norm_parts import MATMUL_L1_BYTES, unblocked
+from shardwright.ops.numerics import MATMUL_L1_BYTES, unblocked
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import Context

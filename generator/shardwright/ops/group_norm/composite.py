@@ -7,7 +7,8 @@ from shardwright.manifest.kinds.norms import GroupNormSpec
 from shardwright.ops.group_norm import weights
 from shardwright.ops.group_norm.groups import Groups
 from shardwright.ops.group_norm.membership import PADDING_COMMENT, Membership, real_values, row_sum_programs
-from shardwright.ops.norm_parts import SUM_L1_BYTES, binary, inverse_deviation
+from shardwright.ops.numerics import SUM_L1_BYTES, binary
+from shardwright.ops.statistics import inverse_deviation
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import HEIGHT, WIDTH

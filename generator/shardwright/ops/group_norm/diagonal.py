@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shardwright.manifest.kinds.norms import GroupNormSpec
+from shardwright.ops.forms import l1_objection
 from shardwright.ops.group_norm import weights
 from shardwright.ops.group_norm.diagonal_blocks import UseOfL1, least_l1_bytes, one_row, use_of_l1
 from shardwright.ops.group_norm.groups import Groups
 from shardwright.ops.group_norm.membership import PADDING_COMMENT, Membership, real_values, row_sum_programs
-from shardwright.ops.norm_parts import MATMUL_L1_BYTES, l1_objection
+from shardwright.ops.numerics import MATMUL_L1_BYTES
 from shardwright.steps import on_chip, temporaries
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import CHANNELS, HEIGHT, WIDTH

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from shardwright.ops.norm_parts import MATMUL_L1_BYTES, SUM_L1_BYTES
+from shardwright.ops.numerics import MATMUL_L1_BYTES, SUM_L1_BYTES
 from shardwright.steps import temporaries
 from shardwright.steps.builder import Builder
 from shardwright.steps.collectives import COLLECTIVE_L1_BYTES

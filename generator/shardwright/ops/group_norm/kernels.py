@@ -1,9 +1,11 @@
 """The forms that use one of ttnn's two group norm kernels. Both take [N, 1, H*W, C] in whole tiles."""
 
 from shardwright.manifest.kinds.norms import GroupNormSpec
+from shardwright.ops.forms import l1_objection
 from shardwright.ops.group_norm import weights
 from shardwright.ops.group_norm.groups import CoreSplit, Groups, fused_split, local_split
-from shardwright.ops.norm_parts import fused_exchange, l1_objection, statistics_buffers, tuning_objection, unblocked
+from shardwright.ops.numerics import unblocked
+from shardwright.ops.statistics import fused_exchange, statistics_buffers, tuning_objection
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import BATCH, HEIGHT, WIDTH

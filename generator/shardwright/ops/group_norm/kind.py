@@ -8,10 +8,12 @@ from shardwright.errors import PlanError
 from shardwright.graph.nodes import Types
 from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.norms import GroupForm, GroupNormSpec
+from shardwright.ops.forms import choose_form
 from shardwright.ops.group_norm import composite, diagonal, kernels
 from shardwright.ops.group_norm.groups import Groups
 from shardwright.ops.kind import ALL_DIMS, OUTER_DIMS, Kind, Strategy, require_images
-from shardwright.ops.norm_parts import choose_form, summed, unblocked
+from shardwright.ops.numerics import unblocked
+from shardwright.ops.statistics import summed
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import CHANNELS, Context

@@ -3,7 +3,7 @@
 from math import prod
 
 from shardwright.ops.group_norm.groups import Groups
-from shardwright.ops.norm_parts import gather_statistics, matrix, times_matrix
+from shardwright.ops.statistics import gather_statistics, matrix, times_matrix
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import CHANNELS, HEIGHT, WIDTH
 from shardwright.steps.records import Value

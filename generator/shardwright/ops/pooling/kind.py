@@ -9,7 +9,7 @@ from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.pooling import AdaptivePoolSpec, PoolSpec
 from shardwright.ops.conv2d import taps
 from shardwright.ops.kind import Kind, require_images
-from shardwright.ops.norm_parts import unblocked
+from shardwright.ops.numerics import unblocked
 from shardwright.ops.pooling.geometry import PoolSweep, pool_sweeps
 from shardwright.ops.pooling.local import Combine, pool_along
 from shardwright.steps import on_chip, tables

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from shardwright.errors import DoesNotFit, PlanError
 from shardwright.manifest.kinds.norms import RmsNormSpec, RowForm
-from shardwright.ops import norm_parts as parts
+from shardwright.ops.forms import l1_objection
 from shardwright.ops.row_norm import forms
 from shardwright.ops.row_norm.footprints import Footprints
 from shardwright.ops.row_norm.norm import RowNorm, tile_columns, tile_rows
+from shardwright.ops.statistics import gather_statistics
 from shardwright.steps import on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.collectives import COLLECTIVE_L1_BYTES
@@ -92,7 +93,7 @@ def _objection(b: Builder, spec: RmsNormSpec, footprints: Footprints, shards: L1
         needed = max(needed + x.chips(FEATURES) * tile_rows(x) * TILE_BYTES["bfloat16"], size + COLLECTIVE_L1_BYTES)
     held = b.inputs[0].spec
     is_copied = held.l1 != shards or FEATURES in x.dirty
-    return parts.l1_objection(needed, b.mesh.l1_budget - (held.l1_bytes if is_copied else 0))
+    return l1_objection(needed, b.mesh.l1_budget - (held.l1_bytes if is_copied else 0))
 
 
 def _hang(x: TensorSpec, shards: L1Shards) -> str | None:
@@ -144,7 +145,7 @@ def _gathered_sums(b: Builder, x: Value, config: Expression, l1_bytes: int) -> V
         "ttnn.rms_norm_pre_all_gather", x, program_config=config, compute_kernel_config=b.compute_config()
     )
     sums = b.emit("statistics", expression, on_first_core(own), "sums", l1_bytes=l1_bytes)
-    sums = parts.gather_statistics(b, on_chip.to_memory(b, sums, None), x.spec.axes(FEATURES))
+    sums = gather_statistics(b, on_chip.to_memory(b, sums, None), x.spec.axes(FEATURES))
     spec = on_first_core(sums.spec)
     assert spec.l1
     memory = b.constant("sums_config", call("runtime.width_sharded", grid=spec.l1.grid, shard=spec.l1.shard))

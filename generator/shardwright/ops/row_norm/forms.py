@@ -5,10 +5,19 @@ from math import prod
 
 from shardwright.errors import PlanError
 from shardwright.manifest.kinds.norms import RowForm
-from shardwright.ops import norm_parts as parts
-from shardwright.ops.norm_parts import binary, l1_objection
+from shardwright.ops.forms import choose_form, l1_objection
+from shardwright.ops.numerics import SUM_L1_BYTES, binary, unblocked
 from shardwright.ops.row_norm.footprints import FUSED_BLOCK, STREAMING_BYTES, Footprints
 from shardwright.ops.row_norm.norm import RowNorm, tile_columns, tile_rows
+from shardwright.ops.statistics import (
+    fused_exchange,
+    gather_statistics,
+    inverse_deviation,
+    matrix,
+    statistics_buffers,
+    times_matrix,
+    tuning_objection,
+)
 from shardwright.steps import collectives, on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import FEATURES, SEQUENCE
@@ -38,7 +47,7 @@ def normalise(b: Builder, norm: RowNorm, x: Value, pinned: RowForm | None) -> Va
         objections = {"fused": _fused_objection(b, footprints, free), "gathered": _gathered_objection(footprints, free)}
     else:
         objections = {"local": _precision_objection(footprints) or l1_objection(STREAMING_BYTES, free)}
-    form = parts.choose_form(b, check_pin(pinned, x.spec), {**objections, "composite": None}, MERITS)
+    form = choose_form(b, check_pin(pinned, x.spec), {**objections, "composite": None}, MERITS)
     if form == "composite":
         return _composite(b, norm, x)
     x = zero_filler(b, x)
@@ -82,7 +91,7 @@ def _fused_objection(b: Builder, footprints: Footprints, free: int) -> str | Non
         return f"streams rows this wide in blocks of {FUSED_BLOCK} tiles only"
     if b.mesh.chip.cores <= collectives.links(b.context):
         return "needs a spare core for each link"
-    return parts.tuning_objection(b.context) or l1_objection(footprints.fused(), free)
+    return tuning_objection(b.context) or l1_objection(footprints.fused(), free)
 
 
 def _gathered_objection(footprints: Footprints, free: int) -> str | None:
@@ -112,10 +121,10 @@ def _fused(b: Builder, norm: RowNorm, x: Value, footprints: Footprints) -> Value
 
     function = f"ttnn.experimental.dit_fused_distributed_{norm.op.replace('_', '')}"
     make = call(f"{function}_create_stats_buffer", axis, MESH_DEVICE, num_links=links)
-    buffers = parts.statistics_buffers(b, make, pages, PACKET_BYTES)
+    buffers = statistics_buffers(b, make, pages, PACKET_BYTES)
     flat = on_chip.reshape(b, x, x.spec.per_chip((1, 1, prod(x.spec.local[:FEATURES]), x.spec.local[FEATURES])), "rows")
     dtype = norm.dtype or x.spec.dtype
-    exchange, collective = parts.fused_exchange(b, norm.op, axis, rows * row_bytes, links)
+    exchange, collective = fused_exchange(b, norm.op, axis, rows * row_bytes, links)
     expression = call(
         function,
         flat,
@@ -157,29 +166,29 @@ def _gathered(b: Builder, norm: RowNorm, x: Value, footprints: Footprints) -> Va
         why = "The next kernel divides by the padded width."
         factor = spec.padded[FEATURES] / spec.shape[FEATURES]
         sums = on_chip.elementwise(b, "multiply", sums, factor, name="scaled_sums", comment=why)
-    sums = parts.gather_statistics(b, sums, spec.axes(FEATURES))
+    sums = gather_statistics(b, sums, spec.axes(FEATURES))
     expression = call(f"ttnn.{norm.op}_post_all_gather", x, sums, **norm.arguments(b))
     return b.emit(norm.op, expression, norm.result(spec), "y", l1_bytes=footprints.after_gather())
 
 
 def _composite(b: Builder, norm: RowNorm, x: Value) -> Value:
-    spec, working = x.spec, parts.unblocked(b.context.dtype)
+    spec, working = x.spec, unblocked(b.context.dtype)
     real, padded, axes = spec.shape[FEATURES], spec.padded[FEATURES], spec.axes(FEATURES)
     shape, why = (spec.local[FEATURES], TILE), "Sums the real features of a row into the first column of a tile."
     divisor = real if norm.is_centred else padded
-    to_share = parts.matrix(b, "to_groups", shape, why, real, padded, size=real, axes=axes, divisor=divisor)
+    to_share = matrix(b, "to_groups", shape, why, real, padded, size=real, axes=axes, divisor=divisor)
 
     def average(values: Value, name: str) -> Value:
-        shares = parts.gather_statistics(b, parts.times_matrix(b, values, to_share, TILE, "shares"), axes)
+        shares = gather_statistics(b, times_matrix(b, values, to_share, TILE, "shares"), axes)
         total = shares.spec.per_chip(with_size(shares.spec.local, FEATURES, 1))
         expression = call("ttnn.sum", shares, dim=FEATURES, keepdim=True, compute_kernel_config=b.compute_config())
         programs = 1 + _is_ragged(shares.spec)
-        return b.emit("sum", expression, total, name, programs=programs, l1_bytes=parts.SUM_L1_BYTES)
+        return b.emit("sum", expression, total, name, programs=programs, l1_bytes=SUM_L1_BYTES)
 
     if norm.is_centred:
         x = binary(b, "subtract", x, average(x, "mean"), "centred", dtype=working)
     variance = average(binary(b, "multiply", x, x, "squares", dtype=working), "mean_square")
-    scale = parts.inverse_deviation(b, variance, norm.eps)
+    scale = inverse_deviation(b, variance, norm.eps)
     steps: list[tuple[str, Expression]] = [("multiply", scale)]
     steps += [("multiply" if name == "weight" else "add", operand) for name, operand in norm.operands.items()]
     for index, (function, operand) in enumerate(steps, 1):

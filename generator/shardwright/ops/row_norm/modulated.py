@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.norms import RowForm
-from shardwright.ops.norm_parts import binary, unblocked
+from shardwright.ops.numerics import binary, unblocked
 from shardwright.ops.row_norm.forms import normalise
 from shardwright.ops.row_norm.norm import RowNorm
 from shardwright.steps import on_chip

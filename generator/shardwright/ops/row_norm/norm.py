@@ -5,7 +5,8 @@ from math import prod
 from typing import Literal
 
 from shardwright.ops.kind import ALL_DIMS
-from shardwright.ops.norm_parts import summed, unblocked
+from shardwright.ops.numerics import unblocked
+from shardwright.ops.statistics import summed
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import FEATURES
 from shardwright.steps.records import Parameter, Value

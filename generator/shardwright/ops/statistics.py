@@ -1,17 +1,15 @@
-"""What all norms share: choosing among forms, their weights, and the exchange of statistics."""
+"""What all norms share: summing their statistics, and exchanging them between chips."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import TypeVar
 
-from shardwright.errors import PlanError
+from shardwright.ops.numerics import MATMUL_L1_BYTES, binary
 from shardwright.steps import collectives, on_chip
 from shardwright.steps.builder import Builder
 from shardwright.steps.context import CHANNELS, Context
 from shardwright.steps.records import Collective, Resident, Value
 from shardwright.steps.router import route
 from shardwright.target.expressions import MESH_DEVICE, Call, Expression, call, dtype_name, list_of
-from shardwright.target.hardware import VALUE_BYTES, DType
+from shardwright.target.hardware import VALUE_BYTES
 from shardwright.target.placement import (
     REPLICATED,
     Partial,
@@ -22,42 +20,12 @@ from shardwright.target.placement import (
     with_axes,
     with_size,
 )
-from shardwright.target.sizes import size_text
-
-Form = TypeVar("Form", bound=str)
-
-MATMUL_L1_BYTES = 128 * 1024  # ttnn sizes a matmul's blocks by the L1 that is free, down to about this
-SUM_L1_BYTES = 64 * 1024
-
-
-def choose_form(
-    b: Builder, pinned: Form | None, objections: Mapping[Form, str | None], merits: Mapping[Form, str]
-) -> Form:
-    """The pinned form, or else the first with no objection. The last of `objections` never has one."""
-    possible = [form for form, objection in objections.items() if objection is None]
-    if pinned and pinned not in possible:
-        others = " or ".join(f"`{form}`" for form in possible)
-        raise PlanError(f"`form: {pinned}` {objections[pinned]}. Leave it out, or use {others}.", "form")
-    chosen = pinned or possible[0]
-    ahead = list(objections)[: list(objections).index(possible[0])]
-    reasons = [merits[chosen], *(f"`{form}` {objections[form]}" for form in ahead)]
-    b.decide("form", chosen, "; ".join(reasons), pinned=pinned is not None)
-    return chosen
-
-
-def l1_objection(needed: int, free: int) -> str | None:
-    return f"needs {size_text(needed)} of L1, and {size_text(max(free, 0))} is free" if needed > free else None
 
 
 def tuning_objection(context: Context) -> str | None:
     """An op that exchanges its own statistics has none of a collective's settings."""
     pins = (name for name in ("workers", "chunks", "buffers") if getattr(context.collectives, name) is not None)
     return next((f"cannot honour `collectives.{name}`" for name in pins), None)
-
-
-def unblocked(dtype: DType) -> DType:
-    """For weights and intermediate results, where bfloat8_b's shared exponents would lose too much."""
-    return "bfloat16" if dtype == "bfloat8_b" else dtype
 
 
 def summed(b: Builder, x: Value, wanted: TensorSpec) -> Value:
@@ -122,26 +90,3 @@ def times_matrix(b: Builder, x: Value, other: Expression, columns: int, name: st
 
 def inverse_deviation(b: Builder, variance: Value, eps: float) -> Value:
     return binary(b, "add", variance, eps, "scale", after=b.constant("rsqrt", list_of(on_chip.unary("rsqrt"))))
-
-
-def binary(
-    b: Builder,
-    function: str,
-    x: Value,
-    other: Expression,
-    name: str,
-    *,
-    dtype: DType | None = None,
-    before: Expression = None,
-    after: Expression = None,
-) -> Value:
-    """`after(ttnn.<function>(before(x), other))` in one program. `other` broadcasts, and may have another dtype."""
-    spec = replace(x.spec, dtype=dtype or x.spec.dtype).soiled()
-    options = {
-        "input_tensor_a_activations": before,
-        "activations": after,
-        "dtype": None if spec.dtype == x.spec.dtype else dtype_name(spec.dtype),
-    }
-    expression = call(f"ttnn.{function}", x, other, **{key: value for key, value in options.items() if value})
-    widest = replace(spec, dtype="float32")
-    return b.emit(function, expression, spec, name, l1_bytes=on_chip.stream_l1_bytes(x.spec, spec, widest, widest))
