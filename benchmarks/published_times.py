@@ -125,9 +125,8 @@ def _collective(row: Row) -> Cost:
 
 
 def _gather_matmul(row: Row) -> Cost:
-    product = _product(row)
-    shard = product.rows * product.inner * TILE_BYTES[row.dtype] / row.chips
-    return at_once(row.chip, _minimal_matmul(row), links.exchange(row.chip, "all_gather", shard, _axis(row)))
+    grid, blocks = (row.chip.columns, row.chip.rows), (matmuls.DEFAULT_BLOCK,) * 2
+    return matmuls.gathering_matmul(row.chip, _product(row), _result_bytes(row), grid, blocks, _axis(row))
 
 
 def _attention(row: Row) -> Cost:
