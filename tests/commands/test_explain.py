@@ -101,7 +101,7 @@ def test_each_chip_is_shown_with_its_heads_and_their_keys(cli, demo, edit):
     assert held == [(head, [head // 7]) for head in range(28)]
     cli("explain", demo, "--html", "plan.html")
     for shown in (cli("explain", demo).stdout, Page(Path("plan.html").read_text()).text):
-        assert "4-6 + 1 filler" in shown
+        assert "4-6 + 1 padding" in shown
         assert "12.5% waste" in shown
 
 

@@ -89,7 +89,9 @@ def test_filler_that_leaks(device):
     def unmask(text):
         return replacing("real=9, padded=12", "real=12, padded=12")(text)
 
-    assert failure_of(device, CONV, HEIGHT, edit=unmask).startswith("in a warm call with garbage in the input's filler")
+    assert failure_of(device, CONV, HEIGHT, edit=unmask).startswith(
+        "in a warm call with garbage in the input's padding"
+    )
 
 
 def test_one_wrong_replica(device):

@@ -51,8 +51,8 @@ def describe_heads(layer: LayerPlan, mesh: Mesh) -> HeadsReport | None:
 
 
 def heads_text(heads: Sequence[int | None]) -> str:
-    """Such as `4-6 + 1 filler`."""
+    """Such as `4-6 + 1 padding`."""
     real = [head for head in heads if head is not None]
     runs = [[head for _, head in run] for _, run in groupby(enumerate(real), lambda item: item[1] - item[0])]
     held, padding = ", ".join(span_text(run[0], run[-1]) for run in runs), len(heads) - len(real)
-    return f"{held or 'none'}{f' + {padding} filler' if padding else ''}"
+    return f"{held or 'none'}{f' + {padding} padding' if padding else ''}"

@@ -96,8 +96,8 @@ class Reshard(_RowMajorKind[ReshardSpec]):
         objections: dict[ReshardForm, str | None] = {"direct": obstacle, "gathered": None}
         if choose_form(b, spec.form, objections, _RESHARD_MERITS) == "gathered":
             return route(b, _cut_whole(b, route(b, x, whole.resized(dim, whole.shape[dim])), spec, dim), result)
-        reads_filler = spec.offset + spec.length > given.shape[dim]
-        x = route(b, x, replace(given, dirty=given.dirty - {dim} if reads_filler else given.dirty))
+        reads_padding = spec.offset + spec.length > given.shape[dim]
+        x = route(b, x, replace(given, dirty=given.dirty - {dim} if reads_padding else given.dirty))
         return slice_reshard(b, x, result, dim, spec.offset)
 
 

@@ -80,7 +80,7 @@ def typecast(b: Builder, x: Value, dtype: DType) -> Value:
     if x.spec.dtype == dtype:
         return x
     if dtype == "bfloat8_b":
-        x = _zero_tile_padding(b, zero_shared_filler(b, x))
+        x = _zero_tile_padding(b, zero_shared_padding(b, x))
     spec = replace(x.spec, dtype=dtype)
     expression = call("ttnn.typecast", x, dtype_name(dtype))
     return b.emit("typecast", expression, spec, "cast", l1_bytes=stream_l1_bytes(x.spec, spec))
@@ -88,15 +88,15 @@ def typecast(b: Builder, x: Value, dtype: DType) -> Value:
 
 def shares_exponent_with_padding(spec: TensorSpec) -> bool:
     """Whether, as bfloat8_b, some real value would be in one block with the padding of its shard or of its tile."""
-    return bool(spec.local[-1] % BLOCK) or _filler_begins_in_a_block(spec)
+    return bool(spec.local[-1] % BLOCK) or _padding_begins_in_a_block(spec)
 
 
-def zero_shared_filler(b: Builder, x: Value) -> Value:
+def zero_shared_padding(b: Builder, x: Value) -> Value:
     """Before `x` becomes bfloat8_b, where a large value takes the precision of the others in its block."""
-    return zero_filler(b, x, (len(x.spec.local) - 1,), _SHARED_EXPONENT) if _filler_begins_in_a_block(x.spec) else x
+    return zero_filler(b, x, (len(x.spec.local) - 1,), _SHARED_EXPONENT) if _padding_begins_in_a_block(x.spec) else x
 
 
-def _filler_begins_in_a_block(spec: TensorSpec) -> bool:
+def _padding_begins_in_a_block(spec: TensorSpec) -> bool:
     return bool(spec.shape[-1] % spec.local[-1] % BLOCK)
 
 

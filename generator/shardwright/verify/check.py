@@ -28,7 +28,7 @@ from shardwright.verify.subject import Subject, Trial, Values, subject_of
 from shardwright.verify.tolerance import tolerance_of
 from shardwright.verify.tracing import CallTracer
 
-STAGES = ("the cold call", "a warm call with garbage in the input's filler", "another warm call")
+STAGES = ("the cold call", "a warm call with garbage in the input's padding", "another warm call")
 GARBAGE_CALL, FAINT_CALL = 1, 2
 TIMED_CALLS = 9
 

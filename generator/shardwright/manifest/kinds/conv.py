@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from shardwright.manifest.fields import Amount, Flag, Record, Size, SizePair
+from shardwright.manifest.fields import Amount, Flag, Record, Size, SizePair, as_pair
 from shardwright.manifest.layer import Activation, LayerSpec
 
 
@@ -23,10 +23,6 @@ def _as_two_sides(value: Any) -> Any:
     if len(value) not in (1, 2):
         raise ValueError(f"`padding` takes one amount or [before, after], not a list of {len(value)}.")
     return value[0], value[-1]
-
-
-def _as_pair(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else (value, value)
 
 
 PaddingMode = Literal["zeros", "replicate", "reflect", "circular"]
@@ -82,7 +78,7 @@ class ConvTranspose2dSpec(LayerSpec, ConvTuning):
     kernel_size: SizePair
     stride: SizePair = (1, 1)
     padding: FourSides = Field((0, 0, 0, 0), description="What is cropped from the result, as for `conv2d`.")
-    output_padding: Annotated[tuple[Amount, Amount], BeforeValidator(_as_pair)] = (0, 0)
+    output_padding: Annotated[tuple[Amount, Amount], BeforeValidator(as_pair)] = (0, 0)
     dilation: SizePair = (1, 1)
     groups: Size = 1
     bias: Flag = True
@@ -114,7 +110,7 @@ class ConvTranspose1dSpec(Conv1dFields):
     padding: Annotated[tuple[Amount, Amount], BeforeValidator(_as_two_sides)] = Field(
         (0, 0), description="What is cropped from the result: one amount, or [before, after]."
     )
-    crop: Annotated[tuple[Amount, Amount], BeforeValidator(_as_pair)] = Field(
+    crop: Annotated[tuple[Amount, Amount], BeforeValidator(as_pair)] = Field(
         (0, 0), description="What the model slices from the result besides, which `from_torch` cannot see."
     )
     output_padding: Amount = 0

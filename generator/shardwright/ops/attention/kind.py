@@ -167,7 +167,7 @@ def _attended(
     def after_gathering(b: Builder) -> list[Value]:
         causal = spec.causal and offsets is None  # ttnn takes either, so the offsets hide the later keys too
         if len(heads) == 1:  # padding comes last, so a causal mask hides it from every real token
-            k, v = (_all_tokens(b, x, with_filler=causal) for x in heads[0][1:])
+            k, v = (_all_tokens(b, x, with_padding=causal) for x in heads[0][1:])
         else:  # ttnn's plain joint attention takes neither a shard of the queries nor fewer KV heads
             k, v = _joined(b, heads[0].k, heads[1].k, "joint_k"), _joined(b, heads[0].v, heads[1].v, "joint_v")
         return [
@@ -189,10 +189,10 @@ def _attended(
     return in_ring(b) if verdict.overlaps else after_gathering(b)
 
 
-def _all_tokens(b: Builder, heads: Value, *, with_filler: bool) -> Value:
+def _all_tokens(b: Builder, heads: Value, *, with_padding: bool) -> Value:
     spec = heads.spec
     whole = replace(spec, placement=with_axes(spec.placement, spec.axes(SEQUENCE), Replicate()))
-    routed = route(b, heads, whole if with_filler else whole.resized(SEQUENCE, spec.shape[SEQUENCE]))
+    routed = route(b, heads, whole if with_padding else whole.resized(SEQUENCE, spec.shape[SEQUENCE]))
     return routed if routed is heads else b.rename(routed, f"all_{plain_name(heads)}")
 
 
@@ -250,7 +250,7 @@ def _prompt_tokens(image: Stream, rows: TensorSpec, *, is_split: bool) -> Value:
 
 def _joined(b: Builder, first: Value, second: Value, name: str) -> Value:
     """The real tokens of both."""
-    parts = [_all_tokens(b, heads, with_filler=False) for heads in (first, second)]
+    parts = [_all_tokens(b, heads, with_padding=False) for heads in (first, second)]
     if not any(heads.spec.shape[SEQUENCE] % TILE for heads in parts):
         return on_chip.concat(b, parts, SEQUENCE, name)
     rows = [b.rename(on_chip.to_layout(b, heads, "row_major"), f"{plain_name(heads)}_rows") for heads in parts]

@@ -15,7 +15,7 @@ from shardwright.target.placement import TensorSpec
 
 Form = Literal["none", "out", "in", "groups"]
 
-_REASONS: dict[Form, str] = {
+SPLIT_REASONS: dict[Form, str] = {
     "none": "every chip computes all channels",
     "out": "each chip computes its own output channels from all input channels",
     "in": "each chip convolves its own input channels, and a reduce-scatter sums the results",
@@ -87,7 +87,7 @@ def _split(form: Form, spec: Conv2dSpec, given: TensorSpec, context: Context, wh
     elif form == "groups":
         groups = round_up(groups, chips)
         inputs, outputs = inputs // spec.groups * groups, outputs // spec.groups * groups
-    return ChannelSplit(form, inputs, outputs, groups, _REASONS[form] + why, kept)
+    return ChannelSplit(form, inputs, outputs, groups, SPLIT_REASONS[form] + why, kept)
 
 
 def _seconds_per_pixel(split: ChannelSplit, spec: Conv2dSpec, given: TensorSpec, context: Context) -> float:

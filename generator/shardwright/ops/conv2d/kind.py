@@ -30,7 +30,7 @@ from shardwright.target.placement import Partial, Shape, Shard, TensorSpec, shap
 
 _UPSAMPLING_REASONS = {
     "folded": "a 2x2 conv of the small image gives each of a square's four pixels",
-    "first": "2x2 convs of the small image cannot run, or are estimated to be slower",
+    "first": "the image is upsampled, and then convolved",
 }
 
 
@@ -96,7 +96,10 @@ class Conv2d(Kind[AnyConv]):
 
         is_folded = spec.upsample == "folded" if spec.upsample else is_faster(b, x, by_phases, in_two_steps)
         form = "folded" if is_folded else "first"
-        b.decide("upsample", form, _UPSAMPLING_REASONS[form], pinned=bool(spec.upsample))
+        reason = _UPSAMPLING_REASONS[form]
+        if not (is_folded or spec.upsample):
+            reason += ", since 2x2 convs of the small image cannot run, or are estimated to be slower"
+        b.decide("upsample", form, reason, pinned=bool(spec.upsample))
         return by_phases(b, x) if is_folded else in_two_steps(b, x)
 
     def _convolved(self, b: Builder, x: Value, spec: AnyConv) -> Value:
@@ -110,7 +113,7 @@ class Conv2d(Kind[AnyConv]):
         target = _target(plain, x.spec, split, context)
         x = route(b, x, target.in_layout(self.wanted_layout(spec, context) or "tile"), any_layout=True)
         if context.dtype == "bfloat8_b" and x.spec.layout == "row_major":  # the conv will round these rows to it
-            x = on_chip.zero_shared_filler(b, x)
+            x = on_chip.zero_shared_padding(b, x)
         # Partial sums cannot be activated, and sigmoid would make padding nonzero without marking it.
         late = spec.activation if split.form == "in" or spec.activation == "sigmoid" else None
         weights, early = parameters(b, spec, split, shape[CHANNELS]), None if late else spec.activation

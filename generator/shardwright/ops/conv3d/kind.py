@@ -8,6 +8,7 @@ from shardwright.graph.blueprint import Split
 from shardwright.graph.nodes import Types
 from shardwright.graph.types import TensorType
 from shardwright.manifest.kinds.video import Conv3dSpec
+from shardwright.ops.conv2d.channels import SPLIT_REASONS
 from shardwright.ops.conv2d.patches import Sweep
 from shardwright.ops.conv3d.frames import padded_in_time, require_video
 from shardwright.ops.conv3d.local import CHANNELS, TIME, VOLUME, Convolution, convolve
@@ -21,12 +22,6 @@ from shardwright.steps.windows import pad, take_windows
 from shardwright.target.expressions import Attribute, Expression, call
 from shardwright.target.hardware import TILE, Layout, round_up
 from shardwright.target.placement import Partial, Shape, Shard, TensorSpec, shape_text, with_axes
-
-_REASONS: dict[Split, str] = {
-    "none": "every chip computes all channels",
-    "out": "each chip computes its own output channels from all input channels",
-    "in": "each chip convolves its own input channels, and a reduce-scatter sums the results",
-}
 
 
 class Conv3d(Kind[Conv3dSpec]):
@@ -63,7 +58,7 @@ class Conv3d(Kind[Conv3dSpec]):
         context, channels = b.context, x.spec.shape[CHANNELS]
         _describe(b, spec, channels)
         split = (context.chosen_split if spec.split == "auto" else None) or _splits(spec, context)[0]
-        b.decide("split", split, _REASONS[split], pinned=split == spec.split)
+        b.decide("split", split, SPLIT_REASONS[split], pinned=split == spec.split)
 
         time, *plane = every = sweeps(spec, x.spec.shape)
         x = route(b, x, given := _arranged(x.spec, every, split, context))
