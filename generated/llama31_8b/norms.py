@@ -2,22 +2,17 @@
 """What generated norms need beside the runtime."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import torch
 import ttnn
 
-from ._runtime import Layer, allocate, upload
+from ._runtime import allocate, upload
+from ._runtime.layer import LayerMixin
+from ._runtime.tensors import split_over
 from .freeing import consume
 
-# A mixin must not bring a `Layer` of its own.
-if TYPE_CHECKING:
-    _Layer = Layer
-else:
-    _Layer = object
 
-
-class Updatable(_Layer):
+class Updatable(LayerMixin):
     def update(self, weight: torch.Tensor | ttnn.Tensor, bias: torch.Tensor | ttnn.Tensor | None = None) -> None:
         """Replaces the weights in every copy. Their addresses stay, and so do captured traces.
 
@@ -147,5 +142,4 @@ def _membership(real: int, padded: int, size: int) -> torch.Tensor:
 
 
 def _upload_matrix(matrix: torch.Tensor, device: ttnn.MeshDevice, dim: int, axes: Sequence[int]) -> ttnn.Tensor:
-    split = [dim if axis in axes else None for axis in (0, 1)]
-    return upload(matrix, device, split=split, dtype=ttnn.float32, layout=ttnn.TILE_LAYOUT)
+    return upload(matrix, device, split=split_over(dim, axes), dtype=ttnn.float32, layout=ttnn.TILE_LAYOUT)

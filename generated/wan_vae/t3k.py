@@ -1133,7 +1133,7 @@ class StreamedConv(runtime.Part, Module):
         self.bias = Parameter(total_shape=(1, 1, 1, 96), device=mesh_device, **runtime.ROWS_ON_HOST)
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # As one frame of a conv3d, it needs no slices.
-        self.conv_arguments_first_chunk = {
+        self.conv_arguments = {
             "output_channels": 96,
             "kernel_size": (1, 3, 3),
             "padding": (0, 1, 1),
@@ -1147,27 +1147,7 @@ class StreamedConv(runtime.Part, Module):
             ),
             "compute_kernel_config": self.compute_config,
         }
-        self.prepared_weights_first_chunk = self.resident(
-            runtime.prepare_conv3d, self.weight, self.bias, self.conv_arguments_first_chunk
-        )
-        # As one frame of a conv3d, it needs no slices.
-        self.conv_arguments_later_chunk = {
-            "output_channels": 96,
-            "kernel_size": (1, 3, 3),
-            "padding": (0, 1, 1),
-            "dtype": ttnn.bfloat16,
-            "config": ttnn.Conv3dConfig(
-                H_out_block=16,
-                W_out_block=4,
-                C_in_block=192,
-                C_out_block=96,
-                compute_with_storage_grid_size=mesh_device.compute_with_storage_grid_size(),
-            ),
-            "compute_kernel_config": self.compute_config,
-        }
-        self.prepared_weights_later_chunk = self.resident(
-            runtime.prepare_conv3d, self.weight, self.bias, self.conv_arguments_later_chunk
-        )
+        self.prepared_weights = self.resident(runtime.prepare_conv3d, self.weight, self.bias, self.conv_arguments)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         forwards = (self._forward_first_chunk, self._forward_later_chunk)
@@ -1184,12 +1164,7 @@ class StreamedConv(runtime.Part, Module):
         ttnn.deallocate(edge_rows)
         ttnn.deallocate(edge_columns)
         frame = ttnn.reshape(x, (1, 1, 240, 208, 192))
-        y = ttnn.experimental.conv3d(
-            input_tensor=frame,
-            halo_buffer=halos,
-            **self.prepared_weights_first_chunk(frame),
-            **self.conv_arguments_first_chunk,
-        )
+        y = self._run_conv(frame, halos)
         if free_input:
             ttnn.deallocate(frame)
         ttnn.deallocate(halos)
@@ -1206,16 +1181,16 @@ class StreamedConv(runtime.Part, Module):
         ttnn.deallocate(edge_rows)
         ttnn.deallocate(edge_columns)
         frame = ttnn.reshape(x, (8, 1, 240, 208, 192))
-        y = ttnn.experimental.conv3d(
-            input_tensor=frame,
-            halo_buffer=halos,
-            **self.prepared_weights_later_chunk(frame),
-            **self.conv_arguments_later_chunk,
-        )
+        y = self._run_conv(frame, halos)
         if free_input:
             ttnn.deallocate(frame)
         ttnn.deallocate(halos)
         return ttnn.reshape(y, (8, 240, 208, 96))
+
+    def _run_conv(self, frame: ttnn.Tensor, halos: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.experimental.conv3d(
+            input_tensor=frame, halo_buffer=halos, **self.prepared_weights(frame), **self.conv_arguments
+        )
 
 
 class Upsample(runtime.Part, Module):
