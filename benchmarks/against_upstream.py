@@ -3,13 +3,15 @@
     python benchmarks/against_upstream.py [NAME ...] [--profile] [--device]
 
 Programs and bytes are counted from the calls that ttnn gets on the mock. Times are estimates, unless `--device` times
-each contender on cards. A NAME picks the contenders whose names contain it.
+each contender on cards. It uses no trace, so it also gives the host's time, and compares no contender that waits for
+the host. A NAME picks the contenders whose names contain it.
 """
 
 import argparse
 import statistics
 import sys
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +19,7 @@ from typing import Any, NamedTuple
 
 from shardwright.mock.measure import Kernel, Measurement
 from shardwright.mock.opening import part_of_system
+from shardwright.mock.patching import META_WEIGHTS
 from shardwright.testing import measure, mock_mesh
 
 # isort: split
@@ -33,7 +36,8 @@ from baselines import (
     spatial_decoder,
 )
 
-RUNS = 21
+ROUNDS, RUNS = 5, 10
+MOST_HOST_SHARE = 0.8  # of a time that still counts as that of the chips
 MIB = 2**20
 L1_SMALL_SIZE = 32768
 
@@ -43,6 +47,17 @@ class Contender(NamedTuple):
     warm: Callable[[Any], Callable[[], None]]  # given the mesh, it gives a warm forward
     fabric: str = "line"
     work: int = 1  # what a time is divided by before it is compared
+
+
+class Timing(NamedTuple):
+    """In seconds, of one forward."""
+
+    total: float
+    host: float  # to issue its calls
+
+    @property
+    def waits_for_host(self) -> bool:
+        return self.host > MOST_HOST_SHARE * self.total
 
 
 class Target(NamedTuple):
@@ -122,16 +137,27 @@ def counted(contender: Contender) -> Measurement:
     return found
 
 
-def timed(contender: Contender) -> float:
-    """By the host's clock, so its own time counts wherever it cannot keep ahead of the chips."""
-    with part_of_system(contender.shape, contender.fabric, L1_SMALL_SIZE) as device:
-        forward, times = contender.warm(device), []
-        for _ in range(RUNS):
-            start = time.perf_counter()
+def timed(contender: Contender) -> Timing:
+    with part_of_system(contender.shape, contender.fabric, L1_SMALL_SIZE) as device, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", META_WEIGHTS)
+        return timing_of(contender.warm(device), partial(ttnn.synchronize_device, device))
+
+
+def timing_of(
+    forward: Callable[[], None], wait: Callable[[], None], clock: Callable[[], float] = time.perf_counter
+) -> Timing:
+    """Forwards follow each other without a wait, as layers do. Only the first finds the chips' queue empty."""
+    rounds = []
+    wait()
+    for _ in range(ROUNDS):
+        start = clock()
+        forward()
+        host = clock() - start
+        for _ in range(RUNS - 1):
             forward()
-            ttnn.synchronize_device(device)
-            times.append(time.perf_counter() - start)
-    return statistics.median(times)
+        wait()
+        rounds.append(((clock() - start) / RUNS, host))
+    return Timing(*map(statistics.median, zip(*rounds, strict=True)))
 
 
 def print_profile(kernels: list[Kernel]) -> None:
@@ -144,20 +170,26 @@ def print_profile(kernels: list[Kernel]) -> None:
         print(f"    {1000 * sum(times):8.3f} ms {len(times):3} x {op:42} {bound:10} {operands}")
 
 
-def main() -> int:
+def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME")
-    parser.add_argument("--profile", action="store_true", help="list where each one's estimated time goes")
-    parser.add_argument("--device", action="store_true", help="run on a T3K, and measure real time")
-    options = parser.parse_args()
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--profile", action="store_true", help="list where each one's estimated time goes")
+    either.add_argument("--device", action="store_true", help="run on a T3K, and measure real time")
+    options = parser.parse_args(arguments)
+    for part in options.names:
+        if not any(part in name for name in CONTENDERS):
+            parser.error(f"no contender's name has {part!r}. They are: {'; '.join(CONTENDERS)}")
     chosen = [name for name in CONTENDERS if any(part in name for part in options.names or [""])]
     seconds = {}
-    columns = "ms on cards" if options.device else "estimated ms  unbacked  programs  MiB received"
+    columns = "ms on cards  ms of the host" if options.device else "estimated ms  unbacked  programs  MiB received"
     print(f"{'per warm forward':40}{columns}")
     for name in chosen:
         if options.device:
-            seconds[name] = timed(CONTENDERS[name])
-            print(f"{name:40}{1000 * seconds[name]:11.3f}", flush=True)
+            timing = timed(CONTENDERS[name])
+            remark = "  waits for the host, and is not compared" if timing.waits_for_host else ""
+            print(f"{name:40}{1000 * timing.total:11.3f}{1000 * timing.host:16.3f}{remark}", flush=True)
+            seconds |= {} if remark else {name: timing.total}
             continue
         found = counted(CONTENDERS[name])
         seconds[name] = found.seconds
