@@ -7,6 +7,7 @@ Shapes are dealt into five folds, and each fold is predicted from a fit to the o
 """
 
 import argparse
+import csv
 import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +19,7 @@ from pathlib import Path
 from statistics import median
 from zlib import crc32
 
-from published_times import PUBLISHED, WHOLE_MODELS, Row, read_rows
+from published_times import PUBLISHED, WHOLE_MODELS, Row, read_table
 from shardwright.target.costs.rates import FITTED, FITTED_FILE, Rates
 
 FOLDS = 5
@@ -116,8 +117,12 @@ def report(found: Mapping[Row, float]) -> bool:
     families = {family: [r for row, r in long.items() if row.family == family] for family in {r.family for r in long}}
     print(f"{'the estimate over the published time':38}{'rows':>5}{'median':>8}{'least':>7}{'most':>6}  within 25%")
     for name, values in [*sorted(families.items()), ("all above 200 µs", [*long.values()]), ("all", [*found.values()])]:
-        figures = f"{len(values):5}{median(values):8.2f}{min(values):7.2f}{max(values):6.2f}"
-        print(f"{name:38}{figures}{near_share(values):12.0%}")
+        if values:
+            figures = f"{len(values):5}{median(values):8.2f}{min(values):7.2f}{max(values):6.2f}"
+            print(f"{name:38}{figures}{near_share(values):12.0%}")
+    if not long:
+        print("No time is above 200 µs, and the targets are for those.")
+        return False
     medians_hold = all(abs(median(values) - 1) <= MEDIAN_NEAR for values in families.values())
     return medians_hold and near_share([*long.values()]) >= LEAST_NEAR_SHARE
 
@@ -126,15 +131,24 @@ def near_share(values: Sequence[float]) -> float:
     return sum(abs(ratio - 1) <= NEAR for ratio in values) / len(values)
 
 
-def main() -> int:
+def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--write", action="store_true", help="fit to all rows, and store the constants")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--write", action="store_true", help="fit to all rows, and store the constants")
     parser.add_argument("--by", choices=("shape", "source"), default="shape", help="what is held out together")
-    parser.add_argument("--judge", type=Path, help="judge the stored constants on this file, and fit nothing")
+    either.add_argument("--judge", type=Path, help="judge the stored constants on this file, and fit nothing")
     parser.add_argument("--misses", action="store_true", help="list the long rows that are more than 25%% off")
-    options = parser.parse_args()
-    everything = read_rows(options.judge or PUBLISHED)
+    options = parser.parse_args(arguments)
+    path = options.judge or PUBLISHED
+    try:
+        everything, faults = read_table(path)
+    except (OSError, csv.Error) as error:
+        parser.error(f"cannot read {path}: {error}")
+    for fault in faults:
+        print(fault, file=sys.stderr)
     rows = [row for row in everything if row.op not in WHOLE_MODELS]
+    if not rows or (faults and not options.judge):
+        parser.error(f"{path} has {'bad rows' if faults else 'no times of ops'}")
     print(f"{len(rows)} times of ops. {len(everything) - len(rows)} times of whole models are left out.")
     if options.write:
         FITTED.update(fitted(rows))
@@ -145,7 +159,10 @@ def main() -> int:
     for row, ratio in found.items() if options.misses else ():
         if row.seconds > LONG_SECONDS and abs(ratio - 1) > NEAR:
             print(f"{ratio:5.2f} {row.seconds * 1e6:8.0f} µs {row.estimate().bound:10} {row.shape[:200]}")
-    return int(not report(found))
+    meets_targets = report(found)
+    if faults:
+        print(f"Bad rows that are left out: {len(faults)}.")
+    return 2 if faults else int(not meets_targets)
 
 
 if __name__ == "__main__":

@@ -6,13 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import isqrt, prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from pydantic import ValidationError
+
+import time_fields as fields
 from shardwright.target.costs import attention, convs, links, matmuls, norms, streams
 from shardwright.target.costs.cost import Arithmetic, Cost, at_once, in_dram
 from shardwright.target.costs.rates import rates_of
 from shardwright.target.costs.streams import Operand
-from shardwright.target.hardware import BLACKHOLE, TILE, TILE_BYTES, WORMHOLE, Chip, DType, div_up
+from shardwright.target.hardware import BLACKHOLE, TILE, TILE_BYTES, VALUE_BYTES, WORMHOLE, Chip, DType, div_up
 from shardwright.target.placement import pages_of
 
 PUBLISHED = Path(__file__).parents[1] / "tests/data/device_times.csv"
@@ -38,7 +41,7 @@ class Row:
 
     @property
     def family(self) -> str:
-        return FAMILIES.get(self.op, "elementwise and layout")
+        return _model_of(self.op).family
 
     @property
     def shape(self) -> str:
@@ -46,19 +49,56 @@ class Row:
         return json.dumps([self.op, self.chip.arch.name, self.chips, given], sort_keys=True)
 
     def estimate(self) -> Cost:
-        return PRICES.get(self.op, _stream)(self)
+        return _model_of(self.op).price(self)
 
 
-def read_rows(path: Path = PUBLISHED) -> list[Row]:
-    rows = []
-    for line in csv.DictReader(path.read_text().splitlines()):
-        given = json.loads(line["parameters"])
-        cores = int(line["cores"] or USUAL_CORES[line["arch"]])
-        chip = Chip(ARCHITECTURES[line["arch"]], *_grid(given.get("grid_cores", cores)))
-        dtype: Any = line["dtype"] or "bfloat16"
-        fidelity, seconds = line["fidelity"] or "hifi2", float(line["microseconds"]) / 1e6
-        rows.append(Row(line["op"], chip, int(line["chips"]), cores, given, dtype, fidelity, seconds, line["source"]))
-    return rows
+class Table(NamedTuple):
+    rows: list[Row]
+    faults: list[str]  # of the lines that are left out
+
+
+def read_table(path: Path = PUBLISHED) -> Table:
+    table = Table([], [])
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        lines = csv.DictReader(file, skipinitialspace=True)
+        for line in lines:
+            try:
+                table.rows.append(_row(line))
+            except ValueError as error:
+                table.faults.append(f"{path}:{lines.line_num}: {_reason(error)}")
+    return table
+
+
+def _row(line: dict[Any, Any]) -> Row:
+    if None in line:
+        raise ValueError("there are more cells than columns. Put `parameters` in quotes, and double those in it")
+    columns = fields.Columns.model_validate({name: cell for name, cell in line.items() if cell})
+    op, chips, given = columns.op, columns.chips, columns.parameters
+    cores = columns.cores or USUAL_CORES[columns.arch]
+    if op not in WHOLE_MODELS:
+        parameters = _model_of(op).parameters.model_validate(given)
+        if unread := sorted(set(parameters.model_extra or ()) - fields.NOTES):
+            raise ValueError(f"the price of `{op}` would ignore `{'` and `'.join(unread)}`")
+        if isinstance(parameters, fields.OnLinks) and chips < 2:
+            raise ValueError(f"`{op}` needs at least 2 `chips`")
+    chip = Chip(ARCHITECTURES[columns.arch], *_grid(given.get("grid_cores", cores)))
+    row = Row(
+        op, chip, chips, cores, given, columns.dtype, columns.fidelity, columns.microseconds / 1e6, columns.source
+    )
+    try:
+        is_priced = op in WHOLE_MODELS or row.estimate().seconds > 0
+    except (ArithmeticError, LookupError, ValueError):
+        is_priced = False
+    if not is_priced:
+        raise ValueError(f"these parameters give `{op}` no time. Do their sizes fit each other?")
+    return row
+
+
+def _reason(error: ValueError) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    places = ((".".join(map(str, its["loc"])), its["msg"].removeprefix("Value error, ")) for its in error.errors())
+    return "; ".join(f"`{place}`: {message}" if place else message for place, message in places)
 
 
 def _grid(cores: int) -> tuple[int, int]:
@@ -145,7 +185,7 @@ def _attention(row: Row) -> Cost:
         fp32_accumulation=given.get("fp32_acc", False),
     )
     cost = attention.attention(row.chip, problem, row.cores)
-    if row.chips == 1:
+    if row.op == "sdpa":
         return cost
     shard = 2 * given["heads"] * given["queries"] * given["head_dim"] * TILE_BYTES[kv_dtype] / TILE**2
     if "inputs" in given:
@@ -158,6 +198,8 @@ def _conv2d(row: Row) -> Cost:
     (batch, *size, channels), padding = given["input"], given["padding"]
     dims = zip(size, (padding[:2], padding[2:]), given["kernel"], given["dilation"], given["stride"], strict=True)
     pixels = batch * prod((n + sum(pad) - (taps - 1) * step - 1) // stride + 1 for n, pad, taps, step, stride in dims)
+    if pixels < 1:
+        raise ValueError("a kernel that is larger than the image")
     patch, weight_tile = prod(given["kernel"]) * channels, TILE_BYTES[given["weight_dtype"]]
     arithmetic = Arithmetic(row.fidelity, (TILE_BYTES[row.dtype] + weight_tile) / 2)
     weights = patch * given["cout"] * weight_tile / TILE**2
@@ -169,8 +211,11 @@ def _conv3d(row: Row) -> Cost:
     # The one row without blocks does not say what ttnn took. These are the least that fill a tile.
     in_block, out_block, *pixels = given["blocks_cin_cout_t_h_w"] or (given["cin"], TILE, 1, 1, TILE)
     outputs = (given["t_in"] - given["kernel"][0] + 1, given["h_out"], given["w_out"])
+    if outputs[0] < 1:
+        raise ValueError("fewer frames than the kernel has")
     conv = convs.Volume(outputs, given["cin"], given["cout"], given["kernel"], tuple(pixels), in_block, out_block)
-    cost = convs.conv3d(row.chip, conv, Arithmetic(row.fidelity))
+    conv = conv._replace(value_bytes=VALUE_BYTES[row.dtype])
+    cost = convs.conv3d(row.chip, conv, Arithmetic(row.fidelity, TILE_BYTES[row.dtype]))
     if given.get("swept", CURRENT_CONV3D) >= CURRENT_CONV3D:
         return cost
     # The older times are slower throughout, and look as if every core read its own weights.
@@ -197,25 +242,34 @@ def _row_norm(row: Row) -> Cost:
     return norms.row_norm(row.chip, div_up(prod(outer), TILE), div_up(width, TILE), moved)
 
 
-PRICES: dict[str, Callable[[Row], Cost]] = {
-    "matmul": _matmul,
-    "minimal_matmul": _minimal_matmul,
-    "all_gather_matmul": _gather_matmul,
-    "all_gather": _collective,
-    "reduce_scatter": _collective,
-    "sdpa": _attention,
-    "ring_sdpa": _attention,
-    "conv2d": _conv2d,
-    "conv3d": _conv3d,
-    "group_norm": _group_norm,
-    "layer_norm": _row_norm,
-    "softmax": _row_norm,
+class Model(NamedTuple):
+    family: str
+    parameters: type[fields.Parameters]
+    price: Callable[[Row], Cost]
+
+
+_PASSES = """
+    binary concat concat_heads conv2d_halo create_heads padded_slice rotary slice_write ternary tilize to_interleaved
+    to_sharded typecast unary untilize upsample
+    """.split()  # noqa: SIM905
+MODELS = {
+    **dict.fromkeys(("matmul", "linear"), Model("matmul", fields.Product, _matmul)),
+    "minimal_matmul": Model("matmul", fields.Product, _minimal_matmul),
+    "all_gather_matmul": Model("gather with matmul", fields.GatheringProduct, _gather_matmul),
+    **{
+        op: Model(op.replace("_", " "), fields.Collective, _collective)
+        for op in ("all_gather", "reduce_scatter", "all_to_all")
+    },
+    "sdpa": Model("attention", fields.Attention, _attention),
+    "ring_sdpa": Model("attention", fields.RingAttention, _attention),
+    "conv2d": Model("conv2d", fields.Conv2d, _conv2d),
+    "conv3d": Model("conv3d", fields.Conv3d, _conv3d),
+    "group_norm": Model("group norm", fields.GroupNorm, _group_norm),
+    **dict.fromkeys(("layer_norm", "rms_norm", "softmax"), Model("row norm", fields.Pass, _row_norm)),
+    **dict.fromkeys(_PASSES, Model("elementwise and layout", fields.Pass, _stream)),
 }
-FAMILIES = {
-    **{op: op.replace("_", " ") for op in ("conv2d", "conv3d", "group_norm", "all_gather", "reduce_scatter")},
-    **dict.fromkeys(("matmul", "minimal_matmul"), "matmul"),
-    "all_gather_matmul": "gather with matmul",
-    **dict.fromkeys(("sdpa", "ring_sdpa"), "attention"),
-    **dict.fromkeys(("layer_norm", "softmax"), "row norm"),
-    **dict.fromkeys(WHOLE_MODELS, "whole models"),
-}
+
+
+def _model_of(op: str) -> Model:
+    """Any other op is a family of its own, so that a misspelt one cannot pass for elementwise."""
+    return MODELS.get(op) or Model(f"{op}, as one pass", fields.Pass, _stream)
