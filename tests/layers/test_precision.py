@@ -7,7 +7,7 @@ import pytest
 from shardwright.manifest import parse_manifest
 from shardwright.passes.planner import plan_manifest
 from shardwright.target.expressions import Call
-from support import plan_of, verified
+from support import module_plan, plan_of, verified
 
 MLP = {"kind": "mlp", "input": [1, 64, 256], "hidden_features": 512, "input_placement": "sharded"}
 CONV = {"kind": "conv2d", "input": [1, 8, 32, 64], "out_channels": 32, "kernel_size": 3}
@@ -71,3 +71,11 @@ def test_float32_weights_keep_a_fast_language_model_from_narrowing_anything():
 
     assert "bfloat8_b" in dtypes()
     assert "bfloat8_b" not in dtypes(weight_dtype="float32")
+
+
+def test_fast_keeps_the_kernel_for_few_rows():
+    """Its gathers are in bfloat8_b, and the usual kernel would make it slower than `balanced`."""
+    few = {"kind": "linear", "input": [2, 3, 2048], "out_features": 8200, "input_placement": "sharded", "split": "out"}
+    fast, balanced = (module_plan({**few, "precision": its}, SPLIT).cases[0] for its in ("fast", "balanced"))
+    assert fast.seconds < balanced.seconds
+    assert "short_matmul" in verified({**few, "precision": "fast"}, SPLIT)[1]

@@ -223,6 +223,8 @@ modules:
     gathering_product: {<<: [*linear, *overlapped], input: [2, 50, 600], split: out, activation: gelu_tanh}
     gathering_block_floats: {<<: [*linear, *overlapped], input: [1, 32, 320], split: out, precision: fast,
                              compute: {fidelity: hifi2}, activation: silu}
+    few_rows_in_block_floats: {<<: *linear, input: [2, 3, 2048], out_features: 4200, split: out, input_placement: sharded,
+                               precision: fast, compute: {fidelity: hifi2}, collectives: {overlap: false}}
     gathering_heads: {<<: [*attention, *overlapped], input: [1, 1000, 64], heads: 4, head_dim: 128, qk_norm: true,
                       output_split: out}
     row_parallel: {<<: *linear, split: in, output_placement: replicated}

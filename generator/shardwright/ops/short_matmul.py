@@ -13,7 +13,7 @@ from shardwright.steps.builder import Builder
 from shardwright.steps.compute import compute_defaults
 from shardwright.steps.context import FEATURES
 from shardwright.steps.records import Value
-from shardwright.target.expressions import Expression, call
+from shardwright.target.expressions import Expression, call, dtype_name
 from shardwright.target.hardware import TILE, TILE_BYTES, div_up
 from shardwright.target.placement import TensorSpec
 
@@ -24,7 +24,8 @@ _MOST_SUBBLOCK = 4  # tiles in the float32 destination register
 
 
 def is_possible(b: Builder, x: TensorSpec, operands: matmul.Operands, result: TensorSpec) -> bool:
-    is_plain = x.dtype == result.dtype == "bfloat16" and operands.weight_dtype != "float32"
+    """`x` may have been gathered in bfloat8_b."""
+    is_plain = result.dtype == "bfloat16" and "float32" not in (x.dtype, operands.weight_dtype)
     return is_plain and _rows(x) <= MOST_ROWS and _l1_bytes(b, x, operands, result) <= b.mesh.l1_budget
 
 
@@ -52,6 +53,8 @@ def multiply(
         mcast_in0=True,
     )
     options: dict[str, Expression] = {"bias": operands.bias.data} if operands.bias else {}
+    if x.spec.dtype != result.dtype:
+        options["dtype"] = dtype_name(result.dtype)
     options["program_config"] = b.constant(config, settings)
     options["compute_kernel_config"] = b.compute_config(compute_defaults(b.context, "matmul"))
     expression, name = call("ttnn.linear", x, operands.weight, **options), "y" if len(names) > 1 else names[0]
@@ -79,5 +82,5 @@ def _largest_divisor(number: int, most: int) -> int:
 
 def _l1_bytes(b: Builder, x: TensorSpec, operands: matmul.Operands, result: TensorSpec) -> int:
     rows, share, tile = _rows(x), _share(b, result), TILE_BYTES["bfloat16"]
-    inputs = 2 * _depth(x) * (rows * tile + share * TILE_BYTES[operands.weight_dtype])
+    inputs = 2 * _depth(x) * (rows * TILE_BYTES[x.dtype] + share * TILE_BYTES[operands.weight_dtype])
     return inputs + share * (rows * (tile + matmul.accumulator_bytes(b)) + tile)
