@@ -95,8 +95,6 @@ def slices_by_ttnn(module: Module, device: ttnn.MeshDevice) -> int | None:
     batch, height, width, in_channels = module["input"]
     arguments = {
         **{name: module[name] for name in ("out_channels", "kernel_size", "stride", "padding", "dilation", "groups")},
-        "device": device,
-        "dtype": getattr(ttnn, module["dtype"]),
         "batch_size": batch,
         "input_height": height,
         "input_width": width,
@@ -127,9 +125,11 @@ def slices_by_ttnn(module: Module, device: ttnn.MeshDevice) -> int | None:
 
 
 def _prepare_by_running(x: ttnn.Tensor, module: Module, has_bias: bool, arguments: dict[str, Any]) -> Any:
-    outputs, inputs = arguments["out_channels"], arguments["in_channels"] // arguments.get("groups", 1)
+    outputs, inputs = arguments["out_channels"], arguments["in_channels"] // arguments["groups"]
     _, prepared = ttnn.conv2d(
         input_tensor=x,
+        device=x.device(),
+        dtype=getattr(ttnn, module.get("dtype", "bfloat16")),
         weight_tensor=ttnn.from_torch(torch.zeros(outputs, inputs, *arguments["kernel_size"])),
         bias_tensor=ttnn.from_torch(torch.zeros(1, 1, 1, outputs)) if has_bias else None,
         return_weights_and_bias=True,

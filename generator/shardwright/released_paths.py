@@ -9,7 +9,6 @@ from types import ModuleType
 MOVED = {
     "atomic": "files.atomic",
     "cache": "files.cache",
-    "checkpoints": "verify.checkpoints",
     "commands": "cli",
     "hardware": "target.hardware",
     "importing": "importers",

@@ -4,9 +4,11 @@ import ast
 from collections.abc import Iterator
 from importlib.resources import files
 
+from shardwright.emit import formatting
 from shardwright.emit.environment import template
-from shardwright.emit.literal import LINE_LENGTH, comment_lines
+from shardwright.emit.literal import comment_lines
 from shardwright.emit.mesh_file import mesh_file, mesh_record
+from shardwright.emit.part_cases import part_cases_file
 from shardwright.files.output import MARK
 from shardwright.passes.plan import Plan
 
@@ -31,7 +33,9 @@ def render_package(plan: Plan, *, formatted: bool = True) -> dict[str, str]:
         texts[f"{mesh.mesh.name}.py"], used = mesh_file(plan, mesh, header, helper_modules())
         helpers.update(name for helper in used for name in _with_imports(helper))
     if formatted:
-        texts = {path: _formatted(text) for path, text in texts.items()}
+        texts = {path: formatting.formatted(text) for path, text in texts.items()}
+    for mesh in plan.meshes:
+        texts |= part_cases_file(mesh, header)
     for path in (*runtime_paths(), *sorted(f"{name}.py" for name in helpers)):
         texts[path] = f"{COPY_HEADER}\n{_COPIED.joinpath(path).read_text(encoding='utf-8')}"
     return texts
@@ -55,9 +59,3 @@ def _with_imports(helper: str) -> Iterator[str]:
         if isinstance(node, ast.ImportFrom) and node.level:
             for name in {node.module or alias.name for alias in node.names}.intersection(helper_modules()):
                 yield from _with_imports(name)
-
-
-def _formatted(source: str) -> str:
-    import black  # slow to import
-
-    return black.format_str(source, mode=black.Mode({black.mode.TargetVersion.PY310}, LINE_LENGTH))

@@ -9,6 +9,7 @@ from shardwright.manifest.layer import LayerSpec
 from shardwright.steps.context import Mesh, Roles
 from shardwright.steps.records import CheckpointTensor, LayerPlan, Member, ProgramMemory
 from shardwright.target.decisions import Decision, PlanWarning
+from shardwright.target.placement import Shape, TensorSpec, user_shape
 
 Turns = tuple[tuple[str, ...], ...]  # the modules of each
 
@@ -58,6 +59,15 @@ class ModulePlan:
     @property
     def checkpoint(self) -> tuple[CheckpointTensor, ...]:
         return self.cases[0].checkpoint
+
+    @property
+    def tokens(self) -> bool:
+        """Whether its first input is [B, S, D] to the user, and [B, 1, S, D] on the device."""
+        return len(next(iter(self.cases[0].input_types.values())).shape) == 3
+
+    def user_shape(self, spec: TensorSpec) -> Shape:
+        """Of a tensor with the rank of its first input. For others, see a case's `input_types` and `output_types`."""
+        return user_shape(spec.shape, self.tokens)
 
     @property
     def other_copies_bytes(self) -> int:

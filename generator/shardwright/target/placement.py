@@ -60,6 +60,16 @@ def with_axes(placement: Placement, axes: tuple[int, ...], value: AxisPlacement)
     return tuple([value if axis in axes else on for axis, on in enumerate(placement)])
 
 
+def device_shape(shape: Shape) -> Shape:
+    """[B, S, D] becomes [B, 1, S, D], and an image stays as it is. `TensorType` does this for any rank."""
+    return (shape[0], 1, *shape[1:]) if len(shape) == 3 else shape
+
+
+def user_shape(shape: Shape, tokens: bool) -> Shape:
+    """The reverse of `device_shape`."""
+    return (shape[0], *shape[2:]) if tokens else shape
+
+
 def shape_text(shape: Shape) -> str:
     return "x".join(map(str, shape))
 

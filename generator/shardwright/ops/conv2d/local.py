@@ -18,7 +18,7 @@ from shardwright.steps.compute import compute_defaults
 from shardwright.steps.context import CHANNELS
 from shardwright.steps.records import Parameter, ProgramMemory, Value
 from shardwright.target.conv import ConvPins, ConvPlan, ConvProblem, conv_arguments, fuses, plan_conv
-from shardwright.target.expressions import DRAM, Expression, Unpack, call, dict_of
+from shardwright.target.expressions import DRAM, MESH_DEVICE, Expression, Unpack, call, dict_of, dtype_name
 from shardwright.target.hardware import Layout
 
 
@@ -99,7 +99,7 @@ def _conv2d(
     zeros: dict[str, Expression] = {"zero_bias": True} if plan.zero_bias else {}
     weights = b.resident(
         "prepared_weights",
-        call("runtime.prepare_conv", weight, bias, arguments, **zeros),
+        call("runtime.prepare_conv", weight, bias, arguments, **_other_dtype(x, problem), **zeros),
         dram_bytes=plan.weight_dram_bytes,
         comment=reasons.get("zero_bias"),
     )
@@ -113,11 +113,16 @@ def _conv2d(
     return on_chip.reshape(b, y, replace(y.spec, shape=shape, padded=shape))
 
 
+def _other_dtype(x: Value, problem: ConvProblem) -> dict[str, Expression]:
+    """Without one, the result has the input's."""
+    return {} if x.spec.dtype == problem.dtype else {"dtype": dtype_name(problem.dtype)}
+
+
 def _call(b: Builder, x: Value, problem: ConvProblem, plan: ConvPlan, *arguments: Expression) -> Value:
     """The result is flat: a row for each pixel."""
     pixels = problem.batch * prod(problem.output_size)
     flat = b.context.whole((1, 1, pixels, problem.out_channels), plan.output_layout)
-    keywords: dict[str, Expression] = {"input_tensor": x}
+    keywords: dict[str, Expression] = {"input_tensor": x, "device": MESH_DEVICE, **_other_dtype(x, problem)}
     if plan.output_in_l1:
         keywords["memory_config"] = DRAM
     return b.emit(

@@ -1,9 +1,9 @@
 """A plan as the keyword arguments that `ttnn.conv2d` and the preparation of its weights share."""
 
 from shardwright.target.conv.records import ConvPlan, ConvProblem
-from shardwright.target.expressions import MESH_DEVICE, Expression, Name, call, dtype_name, layout_name
+from shardwright.target.expressions import Expression, Name, call, dtype_name, layout_name
 
-CONV2D_DEFAULTS = {"stride": (1, 1), "dilation": (1, 1), "groups": 1}  # the runtime's `prepare_conv` has them too
+CONV2D_DEFAULTS = {"stride": (1, 1), "dilation": (1, 1), "groups": 1}  # the runtime has them under this name too
 
 
 def fuses(problem: ConvProblem, activation: str) -> bool:
@@ -17,8 +17,6 @@ def conv_arguments(
     """`activation` must be one that `fuses`."""
     top, bottom, left, right = problem.padding
     return {
-        "device": MESH_DEVICE,
-        "dtype": dtype_name(problem.dtype),
         "in_channels": problem.in_channels,
         "out_channels": problem.out_channels,
         "batch_size": problem.batch,
