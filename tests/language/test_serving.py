@@ -220,6 +220,18 @@ def test_another_model_is_refused(model, device):
             llm_class.from_torch(model, device)
 
 
+@pytest.mark.parametrize(
+    ("factor", "message"),
+    [("logits_scaling", "`logits_scaling` of 4"), ("embedding_multiplier", "`embedding_scale` of 4")],
+)
+def test_factors_that_only_the_config_shows_are_refused(llm, model, device, factor, message):
+    """Granite has Llama's tensors and classes of the same shape."""
+    scaled = copy.deepcopy(model)
+    setattr(scaled.config, factor, 4.0)
+    with pytest.raises(ValueError, match=message):
+        type(llm).from_torch(scaled, device)
+
+
 def test_a_tied_checkpoint_loads_from_its_folder(model, device, tmp_path):
     tied = copy.deepcopy(model)
     tied.config.tie_word_embeddings = True

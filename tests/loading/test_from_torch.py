@@ -320,3 +320,33 @@ def test_padding_that_is_a_module_of_its_own(device):
     assert relative_error(result_of(right.from_torch(theirs, device)), forward(input_of(right))) < 1e-4
     with pytest.raises(ValueError, match="`padding`"):
         wrong.from_torch(theirs, device)
+
+
+@pytest.mark.parametrize("names", [("0", "1"), ("up", "conv")])
+def test_an_upsampling_that_a_conv_takes_in_is_still_compared(device, names):
+    conv = {name: value for name, value in CONV.items() if name != "input"} | {"op": "auto"}
+    layers = dict(zip(names, ({"kind": "upsample"}, conv), strict=True))
+    layer_class = built({"kind": "sequential", "input": CONV["input"], "layers": layers})
+
+    def chain(first):
+        return on_images(nn.Sequential(OrderedDict(zip(names, (first, nn.Conv2d(32, 32, 3, padding=1)), strict=True))))
+
+    theirs, forward = chain(nn.Upsample(scale_factor=2))
+    layer = layer_class.from_torch(theirs, device)
+    assert len(list(layer.named_children())) == 1
+    assert relative_error(result_of(layer), forward(input_of(layer))) < 1e-4
+    for other in (nn.Upsample(scale_factor=2, mode="bilinear"), nn.Upsample(scale_factor=3), nn.Identity()):
+        with pytest.raises(ValueError, match="planned for another module"):
+            layer_class.from_torch(chain(other)[0], device)
+
+
+def test_a_weight_norm_over_another_dim_is_not_advised_to_be_squeezed(device):
+    module = {"kind": "conv1d", "input": [1, 40, 32], "out_channels": 32, "kernel_size": 3, "weight_norm": True}
+    with pytest.raises(ValueError, match="Remove the model's weight norm"):
+        built(module).from_torch(nn.utils.parametrizations.weight_norm(nn.Conv1d(32, 32, 3), dim=1), device)
+
+
+def test_a_pool_with_a_divisor_of_its_own_is_named(device):
+    layer_class = built({"kind": "avg_pool2d", "input": CONV["input"], "kernel_size": 2})
+    with pytest.raises(ValueError, match="divisor_override"):
+        layer_class.from_torch(nn.AvgPool2d(2, divisor_override=1), device)

@@ -24,6 +24,12 @@ def test_a_plan_gives_shapes_as_the_user_has_them(module, result):
     assert device_shape(result) == output.spec.shape
 
 
+def test_memory_has_its_unit():
+    from shardwright.planning.memory import MIB
+
+    assert MIB == 2**20
+
+
 def test_long_lines_are_formatted():
     from shardwright.render.formatting import formatted
 

@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import get_args
 
 from shardwright.errors import PlanError
-from shardwright.graph.nodes import FunctionCall, Graph, Node
+from shardwright.graph.nodes import FunctionCall, Graph, Node, Primitive
 from shardwright.manifest.functions import MORE_ACTIVATIONS
 from shardwright.manifest.kinds import GraphSpec, SequentialSpec
+from shardwright.manifest.kinds.conv import Conv2dSpec
 from shardwright.manifest.kinds.transformer import MlpSpec
 from shardwright.manifest.layer import Activation, LayerSpec
 from shardwright.manifest.wiring import Operation
+from shardwright.ops.conv2d.variants import upsamples
 from shardwright.ops.functions import FUNCTIONS
 from shardwright.ops.functions.function import context_of
 from shardwright.ops.keys import declare_keys
@@ -163,7 +165,14 @@ def _settings(graph: Graph) -> Mapping[str, Expression]:
         called = (its for its in blueprint.wiring.operations if not its.is_layer and its.name in activations)
         functions = tuple(sorted(set(map(_activation_name, called))))
         return {"kind": "graph", "weightless": weightless, "activations": functions}
-    return {"kind": "sequential", "weightless": weightless} if named and isinstance(spec, SequentialSpec) else {}
+    upsampled = tuple(node.attribute for node in graph.nodes if _takes_in_an_upsampling(node))
+    if not isinstance(spec, SequentialSpec) or not (named or upsampled):
+        return {}
+    return {"kind": "sequential", "weightless": weightless, **({"upsampled": upsampled} if upsampled else {})}
+
+
+def _takes_in_an_upsampling(node: Node) -> bool:
+    return isinstance(node.op, Primitive) and isinstance(node.op.spec, Conv2dSpec) and upsamples(node.op.spec)
 
 
 def _activation_name(call: Operation) -> str:

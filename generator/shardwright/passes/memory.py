@@ -11,6 +11,7 @@ from shardwright.steps.liveness import own_frees
 from shardwright.steps.records import LayerPlan, ProgramMemory
 from shardwright.target.hardware import Architecture, div_up
 from shardwright.target.sizes import FREE_L1_ADVICE, size_text
+from shardwright.target.sizes import MIB as MIB  # programs of the first release import it from here
 
 
 def gap_bytes(case: LayerPlan, arch: Architecture) -> int:

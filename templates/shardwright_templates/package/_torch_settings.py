@@ -52,7 +52,9 @@ def settings_of(module: nn.Module) -> Settings:
         return _conv(module)
     if isinstance(module, nn.modules.batchnorm._BatchNorm):
         return {"kind": "batch_norm", "eps": module.eps, "affine": module.affine}
-    if isinstance(module, nn.MaxPool2d | nn.AvgPool2d) and not getattr(module, "divisor_override", None):
+    if isinstance(module, nn.AvgPool2d) and module.divisor_override:
+        return {"kind": f"{name} with a `divisor_override`"}
+    if isinstance(module, nn.MaxPool2d | nn.AvgPool2d):
         return _pool(module)
     if isinstance(module, nn.AdaptiveMaxPool2d | nn.AdaptiveAvgPool2d):
         size = {} if None in _pair(module.output_size) else {"output_size": _pair(module.output_size)}
