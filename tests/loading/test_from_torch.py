@@ -4,6 +4,7 @@ import random
 from collections import OrderedDict
 
 import pytest
+import torch
 import transformers
 from diffusers import AutoencoderKL
 from diffusers.models.attention import FeedForward
@@ -290,6 +291,26 @@ def test_a_model_that_has_only_llamas_tensors(device, model, settings, message):
         theirs, module = theirs.self_attn, module["layers"]["self_attn"] | {"input": TOKENS}
     with pytest.raises(ValueError, match=message):
         built(module).from_torch(theirs, device)
+
+
+@pytest.mark.parametrize(("model", "pairs"), [("Llama", "halves"), ("Helium", "adjacent"), ("Ernie4_5", "adjacent")])
+def test_which_values_of_a_head_turn_together(device, model, pairs):
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "vocab_size": 8, "pad_token_id": 0}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 32, "initializer_range": 0.2}
+    config = getattr(transformers, f"{model}Config")(
+        rope_parameters={"rope_type": "default", "rope_theta": 100.0}, **sizes
+    )
+    theirs = getattr(transformers, f"{model}Model")(config)
+    attention = theirs.layers[0].self_attn
+    right, wrong = (
+        built({"kind": "attention", "input": TOKENS, "heads": 2, "causal": True, "rope": {"theta": 100, "pairs": its}})
+        for its in (pairs, "halves" if pairs == "adjacent" else "adjacent")
+    )
+    x = input_of(right)
+    expected, _ = attention(x, theirs.rotary_emb(x, torch.arange(TOKENS[1])[None]), None)
+    assert relative_error(result_of(right.from_torch(attention, device)), expected) < 1e-4
+    with pytest.raises(ValueError, match=f"`rope_pairs` {pairs}"):
+        wrong.from_torch(attention, device)
 
 
 def test_layers_in_another_order(device):

@@ -87,6 +87,8 @@ class Attention(ProjectingKind[AttentionSpec]):
                 "dims": spec.rope.dims or head_dim,
                 "type": "default",
             }
+            if spec.rope.pairs != "halves":
+                rope["pairs"] = spec.rope.pairs
             if scaling:
                 for name, value in (scaling.in_effect | {"type": scaling.rope_type}).items():
                     rope[name] = list_of(*value) if isinstance(value, tuple) else value

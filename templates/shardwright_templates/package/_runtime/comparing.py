@@ -153,6 +153,8 @@ class _Comparison:
 
     def _attention_faults(self, prefix: str, layer: Any) -> Iterator[str]:
         ours = {**BEYOND_ATTENTION, **layer.SETTINGS}
+        if ours.get("rope_theta"):
+            ours.setdefault("rope_pairs", "halves")
         for key, shape in layer.CHECKPOINT.tensors.items():
             if key.endswith(".weight"):
                 part = {"kind": "linear"} if len(shape) == 2 else {"kind": "rms_norm", **ours["qk_norm"]}
