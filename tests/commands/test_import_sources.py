@@ -43,3 +43,20 @@ def test_random_weights_are_seeded(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(BERT))
     first, second = (load_source(tmp_path, Sizes(lengths=[8]), weights=True)["Model"][0].call()[0] for _ in range(2))
     assert first.equal(second)
+
+
+def test_fields_that_transformers_does_not_read_are_named(tmp_path, capsys):
+    def load(**fields):
+        (tmp_path / "config.json").write_text(json.dumps(BERT | fields))
+        load_source(tmp_path, Sizes(lengths=[8]))
+        return capsys.readouterr().err
+
+    assert "warning" not in load(position_embedding_type="absolute", layer_norm_eps=1e-5, gradient_checkpointing=False)
+    assert "ignored `mup_scale`:" in load(mup_scale=3)
+    with pytest.raises(ShardwrightError, match="`position_embedding_type` is `relative_key`"):
+        load(position_embedding_type="relative_key")
+
+
+def test_a_config_that_flax_saved_is_the_same_model(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"_class_name": "FlaxAutoencoderKL", "sample_size": 32}))
+    assert type(load_source(tmp_path)["Decoder"][0].module).__name__ == "AutoencoderKL"

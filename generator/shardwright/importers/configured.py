@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from shardwright.errors import ShardwrightError
+from shardwright.errors import ShardwrightError, warn
 from shardwright.importers import example_inputs
 from shardwright.importers.config import Config, read_config
 from shardwright.importers.examples import Example, Sizes
 from shardwright.importers.known_fields import refuse_other_models
 from shardwright.importers.pipelines import DENOISERS, pipeline_class, pipeline_parts
 from shardwright.importers.source import require
+from shardwright.importers.unread_fields import note_fields_read
 from shardwright.importers.video import latent_channels
 from shardwright.importers.weightless import without_weights
 from shardwright.manifest.scalars import show
@@ -73,6 +74,14 @@ def from_pipeline(folder: Path, sizes: Sizes, weights: bool) -> dict[str, list[E
 
 def build_model(config: Config, weights: bool) -> nn.Module:
     refuse_other_models(config)
+    model = _built(config, weights)
+    if "model_type" in config.entries and "_class_name" not in config.entries:  # diffusers gives its own warning
+        note_fields_read(config, model)
+        warn(config.warnings())
+    return model
+
+
+def _built(config: Config, weights: bool) -> nn.Module:
     build, load = _constructors(config)
     try:
         if weights and any(config.path.parent.glob("*.safetensors")) and config.path.name == "config.json":
@@ -113,7 +122,10 @@ def _constructors(config: Config) -> tuple[Callable[[], nn.Module], Callable[[Pa
     """One that builds the model from the config, and one that loads it from its folder."""
     entries = config.entries
     if "_class_name" in entries:
-        cls = _model_class(config, "diffusers", entries["_class_name"])
+        saved_as = entries["_class_name"]  # Flax's twin of a class has the same config
+        cls = _model_class(
+            config, "diffusers", saved_as.removeprefix("Flax") if isinstance(saved_as, str) else saved_as
+        )
         return lambda: cls.from_config(entries), cls.from_pretrained
     if "model_type" in entries:
         return _transformers_constructors(config)
