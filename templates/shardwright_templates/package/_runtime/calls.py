@@ -49,7 +49,7 @@ def is_within_a_call() -> bool:
 
 def call_alone(part: "Planned", call: Callable[..., Any], *given: Any, **keywords: Any) -> Any:
     """A call of a part from outside its module, whose `forward` may convert what the part before it yields."""
-    forward = checked(lambda _, *tensors, **options: call(*tensors, **options))
+    forward: Callable[..., Any] = checked(lambda _, *tensors, **options: call(*tensors, **options))
     if len(given) != 1 or len(part.CASES[0].inputs) != 1:
         return forward(part, *given, **keywords)
     part._require_on_mesh(*given)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from . import members
 from .cases import Case, Planned
@@ -20,7 +20,7 @@ class PartCases(NamedTuple):
 
 def describe_parts(owner: type[Planned], name: str, child: Any) -> None:
     """`child` is the attribute `name` of a module, and may be a list."""
-    parts = _parts_of(owner)
+    parts = _parts_of(cast(type, owner))
     items = {f"{name}.{index}": item for index, item in members.children(child).items()}
     _describe(owner, items if isinstance(child, members.Numbered) else {name: child}, parts)
 
@@ -33,7 +33,7 @@ def _describe(owner: type[Planned], children: Mapping[str, Any], parts: Mapping[
 
 
 @cache
-def _parts_of(owner: type[Planned]) -> Mapping[str, PartCases]:
+def _parts_of(owner: type) -> Mapping[str, PartCases]:
     """A copy of a mesh's file under another name has no such file."""
     generated = [base for base in owner.__mro__ if vars(base).get("CASES")]
     package, _, mesh = generated[-1].__module__.rpartition(".") if generated else ("", "", "")
