@@ -25,6 +25,7 @@ from real_kernels.random_modules import (
     small_graph,
     small_language_model,
     small_module,
+    small_overlap,
     wide_module,
 )
 
@@ -53,6 +54,9 @@ def main() -> int:
     parser.add_argument("--graphs", action="store_true", help="random graphs, and not the other kinds")
     parser.add_argument("--embeddings", action="store_true", help="random embeddings, and not the other kinds")
     parser.add_argument("--language", action="store_true", help="random language models, and not the other kinds")
+    parser.add_argument(
+        "--overlap", action="store_true", help="layers whose ops overlap their collectives, on two or eight"
+    )
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--seeds", type=int, nargs="+", help="these, and no others")
@@ -64,6 +68,7 @@ def main() -> int:
     draw = wide_module if options.compile else small_graph if options.graphs else small_module
     draw = small_embedding if options.embeddings else draw
     draw = small_language_model if options.language else draw
+    draw = small_overlap if options.overlap else draw
 
     errors, cases, failed, lacking = defaultdict(list), 0, 0, 0
     for start in range(0, len(seeds), CASES_PER_PROCESS):

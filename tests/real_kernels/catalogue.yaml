@@ -275,9 +275,9 @@ modules:
     conv3d_on_a_shared_axis: {<<: *conv3d, input: [1, 2, 3, 5, 32], causal: true, output_placement: replicated}
   ring:
     gathering_product_on_a_ring: {<<: [*linear, *overlapped], input: [1, 32, 768], out_features: 256, split: out}
-    scattering_product: {<<: [*linear, *overlapped], input: [1, 500, 256], out_features: 512, split: in,
+    scattering_product: {<<: [*linear, *overlapped], input: [1, 500, 8192], out_features: 512, split: in,
                          matmul_blocks: [2, 1, 1]}
-    scattering_block_floats: {<<: [*linear, *overlapped], input: [1, 40, 256], out_features: 256, split: in,
+    scattering_block_floats: {<<: [*linear, *overlapped], input: [1, 40, 8192], out_features: 256, split: in,
                               dtype: bfloat8_b, bias: false}
     ring_collectives: {<<: *linear, input: [1, 32, 256], out_features: 256, split: in, output_placement: replicated}
     ring_rms_norm: *rms

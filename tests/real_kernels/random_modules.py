@@ -82,6 +82,40 @@ def small_embedding(machine, seed):
     return _quick(random.Random(f"embedding {machine} {seed}"), machine, draw)
 
 
+def small_overlap(machine, seed):
+    """With an op that computes beside its own collective. Layers this small take one only when told to."""
+    system, shapes = MACHINES[machine]
+    is_ring = (1, 8) in shapes
+    ops = ["all_gather_matmul", "ring_attention", *["matmul_reduce_scatter"] * is_ring]
+    op = ops[seed % len(ops)]
+
+    def draw(rng, mesh):
+        mesh |= {"fabric": "ring" if is_ring else "line", "collectives": {"overlap": True}}
+        mesh |= {"parallel": {"sequence" if op == "ring_attention" else "tensor": 1}}
+        if op == "ring_attention":
+            layer = {
+                "kind": "attention",
+                "heads": rng.choice([1, 2]),
+                "head_dim": rng.choice([32, 48]),
+                "qk_norm": True,
+            }
+            layer |= _sometimes(rng, 0.4, joint=[7, 40], rope=[{"theta": 100}])
+            features = 64
+        else:
+            layer = {"kind": "linear", "out_features": rng.choice([200, 256, 500]), "input_placement": "sharded"}
+            layer |= {"split": "out" if op == "all_gather_matmul" else "in"}
+            layer |= _sometimes(rng, 0.3, bias=[False], dtype=["bfloat8_b"], activation=transformer_cases.ACTIVATIONS)
+            features = rng.choice([64, 100, 512, 700, 8100, 8192, 8500])
+        return Drawn(layer | {"input": [rng.choice([1, 2]), rng.choice([1, 33, 70, 250, 300]), features]}, mesh)
+
+    drawn = _planned(random.Random(f"overlap {machine} {seed}"), (system, [(1, 8)] if is_ring else shapes), draw)
+    for module, plan in drawn:
+        if any(
+            step.collective and step.collective.op == op for _, step in plan.meshes[0].modules[0].cases[0].schedule()
+        ):
+            return module
+
+
 def _quick(rng, machine, draw):
     for drawn, plan in _planned(rng, MACHINES[machine], draw):
         (mesh,) = plan.meshes

@@ -82,7 +82,8 @@ def differences_in(drawn):
         inputs = [examples.make(trial).inputs for trial in subject.trials]
         layer = layer_class.from_state_dict(examples.state, device)
         layer.update_weights(examples.state)
-        for case, given in zip(layer_class.CASES, inputs, strict=True):
+        # The second round finds its programs cached, and its semaphores and buffers used.
+        for case, given in 2 * list(zip(layer_class.CASES, inputs, strict=True)):
             layer.run_case(case, *(layer.shard_input(given[name], name, mode=case.mode) for name in case.inputs))
         layer.deallocate_weights()
     return found

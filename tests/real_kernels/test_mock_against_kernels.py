@@ -32,6 +32,8 @@ MOVES = """
 def allowed(op, name):
     if approximates_softmax(op, name):
         return 2 * ARITHMETIC
+    if op.endswith("strided_reduce_scatter_async") and CASES[name].module.get("dtype") == "bfloat8_b":
+        return 3 * ARITHMETIC  # each of the ring's seven hops rounds the sum to block floats, and the mock does so once
     return 0 if op.rpartition(".")[2] in MOVES.split() else ARITHMETIC
 
 

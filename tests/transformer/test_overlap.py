@@ -50,7 +50,7 @@ def test_a_large_product_gathers_its_own_input_and_a_small_one_does_not():
     [
         (SMALL | {"activation": "tanh"}, TENSOR, ["all_gather_matmul"]),
         (SMALL | {"precision": "fast"}, RING, ["all_gather_matmul"]),
-        (SMALL | {"split": "in", "input": [1, 50, 500], "activation": "relu"}, RING, ["matmul_reduce_scatter"]),
+        (SMALL | {"split": "in", "input": [1, 50, 8100], "activation": "relu"}, RING, ["matmul_reduce_scatter"]),
         (FEW_TOKENS, SEQUENCE | {"sync": "host"}, ["ring_attention"]),
         (FEW_TOKENS | {"joint": {"tokens": 40, "output": False}}, SEQUENCE, ["ring_attention"]),
         (
@@ -90,7 +90,8 @@ def test_random_layers_overlap_wherever_they_can(seed):
         (LINEAR | {"split": "in"}, TENSOR, "needs a ring"),
         (SMALL | {"split": "in"}, RING, "batch of one"),
         (LINEAR | {"split": "in"}, RING | {"sync": "buffer"}, "`sync: buffer`"),
-        (LINEAR | {"split": "in"}, RING | {"grid": [7, 8]}, "each column of cores"),
+        (LINEAR | {"split": "in"}, RING, "may hang"),
+        (LINEAR | {"split": "in", "input": [1, 2048, 8192]}, RING | {"grid": [7, 8]}, "each column of cores"),
         (ATTENTION | {"causal": True}, SEQUENCE, "mask"),
         (ATTENTION | {"qk_norm": False}, SEQUENCE, "streaming kernel"),
         (ATTENTION | {"kv_heads": 2}, SEQUENCE, "KV head"),

@@ -18,7 +18,7 @@ from shardwright.steps.records import Value
 from shardwright.target.costs import links, matmuls
 from shardwright.target.costs.cost import Cost
 from shardwright.target.expressions import call
-from shardwright.target.hardware import TILE, Chip, div_up
+from shardwright.target.hardware import LEAST_SCATTERING_FEATURES, TILE, Chip, div_up
 from shardwright.target.placement import TensorSpec, shape_text
 
 _OP = "a product that reduces its own sums"
@@ -71,6 +71,8 @@ def _objection(b: Builder, x: TensorSpec, result: TensorSpec) -> str | None:
         return "is not planned for float32"
     if prod(x.local[:-2]) > 1:
         return "takes a batch of one"
+    if x.local[FEATURES] < LEAST_SCATTERING_FEATURES:
+        return f"may hang with fewer than {LEAST_SCATTERING_FEATURES} input features on a chip"
     if min(grid.columns, grid.rows) < 2 or result.padded[FEATURES] % (TILE * grid.columns):
         return "needs an equal share of each chip's shard for each column of cores"
     return None

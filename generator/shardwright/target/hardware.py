@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 TILE = 32
+# On a chip, for a product that reduces its own sums. A quarter of these loses its race on the simulator, and hangs.
+LEAST_SCATTERING_FEATURES = 1024
 
 FloatDType = Literal["bfloat16", "bfloat8_b", "float32"]
 WeightDType = Literal[FloatDType, "bfloat4_b"]

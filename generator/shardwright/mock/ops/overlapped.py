@@ -7,6 +7,7 @@ import torch
 import ttnn
 
 from shardwright.mock.call import Call, Tensor
+from shardwright.mock.cautions import warn
 from shardwright.mock.ops.activations import fused
 from shardwright.mock.ops.attention import attend_heads, check_head_size
 from shardwright.mock.ops.collectives import ROUTE
@@ -14,7 +15,7 @@ from shardwright.mock.ops.exchange import Axis, as_list, check_output_buffer, co
 from shardwright.mock.rules import rule
 from shardwright.mock.shards import Shards, per_chip
 from shardwright.mock.store import Traits
-from shardwright.target.hardware import TILE
+from shardwright.target.hardware import LEAST_SCATTERING_FEATURES, TILE
 
 
 def _gathered(call: Call, axis: Axis, tensor: Tensor, dim: int) -> Shards | None:
@@ -128,6 +129,11 @@ def scattering_matmul(
         raise call.hazard(
             "multiplies on cores that also reduce. Silicon would hang: "
             "give `config` a grid that ends above `reduce_scatter_core_grid_offset`"
+        )
+    if tensor.shape[-1] < LEAST_SCATTERING_FEATURES:
+        warn(
+            f"{call.op} has {tensor.shape[-1]} input features on a chip. It hangs if a block is done before the "
+            f"reducing cores have started: below {LEAST_SCATTERING_FEATURES}, multiply and reduce apart"
         )
     addends, summed = communicate(
         call,
