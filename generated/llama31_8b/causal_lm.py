@@ -13,6 +13,8 @@ from ._runtime import Checkpoint, LoadingError
 from ._runtime.checkpoint_files import read_checkpoint
 
 TIED = ("lm_head.weight", "model.embed_tokens.weight")
+# Families that have Llama's tensors, such as Granite, keep these in their configs alone.
+_FACTORS = ("embedding_multiplier", "logits_scaling", "logit_scale", "lm_head_multiplier", "output_multiplier")
 
 
 def text_model(module: Any, embedding_scale: float) -> Any:
@@ -21,9 +23,17 @@ def text_model(module: Any, embedding_scale: float) -> Any:
     inner = getattr(inner, "language_model", inner)
     if not isinstance(embedding := getattr(inner, "embed_tokens", None), nn.Embedding):
         return module  # loading will say what it lacks
-    if cap := getattr(getattr(inner, "config", None), "final_logit_softcapping", None):
+    config = getattr(inner, "config", None)
+    if cap := getattr(config, "final_logit_softcapping", None):
         raise LoadingError(f"this model has a `final_logit_softcapping` of {cap}, and soft-capping is not computed.")
-    if not math.isclose(theirs := getattr(embedding, "scalar_embed_scale", 1), embedding_scale, rel_tol=1e-2):
+    factors = {name: factor for name in _FACTORS if (factor := getattr(config, name, None)) not in (None, 1)}
+    theirs = getattr(embedding, "scalar_embed_scale", 1) * factors.pop("embedding_multiplier", 1)
+    for name, factor in factors.items():
+        raise LoadingError(
+            f"this model has a `{name}` of {factor}, and logits are not scaled. Fold it into the head's weight, and "
+            "use `from_state_dict`."
+        )
+    if not math.isclose(theirs, embedding_scale, rel_tol=1e-2):
         raise LoadingError(
             f"this model has an `embedding_scale` of {theirs}, and the manifest {embedding_scale}. Change the "
             "manifest, and generate again."

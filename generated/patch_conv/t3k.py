@@ -44,17 +44,16 @@ class Smooth(runtime.Layer, Module):
         self.bias = Parameter(total_shape=(1, 1, 1, 256), device=mesh_device, **runtime.ROWS_ON_HOST)
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # 2 slices by width, the fewest that fit, using 92% of the free L1.
-        self.conv_arguments = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 256,
-            "out_channels": 256,
-            "batch_size": 1,
-            "input_height": 514,
-            "input_width": 258,
-            "kernel_size": (3, 3),
-            "padding": (0, 0),
-            "conv_config": ttnn.Conv2dConfig(
+        self.conv_arguments = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=256,
+            out_channels=256,
+            batch_size=1,
+            input_height=514,
+            input_width=258,
+            kernel_size=(3, 3),
+            padding=(0, 0),
+            conv_config=ttnn.Conv2dConfig(
                 weights_dtype=ttnn.bfloat16,
                 shard_layout=ttnn.TensorMemoryLayout.BLOCK_SHARDED,
                 act_block_h_override=256,
@@ -62,9 +61,9 @@ class Smooth(runtime.Layer, Module):
                 enable_weights_double_buffer=True,
                 config_tensors_in_dram=True,
             ),
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dSliceConfig(slice_type=ttnn.Conv2dDRAMSliceWidth, num_slices=2),
-        }
+            compute_config=self.compute_config,
+            slice_config=ttnn.Conv2dSliceConfig(slice_type=ttnn.Conv2dDRAMSliceWidth, num_slices=2),
+        )
         self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     @runtime.checked
@@ -85,7 +84,9 @@ class Smooth(runtime.Layer, Module):
             topology=ttnn.Topology.Linear,
         )
         ttnn.deallocate(rows)
-        y = ttnn.conv2d(input_tensor=window, **self.prepared_weights(window), **self.conv_arguments)
+        y = ttnn.conv2d(
+            input_tensor=window, device=self.mesh_device, **self.prepared_weights(window), **self.conv_arguments
+        )
         ttnn.deallocate(window)
         return ttnn.reshape(y, (1, 512, 256, 256))
 
@@ -119,18 +120,17 @@ class Stem(runtime.Layer, Module):
         self.bias = Parameter(total_shape=(1, 1, 1, 64), device=mesh_device, **runtime.ROWS_ON_HOST)
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 6% of the free L1.
-        self.conv_arguments = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 3,
-            "out_channels": 64,
-            "batch_size": 1,
-            "input_height": 129,
-            "input_width": 87,
-            "kernel_size": (5, 5),
-            "stride": (2, 2),
-            "padding": (0, 0),
-            "conv_config": ttnn.Conv2dConfig(
+        self.conv_arguments = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=3,
+            out_channels=64,
+            batch_size=1,
+            input_height=129,
+            input_width=87,
+            kernel_size=(5, 5),
+            stride=(2, 2),
+            padding=(0, 0),
+            conv_config=ttnn.Conv2dConfig(
                 weights_dtype=ttnn.bfloat16,
                 shard_layout=ttnn.TensorMemoryLayout.HEIGHT_SHARDED,
                 act_block_h_override=64,
@@ -140,9 +140,9 @@ class Stem(runtime.Layer, Module):
                 config_tensors_in_dram=True,
                 output_layout=ttnn.ROW_MAJOR_LAYOUT,
             ),
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dL1FullSliceConfig,
-        }
+            compute_config=self.compute_config,
+            slice_config=ttnn.Conv2dL1FullSliceConfig,
+        )
         self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     @runtime.checked
@@ -196,6 +196,7 @@ class Stem(runtime.Layer, Module):
         ttnn.deallocate(overlap)
         y = ttnn.conv2d(
             input_tensor=window,
+            device=self.mesh_device,
             memory_config=ttnn.DRAM_MEMORY_CONFIG,
             **self.prepared_weights(window),
             **self.conv_arguments,

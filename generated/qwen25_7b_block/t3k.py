@@ -30,7 +30,7 @@ class DecoderLayer(runtime.Layer, Module):
             output=runtime.Spread((1, 2048, 3584), local=(1, 1, 2048, 448), split=(None, 3)),
         ),
     )
-    LAYOUT_HASH = "3eda183388331d91"
+    LAYOUT_HASH = "ea548293135de7df"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
@@ -80,20 +80,20 @@ class GatedMlp(runtime.Part, Module):
 class Attention(runtime.Part, Module):
     """Causal attention with 28 query and 4 KV heads of 128."""
 
-    LAYOUT_HASH = "9bdf8bd8203e2758"
+    LAYOUT_HASH = "eea1f8b18484a3d7"
 
     def __init__(self, mesh_device: ttnn.MeshDevice, ccl_manager: object = None) -> None:
         super().__init__(mesh_device, ccl_manager)
         self.SETTINGS = ATTENTION_SETTINGS
         self.CHECKPOINT = ATTENTION_CHECKPOINT
-        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "barrier", "gather", "reduce_scatter")
+        self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
         # Each chip's columns are its query heads, its key heads, then its value heads.
         self.qkv_weight = Parameter(total_shape=(3584, 6144), device=mesh_device, mesh_axes=[None, 1])
         self.qkv_bias = Parameter(total_shape=(1, 6144), device=mesh_device, mesh_axes=[None, 1])
-        self.o_weight = Parameter(total_shape=(4096, 3584), device=mesh_device, mesh_axes=[1, None])
+        self.o_weight = Parameter(total_shape=(4096, 3584), device=mesh_device, mesh_axes=[None, 1])
         # Each chip holds 4 query and 1 KV heads.
         self.heads = head_layout.HeadLayout(heads=28, kv_heads=4, head_dim=128, chips=8, padded_heads=32)
-        self.qkv_matmul_config = MINIMAL_MATMUL_8_7
+        self.qkv_matmul_config = MINIMAL_MATMUL_7_4
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         self.frequencies = positions.frequencies(128, theta=1000000.0)
         self.cos = self.resident(positions.rotary_table, mesh_device, torch.cos, self.frequencies, shape=(2048, 128))
@@ -102,7 +102,7 @@ class Attention(runtime.Part, Module):
         self.attention_compute_config = ttnn.init_device_compute_kernel_config(
             mesh_device.arch(), **COMPUTE_HIFI2_APPROXIMATE
         )
-        self.o_matmul_config = MINIMAL_MATMUL_4_8
+        self.o_matmul_config = MINIMAL_MATMUL_8_2
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
         return {
@@ -151,25 +151,21 @@ class Attention(runtime.Part, Module):
         ttnn.deallocate(v)
         ttnn.deallocate(rotated_q)
         ttnn.deallocate(rotated_k)
-        addend, summed = ttnn.experimental.minimal_matmul_strided_reduce_scatter_async(
+        y = ttnn.experimental.all_gather_minimal_matmul_async(
             attended,
             self.o_weight.data,
             config=self.o_matmul_config,
             compute_kernel_config=self.compute_config,
-            dim=3,
             cluster_axis=1,
             topology=ttnn.Topology.Ring,
             num_links=1,
-            multi_device_global_semaphore=self.semaphores.reduce_scatter(1),
-            barrier_semaphore=self.semaphores.barrier(1),
-            reduce_scatter_core_grid_offset=ttnn.CoreCoord(0, 7),
-            num_workers_per_link=3,
-            chunk_width_in_mm_blocks=1,
-            mm_progress_counters=self._progress_counters(),
-        )
+            multi_device_global_semaphore=self.semaphores.gather(1),
+            num_workers_per_link=8,
+            num_buffers_per_channel=12,
+            persistent_output_buffer=self._scratch(attended, dim=3, axis=1),
+        )[0]
         ttnn.deallocate(attended)
-        ttnn.deallocate(addend)
-        return summed
+        return y
 
 
 class Linear(runtime.Part, Module):
@@ -183,7 +179,7 @@ class Linear(runtime.Part, Module):
         self.SETTINGS = runtime.Settings(kind="linear", **config.settings_options)
         self.semaphores = runtime.Semaphores(mesh_device, ccl_manager, "gather")
         self.weight = Parameter(total_shape=(3584, 18944), device=mesh_device, mesh_axes=[None, 1])
-        self.matmul_config = MINIMAL_MATMUL_8_7_2
+        self.matmul_config = MINIMAL_MATMUL_7_12
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
 
     def _conversions(self) -> dict[str, runtime.Conversion]:
@@ -294,13 +290,13 @@ ATTENTION_CHECKPOINT = runtime.Checkpoint(
         "q_proj.weight": (3584, 3584), "k_proj.weight": (512, 3584), "v_proj.weight": (512, 3584),
         "q_proj.bias": (3584,), "k_proj.bias": (512,), "v_proj.bias": (512,), "o_proj.weight": (3584, 3584)},
     fused={"qkv_proj": ("q_proj", "k_proj", "v_proj")})
-MINIMAL_MATMUL_8_7 = ttnn.MinimalMatmulConfig(
+MINIMAL_MATMUL_7_4 = ttnn.MinimalMatmulConfig(
     M_block_size=8, K_block_size=7, N_block_size=4, subblock_h=2, subblock_w=2,
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
-MINIMAL_MATMUL_4_8 = ttnn.MinimalMatmulConfig(
-    M_block_size=4, K_block_size=8, N_block_size=2, subblock_h=2, subblock_w=2,
+MINIMAL_MATMUL_8_2 = ttnn.MinimalMatmulConfig(
+    M_block_size=8, K_block_size=8, N_block_size=2, subblock_h=2, subblock_w=2,
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
-MINIMAL_MATMUL_8_7_2 = ttnn.MinimalMatmulConfig(
+MINIMAL_MATMUL_7_12 = ttnn.MinimalMatmulConfig(
     M_block_size=8, K_block_size=7, N_block_size=12, subblock_h=2, subblock_w=2,
     compute_with_storage_grid_size=ttnn.CoreCoord(8, 7))
 MINIMAL_MATMUL_8_8 = ttnn.MinimalMatmulConfig(

@@ -44,18 +44,17 @@ class Stem(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 40% of the free L1.
-        self.conv_arguments = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 3,
-            "out_channels": 32,
-            "batch_size": 1,
-            "input_height": 224,
-            "input_width": 224,
-            "kernel_size": (7, 7),
-            "stride": (2, 2),
-            "padding": (3, 3),
-            "conv_config": ttnn.Conv2dConfig(
+        self.conv_arguments = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=3,
+            out_channels=32,
+            batch_size=1,
+            input_height=224,
+            input_width=224,
+            kernel_size=(7, 7),
+            stride=(2, 2),
+            padding=(3, 3),
+            conv_config=ttnn.Conv2dConfig(
                 weights_dtype=ttnn.bfloat16,
                 shard_layout=ttnn.TensorMemoryLayout.HEIGHT_SHARDED,
                 act_block_h_override=224,
@@ -65,15 +64,19 @@ class Stem(runtime.Layer, Module):
                 config_tensors_in_dram=True,
                 output_layout=ttnn.ROW_MAJOR_LAYOUT,
             ),
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dL1FullSliceConfig,
-        }
+            compute_config=self.compute_config,
+            slice_config=ttnn.Conv2dL1FullSliceConfig,
+        )
         self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, None, self.conv_arguments)
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         y = ttnn.conv2d(
-            input_tensor=x, memory_config=ttnn.DRAM_MEMORY_CONFIG, **self.prepared_weights(x), **self.conv_arguments
+            input_tensor=x,
+            device=self.mesh_device,
+            memory_config=ttnn.DRAM_MEMORY_CONFIG,
+            **self.prepared_weights(x),
+            **self.conv_arguments,
         )
         if free_input:
             ttnn.deallocate(x)
@@ -114,18 +117,17 @@ class Downsample(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 7% of the free L1.
-        self.conv_arguments = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 32,
-            "out_channels": 128,
-            "batch_size": 1,
-            "input_height": 56,
-            "input_width": 56,
-            "kernel_size": (3, 3),
-            "stride": (2, 2),
-            "padding": (1, 1),
-            "conv_config": ttnn.Conv2dConfig(
+        self.conv_arguments = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=32,
+            out_channels=128,
+            batch_size=1,
+            input_height=56,
+            input_width=56,
+            kernel_size=(3, 3),
+            stride=(2, 2),
+            padding=(1, 1),
+            conv_config=ttnn.Conv2dConfig(
                 weights_dtype=ttnn.bfloat16,
                 shard_layout=ttnn.TensorMemoryLayout.HEIGHT_SHARDED,
                 act_block_h_override=32,
@@ -135,9 +137,9 @@ class Downsample(runtime.Layer, Module):
                 config_tensors_in_dram=True,
                 output_layout=ttnn.ROW_MAJOR_LAYOUT,
             ),
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dL1FullSliceConfig,
-        }
+            compute_config=self.compute_config,
+            slice_config=ttnn.Conv2dL1FullSliceConfig,
+        )
         self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, None, self.conv_arguments)
 
     @runtime.checked
@@ -148,6 +150,7 @@ class Downsample(runtime.Layer, Module):
             ttnn.deallocate(x)
         y = ttnn.conv2d(
             input_tensor=rows,
+            device=self.mesh_device,
             memory_config=ttnn.DRAM_MEMORY_CONFIG,
             **self.prepared_weights(rows),
             **self.conv_arguments,

@@ -401,26 +401,29 @@ class Conv(runtime.Part, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 25% of the free L1.
-        self.conv_arguments = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 16,
-            "out_channels": 608,
-            "batch_size": 1,
-            "input_height": 128,
-            "input_width": 128,
-            "kernel_size": (2, 2),
-            "stride": (2, 2),
-            "padding": (0, 0),
-            "conv_config": CONV2D_CONFIG,
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dL1FullSliceConfig,
-        }
+        self.conv_arguments = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=16,
+            out_channels=608,
+            batch_size=1,
+            input_height=128,
+            input_width=128,
+            kernel_size=(2, 2),
+            stride=(2, 2),
+            padding=(0, 0),
+            conv_config=CONV2D_CONFIG,
+            compute_config=self.compute_config,
+            slice_config=ttnn.Conv2dL1FullSliceConfig,
+        )
         self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         y = ttnn.conv2d(
-            input_tensor=x, memory_config=ttnn.DRAM_MEMORY_CONFIG, **self.prepared_weights(x), **self.conv_arguments
+            input_tensor=x,
+            device=self.mesh_device,
+            memory_config=ttnn.DRAM_MEMORY_CONFIG,
+            **self.prepared_weights(x),
+            **self.conv_arguments,
         )
         if free_input:
             ttnn.deallocate(x)

@@ -298,20 +298,19 @@ class Conv(runtime.Part, Module):
         )
         self.bias = Parameter(total_shape=(1, 1, 1, config.out_channels), device=mesh_device, **runtime.ROWS_ON_HOST)
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
-        self.conv_arguments = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": config.in_channels,
-            "out_channels": config.out_channels,
-            "batch_size": 1,
-            "input_height": config.input_height,
-            "input_width": config.input_width,
-            "kernel_size": (3, 3),
-            "padding": (0, 1),
-            "conv_config": config.conv_config,
-            "compute_config": self.compute_config,
-            "slice_config": config.slice_config,
-        }
+        self.conv_arguments = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=config.in_channels,
+            out_channels=config.out_channels,
+            batch_size=1,
+            input_height=config.input_height,
+            input_width=config.input_width,
+            kernel_size=(3, 3),
+            padding=(0, 1),
+            conv_config=config.conv_config,
+            compute_config=self.compute_config,
+            slice_config=config.slice_config,
+        )
         self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
@@ -321,7 +320,11 @@ class Conv(runtime.Part, Module):
         if free_input:
             ttnn.deallocate(x)
         y = ttnn.conv2d(
-            input_tensor=window, **self.prepared_weights(window), **self.conv_arguments, **self.config.options
+            input_tensor=window,
+            device=self.mesh_device,
+            **self.prepared_weights(window),
+            **self.conv_arguments,
+            **self.config.options,
         )
         ttnn.deallocate(window)
         return ttnn.reshape(y, self.config.y_shape)
@@ -464,24 +467,23 @@ class PointwiseConv(runtime.Part, Module):
         self.bias = Parameter(total_shape=(1, 1, 1, config.out_channels), device=mesh_device, **runtime.ROWS_ON_HOST)
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # A 1x1 convolution is one matmul, which streams from DRAM.
-        self.conv_arguments = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": config.in_channels,
-            "out_channels": config.out_channels,
-            "batch_size": 1,
-            "input_height": config.input_height,
-            "input_width": config.input_width,
-            "kernel_size": (1, 1),
-            "padding": (0, 0),
-            "conv_config": ttnn.Conv2dConfig(weights_dtype=ttnn.bfloat16),
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dL1FullSliceConfig,
-        }
+        self.conv_arguments = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=config.in_channels,
+            out_channels=config.out_channels,
+            batch_size=1,
+            input_height=config.input_height,
+            input_width=config.input_width,
+            kernel_size=(1, 1),
+            padding=(0, 0),
+            conv_config=ttnn.Conv2dConfig(weights_dtype=ttnn.bfloat16),
+            compute_config=self.compute_config,
+            slice_config=ttnn.Conv2dL1FullSliceConfig,
+        )
         self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        y = ttnn.conv2d(input_tensor=x, **self.prepared_weights(x), **self.conv_arguments)
+        y = ttnn.conv2d(input_tensor=x, device=self.mesh_device, **self.prepared_weights(x), **self.conv_arguments)
         if free_input:
             ttnn.deallocate(x)
         return ttnn.reshape(y, (1, self.config.input_height, self.config.input_width, self.config.out_channels))

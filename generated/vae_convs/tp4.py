@@ -47,17 +47,16 @@ class ConvIn(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 24% of the free L1.
-        self.conv_arguments = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 16,
-            "out_channels": 128,
-            "batch_size": 1,
-            "input_height": 128,
-            "input_width": 128,
-            "kernel_size": (3, 3),
-            "padding": (1, 1),
-            "conv_config": ttnn.Conv2dConfig(
+        self.conv_arguments = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=16,
+            out_channels=128,
+            batch_size=1,
+            input_height=128,
+            input_width=128,
+            kernel_size=(3, 3),
+            padding=(1, 1),
+            conv_config=ttnn.Conv2dConfig(
                 weights_dtype=ttnn.bfloat16,
                 shard_layout=ttnn.TensorMemoryLayout.HEIGHT_SHARDED,
                 act_block_h_override=256,
@@ -66,15 +65,19 @@ class ConvIn(runtime.Layer, Module):
                 reallocate_halo_output=False,
                 config_tensors_in_dram=True,
             ),
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dL1FullSliceConfig,
-        }
+            compute_config=self.compute_config,
+            slice_config=ttnn.Conv2dL1FullSliceConfig,
+        )
         self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
         y = ttnn.conv2d(
-            input_tensor=x, memory_config=ttnn.DRAM_MEMORY_CONFIG, **self.prepared_weights(x), **self.conv_arguments
+            input_tensor=x,
+            device=self.mesh_device,
+            memory_config=ttnn.DRAM_MEMORY_CONFIG,
+            **self.prepared_weights(x),
+            **self.conv_arguments,
         )
         if free_input:
             ttnn.deallocate(x)
@@ -123,17 +126,16 @@ class Conv512(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 66% of the free L1.
-        self.conv_arguments_128x128 = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 512,
-            "out_channels": 128,
-            "batch_size": 1,
-            "input_height": 128,
-            "input_width": 128,
-            "kernel_size": (3, 3),
-            "padding": (1, 1),
-            "conv_config": ttnn.Conv2dConfig(
+        self.conv_arguments_128x128 = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=512,
+            out_channels=128,
+            batch_size=1,
+            input_height=128,
+            input_width=128,
+            kernel_size=(3, 3),
+            padding=(1, 1),
+            conv_config=ttnn.Conv2dConfig(
                 weights_dtype=ttnn.bfloat16,
                 shard_layout=ttnn.TensorMemoryLayout.BLOCK_SHARDED,
                 act_block_h_override=256,
@@ -142,45 +144,43 @@ class Conv512(runtime.Layer, Module):
                 reallocate_halo_output=False,
                 config_tensors_in_dram=True,
             ),
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dL1FullSliceConfig,
-        }
+            compute_config=self.compute_config,
+            slice_config=ttnn.Conv2dL1FullSliceConfig,
+        )
         self.prepared_weights_128x128 = self.resident(
             runtime.prepare_conv, self.weight, self.bias, self.conv_arguments_128x128
         )
         # 2 slices by width, the fewest that fit, using 86% of the free L1.
-        self.conv_arguments_256x256 = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 512,
-            "out_channels": 128,
-            "batch_size": 1,
-            "input_height": 256,
-            "input_width": 256,
-            "kernel_size": (3, 3),
-            "padding": (1, 1),
-            "conv_config": CONV2D_BLOCK_SHARDED_256,
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dSliceConfig(slice_type=ttnn.Conv2dDRAMSliceWidth, num_slices=2),
-        }
+        self.conv_arguments_256x256 = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=512,
+            out_channels=128,
+            batch_size=1,
+            input_height=256,
+            input_width=256,
+            kernel_size=(3, 3),
+            padding=(1, 1),
+            conv_config=CONV2D_BLOCK_SHARDED_256,
+            compute_config=self.compute_config,
+            slice_config=ttnn.Conv2dSliceConfig(slice_type=ttnn.Conv2dDRAMSliceWidth, num_slices=2),
+        )
         self.prepared_weights_256x256 = self.resident(
             runtime.prepare_conv, self.weight, self.bias, self.conv_arguments_256x256
         )
         # 8 slices by width, the fewest that fit, using 85% of the free L1.
-        self.conv_arguments_512x512 = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 512,
-            "out_channels": 128,
-            "batch_size": 1,
-            "input_height": 512,
-            "input_width": 512,
-            "kernel_size": (3, 3),
-            "padding": (1, 1),
-            "conv_config": CONV2D_BLOCK_SHARDED_256,
-            "compute_config": self.compute_config,
-            "slice_config": CONV2D_SLICE_CONV2DDRAMSLICEWIDTH_8,
-        }
+        self.conv_arguments_512x512 = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=512,
+            out_channels=128,
+            batch_size=1,
+            input_height=512,
+            input_width=512,
+            kernel_size=(3, 3),
+            padding=(1, 1),
+            conv_config=CONV2D_BLOCK_SHARDED_256,
+            compute_config=self.compute_config,
+            slice_config=CONV2D_SLICE_CONV2DDRAMSLICEWIDTH_8,
+        )
         self.prepared_weights_512x512 = self.resident(
             runtime.prepare_conv, self.weight, self.bias, self.conv_arguments_512x512
         )
@@ -196,6 +196,7 @@ class Conv512(runtime.Layer, Module):
             ttnn.deallocate(x)
         y = ttnn.conv2d(
             input_tensor=gathered,
+            device=self.mesh_device,
             memory_config=ttnn.DRAM_MEMORY_CONFIG,
             **self.prepared_weights_128x128(gathered),
             **self.conv_arguments_128x128,
@@ -207,7 +208,12 @@ class Conv512(runtime.Layer, Module):
         gathered = all_gather(x, self.semaphores)
         if free_input:
             ttnn.deallocate(x)
-        y = ttnn.conv2d(input_tensor=gathered, **self.prepared_weights_256x256(gathered), **self.conv_arguments_256x256)
+        y = ttnn.conv2d(
+            input_tensor=gathered,
+            device=self.mesh_device,
+            **self.prepared_weights_256x256(gathered),
+            **self.conv_arguments_256x256,
+        )
         ttnn.deallocate(gathered)
         return ttnn.reshape(y, (1, 256, 256, 128))
 
@@ -215,7 +221,12 @@ class Conv512(runtime.Layer, Module):
         gathered = all_gather(x, self.semaphores)
         if free_input:
             ttnn.deallocate(x)
-        y = ttnn.conv2d(input_tensor=gathered, **self.prepared_weights_512x512(gathered), **self.conv_arguments_512x512)
+        y = ttnn.conv2d(
+            input_tensor=gathered,
+            device=self.mesh_device,
+            **self.prepared_weights_512x512(gathered),
+            **self.conv_arguments_512x512,
+        )
         ttnn.deallocate(gathered)
         return ttnn.reshape(y, (1, 512, 512, 128))
 
@@ -254,20 +265,19 @@ class Conv512To256(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # 8 slices by width, the fewest that fit, using 85% of the free L1.
-        self.conv_arguments = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 512,
-            "out_channels": 64,
-            "batch_size": 1,
-            "input_height": 512,
-            "input_width": 512,
-            "kernel_size": (3, 3),
-            "padding": (1, 1),
-            "conv_config": CONV2D_BLOCK_SHARDED_256,
-            "compute_config": self.compute_config,
-            "slice_config": CONV2D_SLICE_CONV2DDRAMSLICEWIDTH_8,
-        }
+        self.conv_arguments = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=512,
+            out_channels=64,
+            batch_size=1,
+            input_height=512,
+            input_width=512,
+            kernel_size=(3, 3),
+            padding=(1, 1),
+            conv_config=CONV2D_BLOCK_SHARDED_256,
+            compute_config=self.compute_config,
+            slice_config=CONV2D_SLICE_CONV2DDRAMSLICEWIDTH_8,
+        )
         self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     @runtime.checked
@@ -275,7 +285,9 @@ class Conv512To256(runtime.Layer, Module):
         gathered = all_gather(x, self.semaphores)
         if free_input:
             ttnn.deallocate(x)
-        y = ttnn.conv2d(input_tensor=gathered, **self.prepared_weights(gathered), **self.conv_arguments)
+        y = ttnn.conv2d(
+            input_tensor=gathered, device=self.mesh_device, **self.prepared_weights(gathered), **self.conv_arguments
+        )
         ttnn.deallocate(gathered)
         return ttnn.reshape(y, (1, 512, 512, 64))
 
@@ -318,17 +330,16 @@ class Conv256(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # 4 slices by width, the fewest that fit, using 93% of the free L1.
-        self.conv_arguments_512x512 = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 256,
-            "out_channels": 64,
-            "batch_size": 1,
-            "input_height": 512,
-            "input_width": 512,
-            "kernel_size": (3, 3),
-            "padding": (1, 1),
-            "conv_config": ttnn.Conv2dConfig(
+        self.conv_arguments_512x512 = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=256,
+            out_channels=64,
+            batch_size=1,
+            input_height=512,
+            input_width=512,
+            kernel_size=(3, 3),
+            padding=(1, 1),
+            conv_config=ttnn.Conv2dConfig(
                 weights_dtype=ttnn.bfloat16,
                 shard_layout=ttnn.TensorMemoryLayout.HEIGHT_SHARDED,
                 act_block_h_override=32,
@@ -336,27 +347,26 @@ class Conv256(runtime.Layer, Module):
                 enable_weights_double_buffer=True,
                 config_tensors_in_dram=True,
             ),
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dSliceConfig(slice_type=ttnn.Conv2dDRAMSliceWidth, num_slices=4),
-        }
+            compute_config=self.compute_config,
+            slice_config=ttnn.Conv2dSliceConfig(slice_type=ttnn.Conv2dDRAMSliceWidth, num_slices=4),
+        )
         self.prepared_weights_512x512 = self.resident(
             runtime.prepare_conv, self.weight, self.bias, self.conv_arguments_512x512
         )
         # 15 slices by height, the fewest that fit, using 98% of the free L1.
-        self.conv_arguments_1024x1024 = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 256,
-            "out_channels": 64,
-            "batch_size": 1,
-            "input_height": 1024,
-            "input_width": 1024,
-            "kernel_size": (3, 3),
-            "padding": (1, 1),
-            "conv_config": CONV2D_BLOCK_SHARDED_64,
-            "compute_config": self.compute_config,
-            "slice_config": CONV2D_SLICE_CONV2DDRAMSLICEHEIGHT_15,
-        }
+        self.conv_arguments_1024x1024 = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=256,
+            out_channels=64,
+            batch_size=1,
+            input_height=1024,
+            input_width=1024,
+            kernel_size=(3, 3),
+            padding=(1, 1),
+            conv_config=CONV2D_BLOCK_SHARDED_64,
+            compute_config=self.compute_config,
+            slice_config=CONV2D_SLICE_CONV2DDRAMSLICEHEIGHT_15,
+        )
         self.prepared_weights_1024x1024 = self.resident(
             runtime.prepare_conv, self.weight, self.bias, self.conv_arguments_1024x1024
         )
@@ -370,7 +380,12 @@ class Conv256(runtime.Layer, Module):
         gathered = all_gather(x, self.semaphores)
         if free_input:
             ttnn.deallocate(x)
-        y = ttnn.conv2d(input_tensor=gathered, **self.prepared_weights_512x512(gathered), **self.conv_arguments_512x512)
+        y = ttnn.conv2d(
+            input_tensor=gathered,
+            device=self.mesh_device,
+            **self.prepared_weights_512x512(gathered),
+            **self.conv_arguments_512x512,
+        )
         ttnn.deallocate(gathered)
         return ttnn.reshape(y, (1, 512, 512, 64))
 
@@ -379,7 +394,10 @@ class Conv256(runtime.Layer, Module):
         if free_input:
             ttnn.deallocate(x)
         y = ttnn.conv2d(
-            input_tensor=gathered, **self.prepared_weights_1024x1024(gathered), **self.conv_arguments_1024x1024
+            input_tensor=gathered,
+            device=self.mesh_device,
+            **self.prepared_weights_1024x1024(gathered),
+            **self.conv_arguments_1024x1024,
         )
         ttnn.deallocate(gathered)
         return ttnn.reshape(y, (1, 1024, 1024, 64))
@@ -419,20 +437,19 @@ class Conv256To128(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # 15 slices by height, the fewest that fit, using 98% of the free L1.
-        self.conv_arguments = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 256,
-            "out_channels": 32,
-            "batch_size": 1,
-            "input_height": 1024,
-            "input_width": 1024,
-            "kernel_size": (3, 3),
-            "padding": (1, 1),
-            "conv_config": CONV2D_BLOCK_SHARDED_64,
-            "compute_config": self.compute_config,
-            "slice_config": CONV2D_SLICE_CONV2DDRAMSLICEHEIGHT_15,
-        }
+        self.conv_arguments = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=256,
+            out_channels=32,
+            batch_size=1,
+            input_height=1024,
+            input_width=1024,
+            kernel_size=(3, 3),
+            padding=(1, 1),
+            conv_config=CONV2D_BLOCK_SHARDED_64,
+            compute_config=self.compute_config,
+            slice_config=CONV2D_SLICE_CONV2DDRAMSLICEHEIGHT_15,
+        )
         self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     @runtime.checked
@@ -440,7 +457,9 @@ class Conv256To128(runtime.Layer, Module):
         gathered = all_gather(x, self.semaphores)
         if free_input:
             ttnn.deallocate(x)
-        y = ttnn.conv2d(input_tensor=gathered, **self.prepared_weights(gathered), **self.conv_arguments)
+        y = ttnn.conv2d(
+            input_tensor=gathered, device=self.mesh_device, **self.prepared_weights(gathered), **self.conv_arguments
+        )
         ttnn.deallocate(gathered)
         return ttnn.reshape(y, (1, 1024, 1024, 32))
 
@@ -479,20 +498,19 @@ class Conv128(runtime.Layer, Module):
         )
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # 8 slices by width, the fewest that fit, using 84% of the free L1.
-        self.conv_arguments = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 128,
-            "out_channels": 32,
-            "batch_size": 1,
-            "input_height": 1024,
-            "input_width": 1024,
-            "kernel_size": (3, 3),
-            "padding": (1, 1),
-            "conv_config": CONV2D_HEIGHT_SHARDED_128,
-            "compute_config": self.compute_config,
-            "slice_config": CONV2D_SLICE_CONV2DDRAMSLICEWIDTH_8,
-        }
+        self.conv_arguments = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=128,
+            out_channels=32,
+            batch_size=1,
+            input_height=1024,
+            input_width=1024,
+            kernel_size=(3, 3),
+            padding=(1, 1),
+            conv_config=CONV2D_HEIGHT_SHARDED_128,
+            compute_config=self.compute_config,
+            slice_config=CONV2D_SLICE_CONV2DDRAMSLICEWIDTH_8,
+        )
         self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     @runtime.checked
@@ -500,7 +518,9 @@ class Conv128(runtime.Layer, Module):
         gathered = all_gather(x, self.semaphores)
         if free_input:
             ttnn.deallocate(x)
-        y = ttnn.conv2d(input_tensor=gathered, **self.prepared_weights(gathered), **self.conv_arguments)
+        y = ttnn.conv2d(
+            input_tensor=gathered, device=self.mesh_device, **self.prepared_weights(gathered), **self.conv_arguments
+        )
         ttnn.deallocate(gathered)
         return ttnn.reshape(y, (1, 1024, 1024, 32))
 
@@ -535,20 +555,19 @@ class ConvOut(runtime.Layer, Module):
         self.bias = Parameter(total_shape=(1, 1, 1, 3), device=mesh_device, **runtime.ROWS_ON_HOST)
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # 8 slices by width, the fewest that fit, using 84% of the free L1.
-        self.conv_arguments = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 128,
-            "out_channels": 3,
-            "batch_size": 1,
-            "input_height": 1024,
-            "input_width": 1024,
-            "kernel_size": (3, 3),
-            "padding": (1, 1),
-            "conv_config": CONV2D_HEIGHT_SHARDED_128,
-            "compute_config": self.compute_config,
-            "slice_config": CONV2D_SLICE_CONV2DDRAMSLICEWIDTH_8,
-        }
+        self.conv_arguments = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=128,
+            out_channels=3,
+            batch_size=1,
+            input_height=1024,
+            input_width=1024,
+            kernel_size=(3, 3),
+            padding=(1, 1),
+            conv_config=CONV2D_HEIGHT_SHARDED_128,
+            compute_config=self.compute_config,
+            slice_config=CONV2D_SLICE_CONV2DDRAMSLICEWIDTH_8,
+        )
         self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     @runtime.checked
@@ -556,7 +575,9 @@ class ConvOut(runtime.Layer, Module):
         gathered = all_gather(x, self.semaphores)
         if free_input:
             ttnn.deallocate(x)
-        y = ttnn.conv2d(input_tensor=gathered, **self.prepared_weights(gathered), **self.conv_arguments)
+        y = ttnn.conv2d(
+            input_tensor=gathered, device=self.mesh_device, **self.prepared_weights(gathered), **self.conv_arguments
+        )
         ttnn.deallocate(gathered)
         return ttnn.reshape(y, (1, 1024, 1024, 3))
 

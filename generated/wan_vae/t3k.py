@@ -816,38 +816,36 @@ class Conv(runtime.Part, Module):
         self.bias = Parameter(total_shape=(1, 1, 1, 192), device=mesh_device, **runtime.ROWS_ON_HOST)
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 84% of the free L1.
-        self.conv_arguments_first_chunk = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 384,
-            "out_channels": 192,
-            "batch_size": 1,
-            "input_height": 62,
-            "input_width": 54,
-            "kernel_size": (3, 3),
-            "padding": (0, 0),
-            "conv_config": CONV2D_HEIGHT_SHARDED_0,
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dL1FullSliceConfig,
-        }
+        self.conv_arguments_first_chunk = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=384,
+            out_channels=192,
+            batch_size=1,
+            input_height=62,
+            input_width=54,
+            kernel_size=(3, 3),
+            padding=(0, 0),
+            conv_config=CONV2D_HEIGHT_SHARDED_0,
+            compute_config=self.compute_config,
+            slice_config=ttnn.Conv2dL1FullSliceConfig,
+        )
         self.prepared_weights_first_chunk = self.resident(
             runtime.prepare_conv, self.weight, self.bias, self.conv_arguments_first_chunk
         )
         # It fits in one piece, using 44% of the free L1.
-        self.conv_arguments_later_chunk = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 384,
-            "out_channels": 192,
-            "batch_size": 4,
-            "input_height": 62,
-            "input_width": 54,
-            "kernel_size": (3, 3),
-            "padding": (0, 0),
-            "conv_config": CONV2D_BLOCK_SHARDED_224,
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dL1FullSliceConfig,
-        }
+        self.conv_arguments_later_chunk = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=384,
+            out_channels=192,
+            batch_size=4,
+            input_height=62,
+            input_width=54,
+            kernel_size=(3, 3),
+            padding=(0, 0),
+            conv_config=CONV2D_BLOCK_SHARDED_224,
+            compute_config=self.compute_config,
+            slice_config=ttnn.Conv2dL1FullSliceConfig,
+        )
         self.prepared_weights_later_chunk = self.resident(
             runtime.prepare_conv, self.weight, self.bias, self.conv_arguments_later_chunk
         )
@@ -862,6 +860,7 @@ class Conv(runtime.Part, Module):
             ttnn.deallocate(x)
         y = ttnn.conv2d(
             input_tensor=window,
+            device=self.mesh_device,
             memory_config=ttnn.DRAM_MEMORY_CONFIG,
             **self.prepared_weights_first_chunk(window),
             **self.conv_arguments_first_chunk,
@@ -875,6 +874,7 @@ class Conv(runtime.Part, Module):
             ttnn.deallocate(x)
         y = ttnn.conv2d(
             input_tensor=window,
+            device=self.mesh_device,
             memory_config=ttnn.DRAM_MEMORY_CONFIG,
             **self.prepared_weights_later_chunk(window),
             **self.conv_arguments_later_chunk,
@@ -898,20 +898,19 @@ class ConvV2(runtime.Part, Module):
         self.bias = Parameter(total_shape=(1, 1, 1, 192), device=mesh_device, **runtime.ROWS_ON_HOST)
         self.compute_config = ttnn.init_device_compute_kernel_config(mesh_device.arch(), **COMPUTE_HIFI2)
         # It fits in one piece, using 43% of the free L1.
-        self.conv_arguments_first_chunk = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 384,
-            "out_channels": 192,
-            "batch_size": 1,
-            "input_height": 122,
-            "input_width": 106,
-            "kernel_size": (3, 3),
-            "padding": (0, 0),
-            "conv_config": CONV2D_BLOCK_SHARDED_224,
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dL1FullSliceConfig,
-        }
+        self.conv_arguments_first_chunk = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=384,
+            out_channels=192,
+            batch_size=1,
+            input_height=122,
+            input_width=106,
+            kernel_size=(3, 3),
+            padding=(0, 0),
+            conv_config=CONV2D_BLOCK_SHARDED_224,
+            compute_config=self.compute_config,
+            slice_config=ttnn.Conv2dL1FullSliceConfig,
+        )
         self.prepared_weights_first_chunk = self.resident(
             runtime.prepare_conv, self.weight, self.bias, self.conv_arguments_first_chunk
         )
@@ -944,6 +943,7 @@ class ConvV2(runtime.Part, Module):
             ttnn.deallocate(x)
         y = ttnn.conv2d(
             input_tensor=window,
+            device=self.mesh_device,
             memory_config=ttnn.DRAM_MEMORY_CONFIG,
             **self.prepared_weights_first_chunk(window),
             **self.conv_arguments_first_chunk,

@@ -52,17 +52,16 @@ class Smooth(runtime.Layer, Module):
             packer_l1_acc=False,
         )
         # 2 slices by width, the fewest that fit, using 68% of the free L1.
-        self.conv_arguments = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 32,
-            "out_channels": 128,
-            "batch_size": 1,
-            "input_height": 510,
-            "input_width": 512,
-            "kernel_size": (3, 3),
-            "padding": (1, 1),
-            "conv_config": ttnn.Conv2dConfig(
+        self.conv_arguments = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=32,
+            out_channels=128,
+            batch_size=1,
+            input_height=510,
+            input_width=512,
+            kernel_size=(3, 3),
+            padding=(1, 1),
+            conv_config=ttnn.Conv2dConfig(
                 weights_dtype=ttnn.bfloat16,
                 shard_layout=ttnn.TensorMemoryLayout.HEIGHT_SHARDED,
                 act_block_h_override=256,
@@ -70,14 +69,14 @@ class Smooth(runtime.Layer, Module):
                 enable_weights_double_buffer=True,
                 config_tensors_in_dram=True,
             ),
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dSliceConfig(slice_type=ttnn.Conv2dDRAMSliceWidth, num_slices=2),
-        }
+            compute_config=self.compute_config,
+            slice_config=ttnn.Conv2dSliceConfig(slice_type=ttnn.Conv2dDRAMSliceWidth, num_slices=2),
+        )
         self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     @runtime.checked
     def forward(self, x: ttnn.Tensor, *, free_input: bool = False) -> ttnn.Tensor:
-        y = ttnn.conv2d(input_tensor=x, **self.prepared_weights(x), **self.conv_arguments)
+        y = ttnn.conv2d(input_tensor=x, device=self.mesh_device, **self.prepared_weights(x), **self.conv_arguments)
         if free_input:
             ttnn.deallocate(x)
         y = ttnn.reshape(y, (1, 510, 512, 128))

@@ -47,17 +47,16 @@ class Smooth(runtime.Layer, Module):
             packer_l1_acc=False,
         )
         # It fits in one piece, using 92% of the free L1.
-        self.conv_arguments = {
-            "device": mesh_device,
-            "dtype": ttnn.bfloat16,
-            "in_channels": 128,
-            "out_channels": 128,
-            "batch_size": 1,
-            "input_height": 257,
-            "input_width": 130,
-            "kernel_size": (3, 3),
-            "padding": (0, 0),
-            "conv_config": ttnn.Conv2dConfig(
+        self.conv_arguments = dict(
+            runtime.CONV2D_DEFAULTS,
+            in_channels=128,
+            out_channels=128,
+            batch_size=1,
+            input_height=257,
+            input_width=130,
+            kernel_size=(3, 3),
+            padding=(0, 0),
+            conv_config=ttnn.Conv2dConfig(
                 weights_dtype=ttnn.bfloat16,
                 shard_layout=ttnn.TensorMemoryLayout.HEIGHT_SHARDED,
                 act_block_h_override=256,
@@ -66,9 +65,9 @@ class Smooth(runtime.Layer, Module):
                 reallocate_halo_output=False,
                 config_tensors_in_dram=True,
             ),
-            "compute_config": self.compute_config,
-            "slice_config": ttnn.Conv2dL1FullSliceConfig,
-        }
+            compute_config=self.compute_config,
+            slice_config=ttnn.Conv2dL1FullSliceConfig,
+        )
         self.prepared_weights = self.resident(runtime.prepare_conv, self.weight, self.bias, self.conv_arguments)
 
     @runtime.checked
@@ -91,6 +90,7 @@ class Smooth(runtime.Layer, Module):
         ttnn.deallocate(rows)
         y = ttnn.conv2d(
             input_tensor=window,
+            device=self.mesh_device,
             memory_config=ttnn.DRAM_MEMORY_CONFIG,
             **self.prepared_weights(window),
             **self.conv_arguments,

@@ -11,7 +11,7 @@ from .module import Parameter
 
 # How a `Parameter` is held until it is laid out.
 ROWS_ON_HOST: Mapping[str, Any] = {"layout": ttnn.ROW_MAJOR_LAYOUT, "on_host": True}
-_CONV2D_DEFAULTS = {"stride": (1, 1), "dilation": (1, 1), "groups": 1}  # which the preparing ops lack
+CONV2D_DEFAULTS: Mapping[str, Any] = {"stride": (1, 1), "dilation": (1, 1), "groups": 1}  # the preparing ops have none
 
 
 def prepare_conv(
@@ -20,14 +20,15 @@ def prepare_conv(
     bias: Parameter | None,
     arguments: Mapping[str, Any],
     *,
+    dtype: ttnn.DataType | None = None,
     zero_bias: bool = False,
 ) -> dict[str, ttnn.Tensor | None]:
     """The prepared form depends on the slices and the shape, so this takes the very arguments that conv2d gets."""
     raw_bias = None if bias is None else bias.data
     if zero_bias:
         raw_bias = ttnn.from_torch(torch.zeros(1, 1, 1, arguments["out_channels"]), weight.data.dtype)
-    shared = {**_CONV2D_DEFAULTS, **arguments}
-    dtype = shared.pop("dtype")
+    shared = {"device": x.device(), **arguments}
+    dtype = x.dtype if dtype is None else dtype  # of the result
     if arguments["conv_config"].weights_dtype == ttnn.bfloat8_b:  # which only conv2d itself can prepare
         raw = {"weight_tensor": weight.data, "bias_tensor": raw_bias}
         y, prepared = ttnn.conv2d(input_tensor=x, dtype=dtype, return_weights_and_bias=True, **raw, **shared)

@@ -5,6 +5,7 @@ A setting that a module does not show is left out. What no manifest can say has 
 """
 
 import re
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -53,7 +54,9 @@ def settings_of(module: nn.Module) -> Settings:
         return _conv(module)
     if isinstance(module, nn.modules.batchnorm._BatchNorm):
         return {"kind": "batch_norm", "eps": module.eps, "affine": module.affine}
-    if isinstance(module, nn.MaxPool2d | nn.AvgPool2d) and not getattr(module, "divisor_override", None):
+    if isinstance(module, nn.AvgPool2d) and module.divisor_override:
+        return {"kind": f"{name} with a `divisor_override`"}
+    if isinstance(module, nn.MaxPool2d | nn.AvgPool2d):
         return _pool(module)
     if isinstance(module, nn.AdaptiveMaxPool2d | nn.AdaptiveAvgPool2d):
         size = {} if None in _pair(module.output_size) else {"output_size": _pair(module.output_size)}
@@ -149,6 +152,7 @@ def attention_settings(module: nn.Module) -> Settings:
         "attn_logit_softcapping": _number(module, "attn_logit_softcapping"),
         "clip_qkv": _number(module, "clip_qkv") or _number(config, "clip_qkv"),
         "add_zero_attn": getattr(module, "add_zero_attn", None),
+        "rope_pairs": _rope_pairs(module),
     }
     if not hasattr(module, "sliding_window"):
         settings["sliding_window"] = _number(config, "sliding_window")
@@ -182,6 +186,16 @@ def output_factors(module: nn.Module) -> Settings:
     """By which a block scales its result or a residual branch."""
     names = ("rescale_output_factor", "output_scale_factor", "residual_multiplier")
     return {name: value for name in names if (value := _number(module, name)) is not None}
+
+
+def _rope_pairs(attention: nn.Module) -> str | None:
+    """Each model's file in transformers has a `rotate_half`, which in some turns neighbours. Some have a second."""
+    file = type(attention).__module__
+    names = vars(sys.modules[file]) if file.startswith("transformers.") and file in sys.modules else {}
+    if [name for name in names if re.search("^rotate_|interleave", name)] != ["rotate_half"]:
+        return None
+    turned = names["rotate_half"](torch.arange(4.0, device="cpu").reshape(1, 1, 1, 4)).flatten().tolist()
+    return {(-2, -3, 0, 1): "halves", (-1, 0, -3, 2): "adjacent"}.get(tuple(turned))
 
 
 def _conv(conv: nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.ConvTranspose1d | nn.ConvTranspose2d) -> Settings:

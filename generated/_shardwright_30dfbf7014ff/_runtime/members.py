@@ -9,7 +9,11 @@ from typing import Any, NoReturn
 
 
 def children(module: object) -> dict[str, Any]:
-    return {name: value for name, value in vars(module).items() if hasattr(type(value), "_prepare_torch_state")}
+    return {name: value for name, value in vars(module).items() if is_module(value)}
+
+
+def is_module(value: object) -> bool:
+    return hasattr(type(value), "_prepare_torch_state")
 
 
 def walk(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -34,6 +34,7 @@ from .reading import locate
 _SHOWN = 6
 _FOLDED = "folded"  # under this, a conv has the tensors and the settings of its batch norm
 _POINTWISE = {"kernel_size": (1, 1), "stride": (1, 1), "padding": (0, 0, 0, 0), "groups": 1}
+_DOUBLING = {"kind": "upsample", "scale_factor": (2, 2), "mode": "nearest"}  # that a conv has taken in
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +100,12 @@ class _Comparison:
 
     def _ops(self) -> Iterator[_Op]:
         """What the layer computes, in order, with each activation as an op of its own."""
+        upsampled: set[str] = set()
         for prefix, layer in self._layers.items():
             settings = layer.SETTINGS
+            upsampled.update(f"{prefix}{name}." for name in settings.get("upsampled", ()))
+            if prefix in upsampled:
+                yield _Op(_DOUBLING)
             if layer.CHECKPOINT.tensors:
                 folded = [key for key in layer.CHECKPOINT.tensors if key.startswith(f"{_FOLDED}.")]
                 yield _Op(settings, self._place(prefix + key for key in layer.CHECKPOINT.tensors if key not in folded))
@@ -149,6 +154,8 @@ class _Comparison:
 
     def _attention_faults(self, prefix: str, layer: Any) -> Iterator[str]:
         ours = {**BEYOND_ATTENTION, **layer.SETTINGS}
+        if ours.get("rope_theta"):
+            ours.setdefault("rope_pairs", "halves")
         for key, shape in layer.CHECKPOINT.tensors.items():
             if key.endswith(".weight"):
                 part = {"kind": "linear"} if len(shape) == 2 else {"kind": "rms_norm", **ours["qk_norm"]}

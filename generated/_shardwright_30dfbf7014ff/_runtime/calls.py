@@ -3,39 +3,81 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import ttnn
 
-from . import token_shapes
+from . import labels, token_shapes
 from .errors import Unplanned, explain_memory
 from .repadding import can_repad, repad
 from .tensors import Shape, Spread
 
 if TYPE_CHECKING:
-    from .layer import Case, Layer
+    from .cases import Case, Planned
 
 Forward = TypeVar("Forward", bound=Callable[..., Any])
+
+_within_a_call = ContextVar("within_a_call", default=False)
 
 
 def checked(forward: Forward) -> Forward:
     """Refuses inputs that were not planned, labels results, and says what to change if a chip runs out of memory."""
 
     @wraps(forward)
-    def checked_forward(self: "Layer", *given: ttnn.Tensor, **keywords: Any) -> Any:
+    def checked_forward(self: "Planned", *given: ttnn.Tensor, **keywords: Any) -> Any:
         by_name = list(self.CASES[0].inputs)[len(given) :]
         tensors = (*given, *(keywords.pop(name) for name in by_name if name in keywords))
         case = self.CASES[self.case_index(*tensors)]
         shapes = {name: tuple(tensor.shape) for name, tensor in zip(case.inputs, tensors, strict=True)}
+        outer = _within_a_call.set(True)
         try:
             results = _planned_call(self, forward, case, case.views(tensors), keywords)
         except RuntimeError as error:
             explain_memory(error, f"{self._title}, with input {list(case.input.shape)},")
             raise
+        finally:
+            _within_a_call.reset(outer)
         return _in_callers_shapes(case, results, shapes)
 
     return cast(Forward, checked_forward)
+
+
+def is_within_a_call() -> bool:
+    return _within_a_call.get()
+
+
+def call_alone(part: "Planned", call: Callable[..., Any], *given: Any, **keywords: Any) -> Any:
+    """A call of a part from outside its module, whose `forward` may convert what the part before it yields."""
+    forward: Callable[..., Any] = checked(lambda _, *tensors, **options: call(*tensors, **options))
+    if len(given) != 1 or len(part.CASES[0].inputs) != 1:
+        return forward(part, *given, **keywords)
+    part._require_on_mesh(*given)
+    if find_case(part.CASES, given) is not None or (copy := _converted(part, *given)) is None:
+        return forward(part, *given, **keywords)
+    if keywords.get("free_input"):
+        ttnn.deallocate(*given)
+    return forward(part, copy, **(keywords | {"free_input": True}))
+
+
+def _converted(part: "Planned", x: ttnn.Tensor) -> ttnn.Tensor | None:
+    """`x` as the part takes it, unless it may be another whole tensor."""
+    for spread in (case.input for case in part.CASES):
+        view = spread.view(x)
+        label = labels.of(view)
+        if spread.agrees_with(x) and (tuple(view.shape), x.dtype) == (spread.local, spread.dtype):
+            if x.layout != spread.layout and not x.is_sharded():
+                return spread.mark(ttnn.to_layout(view, spread.layout))
+        elif label and label.shape == spread.label.shape and len(label.split) == 2:
+            warnings.warn(
+                f"{part._title} takes {spread}. Its module converts the input for it, and a call from outside does so "
+                "through the host, which is slow and cannot be traced. Call the module, or make this part one.",
+                stacklevel=1,
+            )
+            whole = Spread(label.shape, label.local, label.split).download(view, part.MESH.shape)
+            return spread.upload(whole, part.mesh_device)
+    return None
 
 
 def find_case(cases: Sequence["Case"], tensors: Sequence[ttnn.Tensor]) -> int | None:
@@ -49,7 +91,11 @@ def find_case(cases: Sequence["Case"], tensors: Sequence[ttnn.Tensor]) -> int | 
 
 
 def _planned_call(
-    layer: "Layer", forward: Callable[..., Any], case: "Case", given: Sequence[ttnn.Tensor], keywords: Mapping[str, Any]
+    layer: "Planned",
+    forward: Callable[..., Any],
+    case: "Case",
+    given: Sequence[ttnn.Tensor],
+    keywords: Mapping[str, Any],
 ) -> Any:
     if keywords.get("free_input"):
         _require_apart(layer, case, given)
@@ -67,7 +113,7 @@ def _planned_call(
     return results
 
 
-def _require_apart(layer: "Layer", case: "Case", tensors: Sequence[ttnn.Tensor]) -> None:
+def _require_apart(layer: "Planned", case: "Case", tensors: Sequence[ttnn.Tensor]) -> None:
     buffers = [tensor.buffer_unique_id() for tensor in tensors]
     for name, buffer in zip(case.inputs, buffers, strict=True):
         if name in (case.input_name, *case.also_freed) and buffers.count(buffer) > 1:
@@ -95,7 +141,7 @@ def _takes_if_repadded(spread: Spread, tensor: ttnn.Tensor) -> bool:
     return _takes(spread, tensor) or can_repad(tensor, spread)
 
 
-def _as_planned(layer: "Layer", spread: Spread, tensor: ttnn.Tensor) -> ttnn.Tensor:
+def _as_planned(layer: "Planned", spread: Spread, tensor: ttnn.Tensor) -> ttnn.Tensor:
     if tuple(tensor.shape) == spread.local:
         return tensor
     warnings.warn(

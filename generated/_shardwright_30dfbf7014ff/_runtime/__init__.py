@@ -5,6 +5,7 @@ from .._checkpoint import Checkpoint as Checkpoint
 from .._checkpoint import Stored as Stored
 from .._torch_settings import Settings as Settings
 from .calls import checked as checked
+from .conv import CONV2D_DEFAULTS as CONV2D_DEFAULTS
 from .conv import ROWS_ON_HOST as ROWS_ON_HOST
 from .conv import prepare_conv as prepare_conv
 from .conv import prepare_conv3d as prepare_conv3d
@@ -26,6 +27,7 @@ from .part import Part as Part
 from .part import converted as converted
 from .part import in_runs as in_runs
 from .part import shard_forms as shard_forms
+from .part_cases import PartCases as PartCases
 from .pipelines import Turns as Turns
 from .pipelines import swap_into as swap_into
 from .resident import allocate as allocate
@@ -38,6 +40,9 @@ from .slots import Conversion as Conversion
 from .state import deal_chunks as deal_chunks
 from .state import fold as fold
 from .state import pad_to as pad_to
+from .state_edits import move_numbered as move_numbered
+from .state_edits import rename as rename
+from .state_edits import unwrap as unwrap
 from .tensors import Spread as Spread
 from .tensors import upload as upload
 from .tensors import width_sharded as width_sharded

@@ -138,6 +138,17 @@ class Weights(_HostModule):
             cache.load(self, Path(directory), prefix, super().load, tag)
         self._residents.release_derived()
 
+    def take(self, state: State, shapes: Mapping[str, Shape]) -> State:
+        """For a subclass: removes these tensors from `state`. Gives float32 copies if all are there, and else none."""
+        taken = {key: state.pop(key) for key in shapes if key in state}
+        for key, tensor in taken.items():
+            if tuple(tensor.shape) != tuple(shapes[key]):
+                planned = f"{type(self).__name__} was planned for a `{key}` of shape {list(shapes[key])}"
+                raise LoadingError(f"{planned}, and this one is {list(tensor.shape)}. Check the manifest's sizes.")
+        if len(taken) < len(shapes):
+            return {}
+        return {key: tensor.detach().to(torch.float32, copy=True) for key, tensor in taken.items()}
+
     @classmethod
     def _without_weights(cls: type[AnyLayer], mesh_device: ttnn.MeshDevice, ccl_manager: Any) -> AnyLayer:
         return cls(mesh_device, ccl_manager)

@@ -99,6 +99,8 @@ def misshapen(name: str, source: Source, shape: Shape, owner: str) -> LoadingErr
         if replace(source, form=form).fits(shape):
             advice = f"Check the manifest's sizes, or give its entry of `keys` `{setting}`."
             break
+    if name.endswith(("weight_g", "weight.original0")) and shape[:1] == (1,):  # `squeezed` would scale the wrong dim
+        advice = "`weight_norm` is for norms with torch's `dim=0`. Remove the model's weight norm, and that field."
     if source.parts:
         advice = f"Its rows should be {', '.join(f'{rows} of {part}' for part, rows in source.stored_parts)}. {advice}"
     planned = f"{owner} was planned for a `{name}` of shape {list(source.shape)}"

@@ -114,6 +114,8 @@ class Spread:
     def upload(self, whole: torch.Tensor, device: ttnn.MeshDevice, filler: float = 0) -> ttnn.Tensor:
         if self.limit:
             whole = self._whole_numbers(whole, self.limit)
+        if "sum" in self.split:
+            whole = whole / _chips(self.mesh_view or device.shape, self.split, "sum")
         split = [dim if isinstance(dim, int) else None for dim in self.split]
         padded = [size * _chips(self.mesh_view or device.shape, split, dim) for dim, size in enumerate(self.local)]
         tensor = pad_to(whole.reshape(self._device_shape), padded, filler)
@@ -172,5 +174,5 @@ def _shards(memory_config: ttnn.MemoryConfig) -> str:
     return f" in shards of {list(spec.shape)} over {grid.x}x{grid.y} cores"
 
 
-def _chips(mesh_shape: Sequence[int], split: Sequence[int | None], dim: int) -> int:
+def _chips(mesh_shape: Sequence[int], split: Sequence[int | str | None], dim: int | str) -> int:
     return prod(mesh_shape[axis] for axis, split_dim in enumerate(split) if split_dim == dim)

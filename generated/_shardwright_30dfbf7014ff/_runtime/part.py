@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import ttnn
 
+from .calls import call_alone, is_within_a_call
+from .cases import Planned
 from .errors import explain_memory
 from .resident import Resident, Residents, allocate, progress_counters
 from .tensors import Shape
-from .weights import Weights
 
 
 class Config:
@@ -32,8 +33,8 @@ def in_runs(runs: Iterable[tuple[Callable[..., "Part"], int]]) -> list[Callable[
     return [make for make, count in runs for _ in range(count)]
 
 
-class Part(Weights):
-    """A layer inside a module. It was planned together with its caller, and so does not check its inputs."""
+class Part(Planned):
+    """A layer inside a module. The two were planned together, so it checks only what other callers give it."""
 
     _continues_video = False  # set by a module that runs in chunks, for each after the first
 
@@ -46,6 +47,7 @@ class Part(Weights):
                 vars(self)["LAYOUT_HASH"] = config.layout_hash
         self.mesh_device = mesh_device
         self.ccl_manager = ccl_manager
+        self._mesh_id = mesh_device.id()
         self._residents = Residents()
         if hasattr(self, "register_eviction_hook"):
             self.register_eviction_hook(self._residents.release)
@@ -53,11 +55,7 @@ class Part(Weights):
             vars(self)["deallocate_weights"] = self._deallocate_weights_and_residents
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return super().__call__(*args, **kwargs)
-        except RuntimeError as error:
-            self._explain_memory(error, [*args, *kwargs.values()])
-            raise
+        return self._call(super().__call__, *args, **kwargs)
 
     def resident(self, make: Callable[..., Any], *args: Any, **kwargs: Any) -> Resident:
         """Device tensors that `make` builds at first use. They go when the weights do."""
@@ -85,9 +83,15 @@ class Part(Weights):
     def _title(self) -> str:
         return type(self).__name__
 
-    def _explain_memory(self, error: RuntimeError, arguments: list[Any]) -> None:
-        shards = [list(tensor.shape) for tensor in arguments if isinstance(tensor, ttnn.Tensor)]
-        explain_memory(error, f"{self._title}, with {' and '.join(map(str, shards))} on each chip,")
+    def _call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if self.CASES and not is_within_a_call():
+            return call_alone(self, call, *args, **kwargs)
+        try:
+            return call(*args, **kwargs)
+        except RuntimeError as error:
+            shards = [list(its.shape) for its in (*args, *kwargs.values()) if isinstance(its, ttnn.Tensor)]
+            explain_memory(error, f"{self._title}, with {' and '.join(map(str, shards))} on each chip,")
+            raise
 
     def _deallocate_weights_and_residents(self) -> None:
         super().deallocate_weights()
