@@ -174,6 +174,20 @@ def test_shapes_plan_alike_in_any_order(module, parallel, shapes):
     assert len(plans) == 1
 
 
+def test_an_input_that_keeps_its_shape_is_placed_alike_in_every_case():
+    """Or `shard_input`, which sees only that tensor, could not place it for both."""
+    module = {
+        "kind": "graph",
+        "inputs": {"x": [[1, 128, 64], [1, 120, 64]], "context": [1, 256, 64]},
+        "layers": {"attn": {"kind": "attention", "heads": 2, "cross": True}},
+        "forward": "return x + attn(x, context)",
+        "input_placement": "sharded",
+    }
+    first, second = module_plan(module, {"shape": [1, 2], "parallel": {"sequence": 1}}).cases
+    assert first.inputs[0].spec.local != second.inputs[0].spec.local
+    assert first.inputs[1].spec == second.inputs[1].spec
+
+
 def random_chain(rng):
     """Modules on one mesh, of which each lists what the last yields, or nearly that, in an order of its own."""
     if rng.random() < 0.6:

@@ -153,7 +153,7 @@ def _distinct_case(
         elif isinstance(layer.spec, GraphSpec) and layer.spec.chunk_frames:
             case = plan_stream(layer, own, lowering, _widened(freedom, layer), partial(_check_alone, layer.spec, own))
         else:
-            case = _searched(layer, own, lowering, freedom, cases[0] if cases else None)
+            case = _searched(layer, own, lowering, freedom, cases)
         try:
             return case, specialiser.module([*cases, case])
         except LookAlikes:
@@ -171,10 +171,10 @@ def _widened(freedom: Freedom, graph: Graph) -> Freedom:
 
 
 def _searched(
-    graph: Graph, context: Context, lowering: Lowering, freedom: Freedom, lead: LayerPlan | None
+    graph: Graph, context: Context, lowering: Lowering, freedom: Freedom, earlier: Sequence[LayerPlan]
 ) -> LayerPlan:
-    search = Search(lowering, _widened(freedom, graph))
-    given = _inputs(graph, context, lowering)
+    search, lead = Search(lowering, _widened(freedom, graph)), earlier[0] if earlier else None
+    given = _inputs(graph, context, lowering, earlier)
     if isinstance(graph.spec, GraphSpec):
         best = search.module(graph, given, context, lead, _ending(graph, context))
         if usual := usual_plans(best):
@@ -194,13 +194,19 @@ def _searched(
     return lower_graph(first, greedy, is_module=True)
 
 
-def _inputs(graph: Graph, context: Context, lowering: Lowering) -> tuple[TensorSpec | Unplaced, ...]:
+def _inputs(
+    graph: Graph, context: Context, lowering: Lowering, earlier: Sequence[LayerPlan]
+) -> tuple[TensorSpec | Unplaced, ...]:
+    """`shard_input` sees one tensor and not its case, so a shape that an earlier case has keeps its placement."""
+    known = {typed: x.spec for case in earlier for typed, x in zip(case.input_types.items(), case.inputs, strict=True)}
     spec, inputs = graph.spec, []
     declared = list(spec.inputs) if isinstance(spec, GraphSpec) else list(graph.arguments)[:1]
     for index, (name, tensor) in enumerate(graph.arguments.items()):
         own = context.for_type(graph.types[tensor])
         placed: TensorSpec | Unplaced
-        if graph.types[tensor].dtype:
+        if (name, graph.types[tensor]) in known:
+            placed = known[name, graph.types[tensor]]
+        elif graph.types[tensor].dtype:
             placed = whole_input(graph.types[tensor], own)
         elif index == 0 and not isinstance(spec, GraphSpec):
             placed = module_input(wanted_input(graph, context, lowering.demands), spec, context)
