@@ -122,3 +122,14 @@ def test_a_lenient_load_reports_all_that_it_drops(device):
     missing, unexpected = built(ATTENTION, MESH)(device).load_torch_state_dict(state, strict=False)
     assert missing == ["k_proj.weight"]
     assert set(unexpected) == {"q_proj.weight", "v_proj.weight", "rotary_emb.inv_freq", "other"}
+
+
+def test_a_tensor_that_one_call_of_a_layer_cannot_take_goes_to_neither(device):
+    layers = {"conv": {"kind": "conv2d", "out_channels": 8, "kernel_size": 1}, "norm": {"kind": "batch_norm"}}
+    module = {"kind": "graph", "inputs": {"x": [1, 4, 4, 8]}, "layers": layers, "forward": "return conv(norm(conv(x)))"}
+    state = random_state(module) | {"norm.running_var": torch.ones(8)}
+    layer = built(module).from_state_dict(state, device)
+    before = result_of(layer)
+    report = layer.load_torch_state_dict({"conv.weight": -state["conv.weight"]}, strict=False)
+    assert report.unexpected_keys == ["conv.weight"]
+    assert torch.equal(result_of(layer), before)
