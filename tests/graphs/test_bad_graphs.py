@@ -55,6 +55,13 @@ def problem_of(text):
         ("y = y.shape", "y.shape", "unknown name"),
         ("y = y.reshape(2)", "y.reshape", "no layer or function"),
         ("y = y + 'text'", "'text'", "not text"),
+        ("y = y[..., 1:]", "...", "Use `slice"),
+        ("y = self.proj(y)", "self", "Did you mean `proj`"),
+        ("y = torch.cat([y, y], 1)", "torch", "Did you mean `concat`"),
+        ("y = softmax(y, [1, 2])", "[", "one dim, not a list"),
+        ("y = slice(y, 1, stop=silu(y))", "silu", "give a variable that holds it"),
+        ("y = silu(y) z = y", "z", "a line of its own"),
+        ("y = y * v[:, :8]", "*", r"split_features\(x, 1, sequence\)"),
         ("y = y[0]", "0", "a range for each dim"),
         ("y = silu(y", "(", "never closed"),
         ("silu(y)", "(", "expected `=`"),
@@ -97,6 +104,14 @@ def test_an_error_has_its_line_and_column(line, culprit, complaint):
         ("return y", "return " + "(" * 200 + "y" + ")" * 200, "100 operations deep"),
         ("return y", "return y" + " + y" * 200, "100 operations deep"),
         ("v: [1, 64]", "ttnn: [1, 64]", "the generated code uses it"),
+        ("v: [1, 64]", "v: {batch: 1, width: 64}", "the last dim is always the features"),
+        ("[1, 8, 64], v: [1, 64]", "{b: 1, text: 64, d: 64}, v: {b: 1, text: 64}", "this one is called `text`"),
+        ("[1, 8, 64], v: [1, 64]", "[2, 8, 64], v: [8, 64]", "declare `{sequence: 8, features: 64}`"),
+        ("    layers:", "    input: [1, 9, 64]\n    layers:", "Remove `input`"),
+        ("    layers:", "    pins: {*.proj: {split: in}}\n    layers:", "Put a pattern in quotes"),
+        ("    layers:", "    pins: {proj: {parallel: auto}}\n    layers:", "is for a module"),
+        ("forward: |", "forward: >", "keeps line ends only after"),
+        ("y = proj(x) * v", "d = 2 / 2\n      y = mean(proj(x), d) * v", "both a dim's name and a variable"),
         ("v: [1, 64]", "v: {b: 1, n: 2, d: 64}", "both `batch`"),
         ("{x: [1, 8, 64], v: [1, 64]}", "[x, v]", "needs `inputs` with their whole shapes"),
         ("x: [1, 8, 64], v: [1, 64]", "x: [1x8x64, 1x9x64, 2x9x64], v: [1x64, 2x64]", "They pair up in order"),
@@ -224,3 +239,26 @@ def test_a_damaged_forward_generates_or_is_refused_with_its_place(edits):
         assert all(problem.location.line for problem in error.problems)
     else:
         ast.parse(code)
+
+
+def test_an_expression_does_not_feed_an_input_that_happens_to_be_called_y():
+    text = text_with("return x + proj(y)").replace("v: [1, 64]}", "y: [1, 8, 64]}\n    repeat: 2")
+    assert "would feed the next copy's `y`" in problem_of(text).message
+
+
+def test_a_layer_that_a_use_of_a_block_replaces_leaves_no_fields_behind():
+    blocks = """\
+blocks:
+  bare: {layers: {proj: {kind: linear, out_features: 64}}, forward: return proj(x)}
+  activated: {layers: {proj: {kind: linear, out_features: 64, activation: relu}}, forward: return proj(x)}
+  outer:
+    layers: {inner: {kind: activated}, norm: {kind: rms_norm, eps: 0.5}, last: {kind: layer_norm, eps: 0.5}}
+    forward: return last(norm(inner(x)))
+modules:
+  Layer:
+    kind: outer
+    inputs: {x: [1, 8, 64]}
+    layers: {inner: {kind: bare}, norm: {kind: layer_norm}, last: {kind: layer_norm, bias: false}}
+"""
+    layers = parse_manifest(HEAD + blocks).modules["m"]["Layer"].layers
+    assert (layers["inner"].layers["proj"].activation, layers["norm"].eps, layers["last"].eps) == (None, 1e-5, 0.5)

@@ -1,6 +1,6 @@
 """A tensor's dims, by name, and which dim of the ttnn tensor holds each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -122,5 +122,30 @@ def broadcast(first: TensorType, second: TensorType) -> TensorType:
             return TensorType(tuple(sizes), tuple((sizes | needed).values()))
     raise PlanError(
         f"{first} and {second} do not broadcast. Dims meet by name, and each must have one size, or 1. "
-        "`rename` gives a dim another name."
+        + _advice_on_names(larger, smaller)
     )
+
+
+def _advice_on_names(larger: TensorType, smaller: TensorType) -> str:
+    """Two sizes are [B, D], also where [B, S] or [S, D] was meant."""
+    if smaller.names == _BY_RANK[2] and len(larger.shape) == 3:
+        name, tokens = larger.names[1], larger.shape[1]
+        if smaller.shape[1] == tokens != larger.shape[2]:
+            return f"For one value for each token, use `split_features(x, 1, {name})`."
+        if smaller.shape == larger.shape[1:]:
+            return f"A list of two sizes is [B, D]: declare `{{{name}: {tokens}, features: {smaller.shape[1]}}}`."
+    return "`rename` gives a dim another name."
+
+
+def check_last_dim(written: Sequence[int] | Mapping[str, int], others: Iterable[TensorType], *path: str) -> None:
+    """It is the features under any name, and so would silently miss the dim whose name it has."""
+    if isinstance(written, Mapping):
+        *_, last = written
+        meant = {name for other in others for name in other.names[:-1]}
+        meant |= {"batch", "sequence", *_VOLUME} if len(last) > 1 else set()  # `h` and `n` may also be widths
+        if dim_name(last) in meant:
+            raise PlanError(
+                f"the last dim is always the features, and this one is called `{last}`. Put the features last, or add "
+                "`features: 1` after it.",
+                *path,
+            )

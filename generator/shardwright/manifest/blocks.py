@@ -58,7 +58,7 @@ class Blocks:
             raise ShardwrightError(Problem(message, fields["forward"].key_location))
         if "inputs" in fields:
             fields["inputs"] = _in_blocks_order(fields["inputs"], block.node, kind.value)
-        merged = merge(block.node, replace(layer, value=fields))
+        merged = _changed(block.node, replace(layer, value=fields))
         return _Expanded(replace(layer, value=merged.value), own.layers + block.layers, max(own.depth, block.depth))
 
     def _block(self, name: str, use: Node) -> _Expanded:
@@ -89,6 +89,22 @@ class Blocks:
             message = f"with its blocks written out, this passes the limit of {MAX_LAYERS:,} layers."
             raise ShardwrightError(Problem(message, layer.locate(())))
         return _Expanded(replace(layer, value=fields) if fields else layer, layers, depth)
+
+
+def _changed(layer: Node | None, use: Node) -> Node:
+    """A layer of another kind or block replaces the definition's, and so gets none of its fields."""
+    if layer is None or ("kind" in use.entries and _identity(use) != _identity(layer)):
+        return use
+    merged = merge(layer, use)
+    if not all("layers" in its.entries and its.entries["layers"].entries for its in (layer, use)):
+        return merged
+    defined = layer.entries["layers"].entries
+    inner = {name: _changed(defined.get(name), node) for name, node in use.entries["layers"].entries.items()}
+    return replace(merged, value={**merged.entries, "layers": replace(merged.entries["layers"], value=defined | inner)})
+
+
+def _identity(layer: Node) -> list[str]:
+    return [fold(str(layer.entries[field].value)) for field in ("kind", "name") if field in layer.entries]
 
 
 def _too_deep(node: Node) -> ShardwrightError:

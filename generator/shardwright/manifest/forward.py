@@ -21,11 +21,15 @@ _TOKEN = re.compile(
     |(?P<name>{IDENTIFIER}(?:\.(?:{IDENTIFIER}|{INDEX})|\[(?:{INDEX})\](?=[.(]))*|_(?!\w))
     |(?P<number>(?:[0-9]{{1,18}}(?:\.[0-9]{{0,30}})?|\.[0-9]{{1,30}})(?:[eE][-+]?[0-9]{{1,3}})?(?![\w.]))
     |(?P<word>"{IDENTIFIER}"|'{IDENTIFIER}')
-    |(?P<other>[-+*/]=|\*\*|//|==)
+    |(?P<other>[-+*/]=|\*\*|//|==|\.\.\.|@)
     |(?P<mark>[-+*/=,:()\[\]\n])""",
     re.VERBOSE | re.ASCII,
 )
 _GRAMMAR = "`forward` has only assignments, calls of layers and functions, + - * /, numbers, slices and a `return`."
+_INSTEAD = {
+    **{f"{sign}=": f" Write `x = x {sign} y`." for sign in "+-*/"},
+    **{"**": " Use `pow(x, 2)`.", "@": " Use `matmul(x, y)`.", "...": " Use `slice(x, -1, start, stop)`."},
+}
 
 
 class ForwardError(Exception):
@@ -102,8 +106,7 @@ def _tokens(text: str) -> Iterator[_Token]:
         found, at = _TOKEN.match(text, index), (line, index - line_start)
         if found is None or found.lastgroup == "other":
             written = found[0] if found else re.split(r"(?<=.)\W", text[index : index + 60])[0]
-            advice = f" Write `x = x {written[0]} y`." if re.fullmatch("[-+*/]=", written) else ""
-            raise ForwardError(f"{show(written)} cannot be here. {_GRAMMAR}{advice}", at)
+            raise ForwardError(f"{show(written)} cannot be here. {_GRAMMAR}{_INSTEAD.get(written, '')}", at)
         index, token = found.end(), _Token(str(found.lastgroup), found[0], at)
         if token.kind == "name" and token.text != "return" and keyword.iskeyword(token.text):
             advice = "Leave the argument out, and name those after it." if token.text == "None" else _GRAMMAR
@@ -129,6 +132,9 @@ class _Parser:
             if found and not found[-1].targets:
                 raise ForwardError("nothing can follow the `return`.", self._next.at)
             found.append(self._statement())
+            if self._next.kind == "name" and self._begins_statement:
+                message = "a second statement needs a line of its own. YAML keeps line ends only after `forward: |`."
+                raise ForwardError(message, self._next.at)
             if self._next.kind != "end" and not self._take("\n"):
                 self._unexpected("the end of the line")
         if not found or found[-1].targets:
@@ -138,6 +144,10 @@ class _Parser:
     @property
     def _next(self) -> _Token:
         return self._tokens[self._index]
+
+    @property
+    def _begins_statement(self) -> bool:
+        return self._next.text == "return" or self._tokens[self._index + 1].text in ("=", ",")
 
     def _take(self, *texts: str) -> _Token | None:
         return self._advance() if self._next.text in texts else None

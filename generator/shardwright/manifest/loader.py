@@ -179,6 +179,8 @@ def _layer(name: str, node: Node, needs_shapes: bool) -> tuple[Any, list[Fault]]
     if layer is None:
         return layer, faults
     faults += _misplaced_fields(layer, (name,))
+    if isinstance(layer, GraphSpec) and layer.input and isinstance(layer.inputs, dict):
+        faults.append(Fault((name, "input"), "`inputs` gives the shapes already. Remove `input`.", at_key=True))
     if miswired := list(_wiring_faults(layer, (name,))):
         return None, faults + miswired
     if (count := layer.layer_count) > MAX_LAYERS:
@@ -212,7 +214,7 @@ def _wiring_faults(layer: LayerSpec, path: FieldPath) -> Iterator[Fault]:
     yield from faults
     if isinstance(layer, GraphSpec) and not faults:
         try:
-            results = layer.wiring.results
+            wiring = layer.wiring
         except ForwardError as error:
             yield Fault((*path, "forward", *error.at), error.message)
         except Unused as error:
@@ -220,6 +222,12 @@ def _wiring_faults(layer: LayerSpec, path: FieldPath) -> Iterator[Fault]:
             entry = list(layer.inputs).index(error.name) if is_listed else error.name
             yield Fault((*path, error.section, entry), error.message, at_key=True)
         else:
-            if (layer.repeat or 1) > 1 and (strays := [name for name in results if name not in layer.inputs]):
+            if (layer.repeat or 1) > 1 and (strays := [its for its in wiring.results if its not in layer.inputs]):
                 message = f"each copy's results feed the inputs of their names, and there is no input `{strays[0]}`."
                 yield Fault((*path, "repeat"), f"{message} Return variables that are named as the inputs are.")
+            elif (layer.repeat or 1) > 1 and (later := [its for its in [*layer.inputs][1:] if its in wiring.unnamed]):
+                name = later[0]
+                message = f"a result that is no variable is called `{name}`, so it would feed the next copy's `{name}`."
+                yield Fault(
+                    (*path, "repeat"), f"{message} Assign it to the input that it should feed, and return that."
+                )

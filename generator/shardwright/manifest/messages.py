@@ -64,6 +64,8 @@ def _mismatch(schema: Schema, value: Any, path: FieldPath) -> str:
     options = list(branches(schema))
     types = {option["type"] for option in options}
     expected = dict.fromkeys(name for option in options for name in _names(option))
+    if path[-1:] == ("forward",):
+        return f"`forward` takes text, not {show(value)}. Write `forward: |`, and its lines below that."
     is_item = bool(path) and isinstance(path[-1], int)
     message = f"{subject(path)} takes {either(expected)}{' here' if is_item else ''}, not {show(value)}."
     if not isinstance(value, str):

@@ -19,6 +19,7 @@ _OTHER_NAMES = {
     **{"tp": "tensor", "channels": "tensor", "sp": "sequence", "dp": "batch", "data": "batch", "cfg": "batch"},
     **{"numheads": "heads", "numattentionheads": "heads", "numkeyvalueheads": "kvheads", "numgroups": "groups"},
     **{"intermediatesize": "hiddenfeatures", "epsilon": "eps", "elementwiseaffine": "affine"},
+    **{"cat": "concat", "pixelshuffle": "depthtospace", "pixelunshuffle": "spacetodepth", "interpolate": "upsample"},
 }
 
 

@@ -84,6 +84,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, file: str) -> Proble
     written = "".join(text.split("\n")[line : line + 1])
     if "\t" in written[: column + 1]:
         advice = "Indent with spaces, not tabs."
+    elif start and "alias" in str(error.context):
+        advice = 'YAML reads a leading `*` as an alias. Put a pattern in quotes, as in `"*.attn"`.'
     elif "\xa0" in text:
         advice = "The file has no-break spaces (U+00A0); replace them with plain ones."
     else:

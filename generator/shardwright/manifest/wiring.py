@@ -1,6 +1,7 @@
 """Resolves the names of a parsed `forward`, and flattens it to operations on numbered tensors."""
 
 import operator
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -20,7 +21,7 @@ from shardwright.manifest.forward import (
 )
 from shardwright.manifest.functions import DIM_SYNONYMS, FUNCTIONS, OPERATORS, Option, Sort
 from shardwright.manifest.layer import Signature
-from shardwright.manifest.scalars import did_you_mean, show
+from shardwright.manifest.scalars import did_you_mean, show, some
 
 MAX_OPERATIONS = 20_000
 MAX_CHUNKS = 64  # also of the tensors in one `concat`
@@ -54,6 +55,7 @@ class Wiring:
     results: Mapping[str, Tensor]
     updates: Mapping[str, Tensor]  # the next value of each state
     implied: tuple[str, ...]  # further inputs, which its layers take and no call gives them
+    unnamed: tuple[str, ...] = ()  # results that are expressions, and so have names by default
 
 
 class Unused(Exception):
@@ -101,7 +103,11 @@ class _Wirer:
             replace(its, results=tuple(Tensor(one.id, self._names.get(one, "")) for one in its.results))
             for its in self._operations
         )
-        return Wiring(self._inputs, operations, results, updates, tuple(self._implied))
+        variables = {term.text for term in statements[-1].values if isinstance(term, Word)}
+        unnamed = tuple(
+            name for name in results if name not in variables and len(results) == len(statements[-1].values)
+        )
+        return Wiring(self._inputs, operations, results, updates, tuple(self._implied), unnamed)
 
     def _assign(self, statement: Statement) -> None:
         values = self._values(statement.values)
@@ -254,8 +260,8 @@ class _Wirer:
             if not isinstance(word, Word) or word.is_quoted:
                 continue
             number = self._variables.get(word.text)
-            if isinstance(number, int) and word.text.lower() in (*DIM_SYNONYMS, *DIM_SYNONYMS.values()):
-                message = f"`{word.text}` is both a dim's name and a variable that holds {number}."
+            if isinstance(number, int | float) and word.text.lower() in (*DIM_SYNONYMS, *DIM_SYNONYMS.values()):
+                message = f"`{word.text}` is both a dim's name and a variable that holds {number:g}."
                 raise ForwardError(
                     f'{message} Write "{word.text}" in quotes for the dim, or rename the variable.', word.at
                 )
@@ -271,12 +277,16 @@ class _Wirer:
             return tuple(dim for dim in dims if isinstance(dim, int | str))
         if sort in ("dim", "name") and isinstance(term, Word) and "." not in term.text:
             number = None if term.is_quoted or sort == "name" else self._variables.get(term.text)
-            return number if isinstance(number, int) else term.text
+            if not isinstance(number, int | float):
+                return term.text
         if sort == "name":
-            raise ForwardError("expected a name for the dim, such as `prompt`.", term.at)
+            raise ForwardError("expected a name, such as `prompt` for a dim or `zeros` for a mode.", term.at)
+        if isinstance(term, Items):
+            raise ForwardError(f"expected one {'dim' if sort == 'dim' else 'number'}, not a list.", term.at)
         value = self._value(term)
         if isinstance(value, Tensor):
-            raise ForwardError("expected a number, not a tensor.", term.at)
+            advice = " To take a tensor's size, give a variable that holds it." if sort in ("extent", "bound") else ""
+            raise ForwardError(f"expected a number, not a tensor.{advice}", term.at)
         if sort == "number":
             return float(value)
         least = {"size": 1, "extent": 1, "amount": 0}.get(sort, -MAX_DIMENSION)
@@ -326,7 +336,8 @@ def _in_range(value: int | float, at: Position) -> int | float:
 
 def _advice(name: str, known: Iterable[str]) -> str:
     names = list(known)
-    return did_you_mean(name, names) or f" There are {', '.join(names[:24])}."
+    bare = re.sub(r"^(self|torch(\.nn\.functional)?|F)\.", "", name)
+    return did_you_mean(bare, names) or f" There are {some(names, 24)}."
 
 
 def _counted(count: int, noun: str) -> str:

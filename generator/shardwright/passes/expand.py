@@ -1,6 +1,6 @@
 """The first pass: from a layer's fields and the types of its inputs, to its typed and fused graph."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from shardwright.errors import PlanError
@@ -10,7 +10,7 @@ from shardwright.graph.library import BLUEPRINTS
 from shardwright.graph.library.stack import framewise, over_pixels
 from shardwright.graph.nodes import FunctionCall, Graph, HeldTensor, Layer, Node, Primitive, Types
 from shardwright.graph.pins import Pending, PinError, Use, blamed_pin, check_used, pinned, pins_of
-from shardwright.graph.types import TensorType
+from shardwright.graph.types import TensorType, check_last_dim
 from shardwright.manifest.functions import FUNCTIONS as PARAMETERS
 from shardwright.manifest.kinds import GraphSpec
 from shardwright.manifest.layer import LayerSpec
@@ -140,6 +140,8 @@ class _Typing:
             self._types[tensor] = checked_type(spec.state[name], "state", name)
         for name in (name for name in inputs if name not in self._arguments):
             self._implied(name, inputs[name])
+        if isinstance(spec, GraphSpec):
+            _check_last_dims(spec, self._types.values())
 
     def graph(self) -> Graph:
         wiring = self._blueprint.wiring
@@ -150,7 +152,12 @@ class _Typing:
             self._add(operation, next(remaining) if operation.is_layer else "")
         for name, tensor in wiring.updates.items():
             if (new := self._types[tensor.id]) != (old := self._types[self._state[name]]):
-                raise PlanError(f"the state `{name}` is {old}, and `forward` makes it {new}.", "state", name)
+                message = f"the state `{name}` is {old}, and `forward` makes it {new}."
+                if new.plain == old:
+                    message = (
+                        f"`forward` makes the state `{name}` {new.dtype}. Convert it with `cast({name}, default)`."
+                    )
+                raise PlanError(message, "state", name)
         order = [name for name in (*wiring.inputs, *wiring.implied) if name in self._arguments]
         return Graph(
             self._spec,
@@ -222,9 +229,9 @@ class _Typing:
         self._append(replace(node, op=call, operands=operands[read]), results)
 
     def _call_layer(self, node: Node, spec: LayerSpec, operands: dict[str, int]) -> None:
+        spec, pending = pinned(spec, {node.name, node.attribute}, self._pending, self._uses)
         if spec.parallel == "auto":
             raise PlanError("`parallel: auto` is for a module. Leave it out here, or name the roles.", "parallel")
-        spec, pending = pinned(spec, {node.name, node.attribute}, self._pending, self._uses)
         signature, first = spec.signature, next(iter(operands))
         operands |= {
             name: self._arguments[name]
@@ -285,6 +292,19 @@ def checked_type(written: tuple[int, ...] | Mapping[str, int], *path: str) -> Te
     if its_type.size > MAX_VALUES:
         raise PlanError(f"an input may have {MAX_VALUES:,} values at most.", *path)
     return its_type
+
+
+def _check_last_dims(spec: GraphSpec, given: Collection[TensorType]) -> None:
+    """Ids and masks are exempt, since their last dim does count tokens."""
+    for name, shapes in spec.inputs.items() if isinstance(spec.inputs, dict) else ():
+        for shape in shapes if spec.dtypes.get(name) not in ("ids", "mask") else ():
+            check_last_dim(shape, given, "inputs", name)
+    for name, shape in spec.state.items():
+        check_last_dim(shape, given, "state", name)
+    for section, tensors in (("parameters", spec.parameters), ("constants", spec.constants)):
+        for name, tensor in tensors.items():
+            if tensor.dtype != "ids":
+                check_last_dim(tensor.shape, given, section, name)
 
 
 def _needs_frames(spec: LayerSpec, inputs: Types) -> bool:
