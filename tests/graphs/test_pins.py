@@ -33,6 +33,14 @@ def test_a_pattern_reaches_layers_at_any_depth_and_a_later_one_wins():
     verified({**MODEL, "pins": pins}, TENSOR)
 
 
+def test_copies_have_the_checkpoints_numbers_and_each_has_its_blocks_own_pins():
+    block = {**BLOCK, "repeat": 2, "first": 3, "pins": {"mod.linear": {"split": "in"}}}
+    model = {**MODEL, "layers": {"blocks": block}, "pins": {"blocks.4.mod.linear": {"split": "none"}}}
+    assert list(pinned(model).values()) == ["in", "none"]
+    alone = {**BLOCK, "inputs": MODEL["inputs"], "pins": {"1.mod.linear": {"split": "in"}}}
+    assert pinned(alone) == {"layers.1.mod.linear": "in"}
+
+
 def test_copies_that_no_pattern_tells_apart_share_a_plan():
     model = {**MODEL, "layers": {"blocks": {**BLOCK, "repeat": 30}}, "pins": {"blocks.*.linear": {"split": "out"}}}
     assert len(set(module_plan(model, TENSOR).cases[0].children.values())) <= 3

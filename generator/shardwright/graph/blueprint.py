@@ -28,6 +28,8 @@ class Blueprint:
     mode: str | None = None  # tells apart a module's cases
     mixins: tuple[str, ...] = ()  # further bases of its class, which may read `settings`
     settings: Mapping[str, Expression] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)  # of inner layers, by which `pins` know them too
+    repeats_itself: bool = False  # its layers are copies of it, so its own `pins` also start within each
     # Where the manifest has a call, where it has an inner layer's fields, and which field an error is then about.
     place_of_call: Callable[[Operation], FieldPath] = lambda operation: ()
     place_of_layer: Callable[[str], FieldPath] = lambda name: ()

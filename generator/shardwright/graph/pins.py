@@ -48,9 +48,14 @@ def pins_of(spec: LayerSpec) -> Pending:
     return tuple((Pin(pattern, fields), _past_stars(pattern, {0})) for pattern, fields in spec.pins.items())
 
 
-def pinned(spec: LayerSpec, names: Iterable[str], pending: Pending, uses: set[Use]) -> tuple[LayerSpec, Pending]:
-    """The layer that goes by `names`, with its pins, and what is pending for those in it. A later pin wins."""
-    inner = []
+def pinned(
+    spec: LayerSpec, names: Iterable[str], pending: Pending, uses: set[Use], anew: Pending = ()
+) -> tuple[LayerSpec, Pending]:
+    """The layer that goes by `names`, with its pins, and what is pending for those in it. A later pin wins.
+
+    The patterns of those `anew` may also begin within the layer.
+    """
+    inner, starts = [], dict(anew)
     for pin, places in pending:
         reached = frozenset().union(*(_advanced(pin.pattern, places, name) for name in names))
         if len(pin.pattern) in reached:
@@ -60,7 +65,7 @@ def pinned(spec: LayerSpec, names: Iterable[str], pending: Pending, uses: set[Us
                 spec = overridden(spec, fields)
             except PlanError as error:
                 raise PinError(pin, error) from None
-        if below := _advanced(pin.pattern, reached, "."):
+        if below := _advanced(pin.pattern, reached, ".") | starts.get(pin, frozenset()):
             inner.append((pin, below))
     return spec, tuple(inner)
 

@@ -88,7 +88,7 @@ class Expander:
     ) -> Graph:
         own, context = pins_of(spec), context.within(spec)
         try:
-            graph = _Typing(self, spec, blueprint, inputs, context, (*own, *pending), uses).graph()
+            graph = _Typing(self, spec, blueprint, inputs, context, own, pending, uses).graph()
         except PinError as error:
             raise error.error if any(error.pin is pin for pin, _ in own) else error from None
         except PlanError as error:
@@ -120,11 +120,13 @@ class _Typing:
         blueprint: Blueprint,
         inputs: Types,
         context: Context,
+        own: Pending,
         pending: Pending,
         uses: set[Use],
     ) -> None:
         self._expander, self._spec, self._blueprint = expander, spec, blueprint
-        self._context, self._pending, self._uses = context, pending, uses
+        self._context, self._pending, self._uses = context, (*own, *pending), uses
+        self._anew = own if blueprint.repeats_itself else ()
         wiring = blueprint.wiring
         self._state = {name: wiring.inputs[name].id for name in wiring.updates}
         self._arguments = {name: tensor.id for name, tensor in wiring.inputs.items() if name not in self._state}
@@ -229,7 +231,8 @@ class _Typing:
         self._append(replace(node, op=call, operands=operands[read]), results)
 
     def _call_layer(self, node: Node, spec: LayerSpec, operands: dict[str, int]) -> None:
-        spec, pending = pinned(spec, {node.name, node.attribute}, self._pending, self._uses)
+        names = {node.name, node.attribute, self._blueprint.aliases.get(node.name, node.name)}
+        spec, pending = pinned(spec, names, self._pending, self._uses, self._anew)
         if spec.parallel == "auto":
             raise PlanError("`parallel: auto` is for a module. Leave it out here, or name the roles.", "parallel")
         signature, first = spec.signature, next(iter(operands))
@@ -340,6 +343,6 @@ def _check_order(spec: LayerSpec, given: Types) -> None:
 
 def _inner_names(graph: Graph, prefix: str = "") -> Iterator[str]:
     for node in (node for node in graph.nodes if node.name):
-        yield prefix + node.name
+        yield (name := prefix + graph.blueprint.aliases.get(node.name, node.name))
         if isinstance(node.op, Graph):
-            yield from _inner_names(node.op, f"{prefix}{node.name}.")
+            yield from _inner_names(node.op, f"{name}.")

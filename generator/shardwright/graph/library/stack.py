@@ -27,7 +27,7 @@ def inner_layer(spec: LayerSpec, **changes: object) -> LayerSpec:
     return spec.model_copy(update={**defaults, "parallel": None, **changes})
 
 
-def stack(block: LayerSpec, count: int, keys: Mapping[str, str | KeyForm]) -> Blueprint:
+def stack(block: LayerSpec, count: int, keys: Mapping[str, str | KeyForm], start: int = 0) -> Blueprint:
     """The checkpoint calls the copies by their numbers alone, as torch's lists do."""
     signature = block.signature
     inputs = {name: Tensor(index, name) for index, name in enumerate(signature.inputs)}
@@ -46,6 +46,7 @@ def stack(block: LayerSpec, count: int, keys: Mapping[str, str | KeyForm]) -> Bl
         {f"layers.{index}": block for index in range(count)},
         keys,
         Checkpoint(names={"layers": ""}),
+        aliases={f"layers.{index}": str(start + index) for index in range(count)},
     )
 
 

@@ -18,7 +18,8 @@ def graph(spec: GraphSpec, x: TensorType) -> Blueprint:
         own = {ours: theirs for ours, theirs in spec.keys.items() if ours.split(".")[0].isdigit()}
         inner = {ours: theirs for ours, theirs in spec.keys.items() if ours not in own}
         own |= {str(copy): str(spec.first + copy) for copy in range(spec.repeat) if spec.first}
-        return stack(inner_layer(spec, repeat=None, first=0, keys=inner), spec.repeat, own)
+        copies = stack(inner_layer(spec, repeat=None, first=0, keys=inner), spec.repeat, own, spec.first)
+        return replace(copies, repeats_itself=True)
     layers, operations, names = _unrolled(spec)
     subject = f"The manifest's block `{spec.name}`" if spec.name else "A graph of the manifest"
     summary = f"{subject}. It takes {_listed(spec.inputs)}, and returns {_listed(spec.wiring.results)}."
