@@ -52,6 +52,20 @@ def test_the_nearest_setting_wins():
     assert fidelities(plan_of({**MLP, "pins": {"down_proj": {"precision": "accurate"}}})) == {"HiFi2", "HiFi3"}
 
 
+@pytest.mark.parametrize(
+    ("fields", "in_the_packer"),
+    [
+        ({}, False),
+        ({"dtype": "bfloat8_b"}, True),
+        ({"dtype": "bfloat8_b", "precision": "accurate"}, True),
+        ({"dtype": "bfloat8_b", "compute": {"packer_accumulation": False}}, False),
+    ],
+)
+def test_a_conv_keeps_its_partial_sums_out_of_block_floats(fields, in_the_packer):
+    calls = [its.value for its in members(plan_of(CONV | fields)) if isinstance(getattr(its, "value", None), Call)]
+    assert {dict(its.keywords).get("packer_l1_acc") for its in calls} - {None} == {in_the_packer}
+
+
 def test_fast_gathers_fewer_bytes_and_stays_right():
     def gathered(precision):
         case = plan_of({**MLP, "precision": precision}, SPLIT).meshes[0].modules[0].cases[0]

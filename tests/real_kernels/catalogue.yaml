@@ -32,6 +32,8 @@ modules:
     conv_of_tiles: {<<: *conv, input_layout: tile, activation: silu, slices: {count: 2, direction: width}}
     conv_in_blocks: {<<: *conv, shard_layout: block, slices: {count: 2, direction: height}}
     conv_by_width: {<<: *conv, input: [1, 4, 8, 64], shard_layout: width}
+    conv_of_rows_into_block_floats: {<<: *conv, input: [1, 8, 36, 32], dtype: bfloat8_b, slices: {count: 2, direction: height}}
+    pointwise_conv_of_rows_into_block_floats: {<<: *conv, input: [1, 8, 36, 32], kernel_size: 1, padding: 0, dtype: bfloat8_b}
     conv_as_conv3d: {<<: *conv, op: conv3d}
     conv_by_strides: {kind: conv1d, input: [2, 700, 1], out_channels: 34, kernel_size: 96, stride: 80, op: matmul}
     conv_as_matmul: {<<: *conv, input: [1, 4, 4, 32], kernel_size: 2, stride: 2, padding: 0, op: matmul}

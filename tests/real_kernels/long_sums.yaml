@@ -11,6 +11,7 @@ modules:
   LinearLofi: {<<: [*lofi, *linear]}
   Conv: &conv {kind: conv2d, input: [1, 4, 32, 1024], out_channels: 32, kernel_size: 3, padding: 1}
   ConvLofi: {<<: [*lofi, *conv]}
+  ConvInBlockFloats: {<<: *conv, input: [1, 4, 8, 1024], out_channels: 128, dtype: bfloat8_b, shard_layout: width}
   Rms: {kind: rms_norm, input: [1, 32, 8192], eps: 1e-6}
   LayerNorm: {kind: layer_norm, input: [1, 32, 8192]}
   GroupNorm: {kind: group_norm, input: [1, 128, 128, 32], groups: 8}

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 import ttnn
 
 from shardwright.mock.call import Call, Tensor
+from shardwright.mock.cautions import warn
 from shardwright.mock.ops.activations import fused
 from shardwright.mock.ops.conv_readers import check_depthwise_reader, run_checking_bursts
 from shardwright.mock.rounding import as_stored
@@ -125,6 +126,16 @@ def _check_channel_padding(call: Call, tensor: Tensor, weight: Tensor) -> None:
         )
 
 
+def _check_partial_sums(call: Call, config: Any, output: Tensor) -> None:
+    splits_channels = config.shard_layout not in (None, ttnn.TensorMemoryLayout.HEIGHT_SHARDED)
+    keeps_sums = getattr(call.arguments.values.get("compute_config"), "packer_l1_acc", False)
+    if output.dtype == ttnn.bfloat8_b and splits_channels and not keeps_sums:
+        warn(
+            f"{call.op} rounds its partial sums to bfloat8_b after each core's channels, which can put the result "
+            "off by 5%: set packer_l1_acc"
+        )
+
+
 @rule("conv2d", ignore=f"{CONV_ARGUMENTS} return_output_dim")
 def conv2d(call: Call, tensor: Tensor, weight: Tensor, /, bias_tensor: Tensor, return_weights_and_bias: bool) -> Any:
     given, config = call.arguments.values, _config(call)
@@ -140,6 +151,7 @@ def conv2d(call: Call, tensor: Tensor, weight: Tensor, /, bias_tensor: Tensor, r
     activate = fused(call, config.activation)
     result = run_checking_bursts(call, tensor)
     output = result[0] if isinstance(result, tuple) else result
+    _check_partial_sums(call, config, output)
 
     def convolve(x: torch.Tensor, kernel: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
         top, bottom, left, right = arguments["padding"]

@@ -6,7 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from shardwright.manifest.kinds.conv import Conv2dSpec
-from shardwright.manifest.layer import Activation
+from shardwright.manifest.layer import Activation, Compute
 from shardwright.ops.conv2d.channels import ChannelSplit
 from shardwright.ops.conv2d.doubled import convolve_doubled
 from shardwright.ops.conv2d.forms import FORMS, Operands, choose_form
@@ -94,7 +94,7 @@ def _conv2d(
     if plan.input_layout == "tile":
         x = on_chip.typecast(b, x, plan.input_dtype)
 
-    settings = conv_arguments(problem, plan, b.compute_config(compute_defaults(b.context, "conv")), activation)
+    settings = conv_arguments(problem, plan, b.compute_config(_compute_defaults(b)), activation)
     arguments = b.constant("conv_arguments", dict_of(settings), comment=_summary(plan))
     zeros: dict[str, Expression] = {"zero_bias": True} if plan.zero_bias else {}
     weights = b.resident(
@@ -103,7 +103,7 @@ def _conv2d(
         dram_bytes=plan.weight_dram_bytes,
         comment=reasons.get("zero_bias"),
     )
-    program = (problem, plan, activation, b.compute(compute_defaults(b.context, "conv")))
+    program = (problem, plan, activation, b.compute(_compute_defaults(b)))
     b.hold(ProgramMemory(program, plan.config_dram_bytes, plan.l1_small_bytes))
     y = _call(b, x, problem, plan, Unpack(call(weights, x)), Unpack(arguments))
 
@@ -111,6 +111,12 @@ def _conv2d(
     if plan.untilize_result:
         y = on_chip.to_layout(b, y, "row_major", comment=f"An image {shape[2]} wide is no view of these tiles.")
     return on_chip.reshape(b, y, replace(y.spec, shape=shape, padded=shape))
+
+
+def _compute_defaults(b: Builder) -> Compute:
+    """Unless the packer keeps them, partial sums are rounded to the result's dtype after each block of the input."""
+    defaults = compute_defaults(b.context, "conv")
+    return defaults.model_copy(update={"packer_accumulation": True}) if b.context.dtype == "bfloat8_b" else defaults
 
 
 def _other_dtype(x: Value, problem: ConvProblem) -> dict[str, Expression]:
@@ -150,7 +156,7 @@ def _sentence(text: str) -> str:
 def _problem(
     b: Builder, spec: Conv2dSpec, x: Value, split: ChannelSplit, padding: tuple[int, int, int, int]
 ) -> ConvProblem:
-    chips, compute = b.context.chips(CHANNELS), b.compute(compute_defaults(b.context, "conv"))
+    chips, compute = b.context.chips(CHANNELS), b.compute(_compute_defaults(b))
     is_tiled = split.form == "in" or b.context.dtype == "bfloat8_b"
     output_layout: Layout = "tile" if is_tiled else b.context.next_layout or "tile"
     batch, height, width, in_channels = x.spec.local
