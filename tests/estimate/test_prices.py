@@ -3,6 +3,8 @@
 import pytest
 
 from baselines import generated
+from published_times import read_table
+from shardwright.explain.steps import steps_of
 from shardwright.testing import measure, mock_mesh
 
 TOKENS, IMAGE = [1, 2048, 1024], [1, 128, 128, 128]
@@ -68,3 +70,29 @@ def test_a_causal_mask_saves_time():
     module, role = CASES["causal attention"]
     module = {**module, "input": [1, 16384, 1024]}
     assert planned(module, role).seconds < planned({**module, "causal": False}, role).seconds
+
+
+GATHERING = {"input_placement": "sharded", "collectives": {"overlap": True}}
+SMALL = [1, 256, 256]
+# By an op's name in the published times: ttnn's, and a module that calls it.
+PUBLISHED_OPS = {
+    "all_gather_matmul": (
+        "all_gather_minimal_matmul_async",
+        {"kind": "linear", "input": SMALL, "out_features": 256, "split": "out", **GATHERING},
+    ),
+    "conv3d": ("conv3d", {**CONV, "op": "conv3d"}),
+    "minimal_matmul": ("minimal_matmul", {"kind": "linear", "input": TOKENS, "out_features": 256}),
+    "sdpa": ("scaled_dot_product_attention", {"kind": "attention", "input": SMALL, "heads": 4, "precision": "fast"}),
+    "ternary": ("addcmul", {"kind": "graph", "input": SMALL, "forward": "return x + x * x"}),
+    "typecast": ("typecast", {"kind": "graph", "input": SMALL, "forward": "return cast(x, float32)"}),
+    "upsample": ("upsample", {"kind": "upsample", "input": IMAGE}),
+}
+
+
+@pytest.mark.parametrize(("system", "arch"), [("n300", "wormhole_b0"), ("p300", "blackhole")])
+def test_a_step_is_backed_only_by_times_of_its_own_architecture(system, arch):
+    published = {row.op for row in read_table().rows if row.chip.arch.name == arch}
+    for name, (op, module) in PUBLISHED_OPS.items():
+        plan = generated.plan(generated.manifest(module, {"system": system, "parallel": {"tensor": 1}}))
+        steps = steps_of(plan.meshes[0].modules[0].cases[0])
+        assert {step.is_backed for step in steps if step.op == op} == {name in published}, name

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from shardwright.target.costs.cost import Arithmetic, Cost, in_dram, kernel, on_cores, slowest
 from shardwright.target.costs.rates import rates_of
-from shardwright.target.hardware import BLACKHOLE, TILE, Chip, div_up
+from shardwright.target.hardware import TILE, Chip, div_up
 
 Triple = tuple[int, ...]  # time, height, width
 
@@ -93,5 +93,4 @@ def conv3d(chip: Chip, conv: Volume, arithmetic: Arithmetic) -> Cost:
     reading = slowest(reading, streaming)._replace(roofline=in_dram(chip, least).roofline)
     # One core reads a block of weights for all that share it, before they can begin.
     weights = on_cores(chip, weight_rounds * conv.weight_block_bytes / rates.feed_bytes_per_cycle)
-    cost = kernel(chip, multiplying.then(tilizing), reading).then(weights)
-    return cost.backed_if(chip.arch == BLACKHOLE)
+    return kernel(chip, multiplying.then(tilizing), reading).then(weights)

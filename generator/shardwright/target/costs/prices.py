@@ -8,17 +8,35 @@ from shardwright.target.costs import attention, convs, links, matmuls, norms, st
 from shardwright.target.costs.calls import OpCall, Tensor
 from shardwright.target.costs.cost import Arithmetic, Cost, at_once, slowest
 from shardwright.target.group_grids import fused_grid
-from shardwright.target.hardware import TILE, TILE_BYTES, VALUE_BYTES, DType, div_up
+from shardwright.target.hardware import BLACKHOLE, TILE, TILE_BYTES, VALUE_BYTES, WORMHOLE, DType, div_up
 
 Price = Callable[[OpCall], Cost]
 
 _PRICES: dict[str, Price] = {}
 _PROGRAMS_PER_SLICE = 4  # at least: a conv reads a slice, gathers its halos, convolves it and writes it back
+# Ops whose published times are all of one architecture.
+_MEASURED_ONLY_ON = {
+    "addcmul": WORMHOLE,
+    "all_gather_minimal_matmul_async": WORMHOLE,
+    "chunked_scaled_dot_product_attention": BLACKHOLE,
+    "conv3d": BLACKHOLE,
+    "interleaved_to_sharded": BLACKHOLE,
+    "joint_scaled_dot_product_attention": BLACKHOLE,
+    "rotary_embedding_llama": BLACKHOLE,
+    "scaled_dot_product_attention": BLACKHOLE,
+    "sharded_to_interleaved": BLACKHOLE,
+    "to_memory_config": BLACKHOLE,
+    "typecast": BLACKHOLE,
+    "upsample": BLACKHOLE,
+}
 
 
 def price(call: OpCall) -> Cost:
     """With the launches of its programs."""
-    return _PRICES.get(call.op, _stream)(call).launched(call.programs) if call.programs else Cost()
+    if not call.programs:
+        return Cost()
+    cost, arch = _PRICES.get(call.op, _stream)(call).launched(call.programs), call.chip.arch
+    return cost.backed_if(_MEASURED_ONLY_ON.get(call.op, arch) == arch)
 
 
 def _prices(*ops: str) -> Callable[[Price], Price]:
