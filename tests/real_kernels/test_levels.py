@@ -203,6 +203,13 @@ def test_a_missing_compiler(cli, manifest, monkeypatch):
     assert "SHARDWRIGHT_SFPI is nowhere" in run.stderr and tools.SFPI_RELEASES in run.stderr
 
 
+def test_a_kernel_cache_that_cannot_be_made_is_no_failure_of_a_layer(cli, manifest, pretended_sfpi, monkeypatch):
+    monkeypatch.setenv("SHARDWRIGHT_KERNEL_CACHE", str(manifest))
+    run = cli("verify", manifest, "--compile", "--module", "Sound")
+    assert (run.exit_code, run.stdout) == (2, "")
+    assert "Set SHARDWRIGHT_KERNEL_CACHE to another folder" in run.stderr
+
+
 def test_simulated_mesh_says_what_it_lacks(pretended_sfpi):
     with pytest.raises(MissingTool, match="ttsim"), simulated_mesh("n150"):
         pass

@@ -104,7 +104,7 @@ class Report:
         groups = Counter((case.level, case.checked, case.why_no_values) for case in self.cases if case.passed)
         for (level, checked, reason), count in groups.items():
             what = f"{', '.join(checked[:-1])} and {checked[-1]}" if len(checked) > 1 else checked[0]
-            passed = f"{count} passed" if level == self.level else f"{count} were not simulated, and passed on the mock"
+            passed = f"{count} passed" if level == self.level else f"Not simulated: {count} passed on the mock"
             if reason:
                 advice = "" if reason == "as asked" else _FOR_VALUES
                 yield f"{passed} for {what} only, without values ({reason}).{advice}"

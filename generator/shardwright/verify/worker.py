@@ -70,7 +70,7 @@ def _run(job: Job, parent: Connection) -> None:
     except Exception as error:
         if is_reported:
             raise
-        if stage == LOADING_SOURCE and isinstance(error, ShardwrightError):
+        if stage in (OPENING, LOADING_SOURCE) and isinstance(error, ShardwrightError):  # no fault of a layer
             parent.send(Refused(error.problems))
         results = unchecked(subject, f"in {stage}, {describe_error(error)}")
     if not is_reported:
