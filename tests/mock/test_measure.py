@@ -69,3 +69,16 @@ def test_the_example_in_the_manual():
     names = {}
     exec(manual.split("```python")[1].split("```")[0], names)
     assert names["m"].calls == ["relu", "all_gather"]
+
+
+def test_a_collective_that_chooses_its_own_route_is_priced_on_the_fabrics(open_mesh):
+    mesh = open_mesh((1, 8), fabric="ring", values=False)
+    x = mesh.allocate([1, 1, 1024, 1024])
+
+    def seconds(gather, **options):
+        with measure(mesh.device) as m:
+            ttnn.deallocate(gather(x, dim=3, **options))
+        return m.seconds
+
+    on_a_ring = seconds(mesh.gather, topology=ttnn.Topology.Ring)
+    assert seconds(ttnn.all_gather, cluster_axis=1) == on_a_ring < seconds(mesh.gather)

@@ -14,6 +14,7 @@ from shardwright.mock.shards import Shards
 from shardwright.target.costs import links as links_model
 
 BYTES_PER_1024 = {ttnn.bfloat8_b: 1088, ttnn.bfloat4_b: 576}
+RINGS = (ttnn.Topology.Ring, ttnn.Topology.Torus)
 
 
 class Axis:
@@ -66,7 +67,7 @@ def asks_for_ring(call: Call, tensor: Tensor, axis: Axis) -> bool:
     topology = call.arguments.values.get("topology")
     if topology is not None and "topology" not in call.arguments.given:
         topology = ttnn.get_usable_topology(tensor, topology, axis.index)
-    return topology in (ttnn.Topology.Ring, ttnn.Topology.Torus)
+    return topology in RINGS
 
 
 def communicate(call: Call, tensor: Tensor, axis: Axis, received: int | dict[int, int], **details: Any) -> Any:
@@ -74,17 +75,24 @@ def communicate(call: Call, tensor: Tensor, axis: Axis, received: int | dict[int
     if axis.length == 1:  # ttnn refuses this, or stays on the chip
         return call.run()
     links = call.arguments.values.get("num_links", call.arguments.values.get("num_preferred_links"))
-    is_ring = asks_for_ring(call, tensor, axis)
-    exchange = Exchange(call.op, axis.device, axis.mesh_axes, as_list(links), is_ring)
+    exchange = Exchange(call.op, axis.device, axis.mesh_axes, as_list(links), asks_for_ring(call, tensor, axis))
     exchange = replace(exchange, **details)
     call.session.fabric.check(exchange)
     result = call.run()
     call.session.fabric.record(exchange)
     by_chip = axis.by_chip([received] * axis.length) if isinstance(received, int) else received
-    path = links_model.Axis(axis.length, "ring" if is_ring else "line", min(filter(None, exchange.links), default=1))
     index = axis.index if len(exchange.axes) == 1 else None
-    call.event = replace(call.event, axis=index, received=by_chip, path=path)
+    call.event = replace(call.event, axis=index, received=by_chip, path=_path(call, tensor, axis, exchange))
     return result
+
+
+def _path(call: Call, tensor: Tensor, axis: Axis, exchange: Exchange) -> links_model.Axis:
+    """Unless it is told otherwise, ttnn takes the fabric's topology and all links. `ttnn.all_gather` always does."""
+    ignores_both, is_ring = call.event.op == "all_gather", exchange.ring
+    if ignores_both or call.arguments.values.get("topology") is None:
+        is_ring = ttnn.get_usable_topology(tensor, None, axis.index) in RINGS
+    links = min(filter(None, () if ignores_both else exchange.links), default=call.session.fabric.links)
+    return links_model.Axis(axis.length, "ring" if is_ring else "line", links)
 
 
 def resized(shape: Sequence[int], dim: int, length: int) -> list[int]:
