@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import cast
 
 from shardwright.errors import PlanError
@@ -18,7 +18,7 @@ from shardwright.steps.records import Value
 from shardwright.steps.router import find_route
 from shardwright.target.expressions import DRAM, Expression, list_of
 from shardwright.target.expressions import call as ttnn_call
-from shardwright.target.hardware import TILE, Layout
+from shardwright.target.hardware import TILE, DType, Layout
 from shardwright.target.placement import Replicate, Shard, TensorSpec, shape_text, with_axes, with_size
 
 _RESULT_NAMES = {"add": "total", "subtract": "difference", "multiply": "product", "divide": "quotient"}
@@ -52,23 +52,11 @@ class Arithmetic(_Elementwise):
     def strategies(self, call: FunctionCall, given: Operands, context: Context) -> Iterable[Operands]:
         """The result is placed like one of the operands. The cheapest to reach is first, and tiles win a tie."""
         (result,) = call.results
-        needs_tiles = call.name not in ("add", "residual") or call.operands != (result, result)
-        dtype = context.dtype if call.name != "divide" else unblocked(context.dtype)
-
-        def targets(like: TensorSpec) -> Operands:
-            layout = "tile" if needs_tiles or dtype == "bfloat8_b" else like.layout
-            like = replace(like, dtype=dtype, layout=layout, l1=None).soiled()
-            return tuple(carried_over(like, result, operand) for operand in call.operands)
-
-        def seconds(option: Operands) -> tuple[float, bool]:
-            routes = (find_route(context, *pair) for pair in zip(given, option, strict=True))
-            return sum(route.seconds for route in routes), option[0].layout != "tile"
-
-        lifted = [carried_over(spec, operand, result) for spec, operand in zip(given, call.operands, strict=True)]
-        context = context.for_type(result)
-        as_operands = sorted(dict.fromkeys(map(targets, _placements(lifted, call))), key=seconds)
-        by_roles = targets(context.split(lifted[0], context.all_dims, {len(context.dims) - 1: TILE}))
-        return [*as_operands, by_roles, *([] if needs_tiles else _rows_beside_tiles(given, as_operands[0], context))]
+        as_operands, context = _like_an_operand(call, given, context.for_routing), context.for_type(result)
+        first = carried_over(given[0], call.operands[0], result)
+        by_roles = _targets(call, context.split(first, context.all_dims, {len(context.dims) - 1: TILE}), context.dtype)
+        mixed = [] if _needs_tiles(call) else _rows_beside_tiles(given, as_operands[0], context)
+        return [*as_operands, by_roles, *mixed]
 
     def lower(self, b: Builder, call: FunctionCall, operands: Sequence[Value]) -> Sequence[Value]:
         (result,) = call.results
@@ -118,6 +106,32 @@ class Residual(Arithmetic):
 
     def alignment(self, call: FunctionCall, operand: int, dim: int, after: int) -> int:
         return 1 if operand else after
+
+
+def _needs_tiles(call: FunctionCall) -> bool:
+    return call.name not in ("add", "residual") or call.operands != 2 * call.results
+
+
+@lru_cache(maxsize=4096)
+def _targets(call: FunctionCall, like: TensorSpec, dtype: DType) -> Operands:
+    """The operands for a result that is placed as `like` is."""
+    dtype = unblocked(dtype) if call.name == "divide" else dtype
+    layout = "tile" if _needs_tiles(call) or dtype == "bfloat8_b" else like.layout
+    like = replace(like, dtype=dtype, layout=layout, l1=None).soiled()
+    return tuple(carried_over(like, call.results[0], operand) for operand in call.operands)
+
+
+@lru_cache(maxsize=1024)
+def _like_an_operand(call: FunctionCall, given: Operands, context: Context) -> tuple[Operands, ...]:
+    """These do not depend on the roles, and the search asks again for each that it tries."""
+
+    def seconds(option: Operands) -> tuple[float, bool]:
+        routes = (find_route(context, *pair) for pair in zip(given, option, strict=True))
+        return sum(route.seconds for route in routes), option[0].layout != "tile"
+
+    lifted = [carried_over(spec, operand, call.results[0]) for spec, operand in zip(given, call.operands, strict=True)]
+    options = dict.fromkeys(_targets(call, like, context.dtype) for like in _placements(lifted, call))
+    return tuple(sorted(options, key=seconds))
 
 
 def _rows_beside_tiles(given: Operands, targets: Operands, context: Context) -> Iterator[Operands]:
