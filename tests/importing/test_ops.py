@@ -451,3 +451,20 @@ class ByRankLayerNorm(nn.LayerNorm):
 
 def test_a_norm_is_probed_at_the_rank_of_its_call():
     assert worst_error(net(lambda m, x: m.norm(x), (2, 8, 4, 8), norm=ByRankLayerNorm(8))) < 1e-5
+
+
+def lends_its_weights(m, x):
+    image = x.mT[..., None]
+    x = (m.conv(image) + F.conv2d(image, m.conv.weight, padding=2, dilation=2))[..., 0].mT
+    return F.linear(m.proj(x).relu(), m.proj.weight.t()) @ m.table.weight.T
+
+
+def test_weights_that_forward_uses_beside_their_module_import_and_load():
+    def model(dilation=1):
+        conv = nn.Conv2d(32, 32, 3, padding=dilation, dilation=dilation)
+        return net(lends_its_weights, TOKENS, conv=conv, proj=nn.Linear(32, 8), table=nn.Embedding(5, 32))
+
+    text = manifest_text(example := model())
+    assert worst_error(example, text=text) < 1e-4
+    with pytest.raises(ValueError, match=r"`conv` has `dilation` \[2, 2\], and the manifest \[1, 1\]"):
+        worst_error(model(dilation=2), text=text)

@@ -41,7 +41,7 @@ def declare_keys(b: Builder, written: Mapping[str, str | KeyForm], *, only_renam
         for source in entry.sources:
             if name := covering(source.name, keys):
                 _check_form(keys[name], source, written_as.get(name, name))
-    _check_distinct(b.table(), before)
+    _check_distinct(b.table(), before, may_tie=only_renames == "graph")
 
 
 def _stored(ours: str, theirs: str | KeyForm) -> Stored:
@@ -111,8 +111,8 @@ def _check_form(key: Stored, source: Source, written: str) -> None:
             raise PlanError(f"{message} Write [{span[0]}, {span[0] + size}].", "keys", written, field)
 
 
-def _check_distinct(table: Table, before: Table) -> None:
-    """Only slices, the parts of one fused projection, and the calls of one layer share a tensor."""
+def _check_distinct(table: Table, before: Table, *, may_tie: bool) -> None:
+    """Only slices, the parts of one fused projection, the calls of one layer and a graph's layers share a tensor."""
     firsts: dict[str, tuple[str, Source]] = {}
     for path, entry in table.entries.items():
         source = entry.listed
@@ -120,7 +120,8 @@ def _check_distinct(table: Table, before: Table) -> None:
         are_parts = source.parts and first_path.replace(first.part, "") == path.replace(source.part, "")
         are_slices = all(one.form.rows or (one.form.columns and len(one.whole) > 1) for one in (source, first))
         were_one = before.entries[path].listed == before.entries[first_path].listed
-        if not were_one and not (are_parts and first.parts == source.parts) and not are_slices:
+        are_tied = may_tie and source.shape == first.shape
+        if not were_one and not are_tied and not (are_parts and first.parts == source.parts) and not are_slices:
             message = (
                 f"`keys` gives two tensors the name `{source.name}`. Give each its own, or its `rows` of that one."
             )

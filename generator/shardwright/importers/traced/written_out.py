@@ -16,6 +16,7 @@ from shardwright_templates.package._torch_settings import (
     any_number,
     attention_settings,
     output_factors,
+    settings_of,
 )
 
 
@@ -33,9 +34,24 @@ def written_out(modules: Mapping[str, nn.Module], ops: Sequence[Op], unused: Seq
     for op in (op for op in ops if op.sort == "layer" and op.fields["kind"] == "attention"):
         for path in {op.name, *(parent(its.prefix) for its in op.sources.values())} & by_path.keys():
             by_path[path] |= _beyond_the_layer(op, attention_settings(modules[path])) if op.sources else {}
+    for op in (op for op in ops if op.sort == "layer" and "" in op.sources):
+        path = next(map(parent, op.sources[""].tensors.values()), op.site.path)
+        if path != op.site.path and path in by_path:
+            by_path[path] |= _bypassed(op, settings_of(modules[path]))
     firsts: dict[str, Settings] = {}
     mixed = {any_number(path) for path, its in by_path.items() if firsts.setdefault(any_number(path), its) != its}
     return {path if any_number(path) in mixed else any_number(path): its for path, its in by_path.items() if its}
+
+
+def _bypassed(layer: Op, theirs: Settings) -> Settings:
+    """Of a module whose tensors the model uses without calling it, as in `x @ embedding.weight.T`."""
+    settings = PRIMITIVES[layer.fields["kind"]].settings(layer_spec(layer.fields), {"x": layer.operands[0].type})
+    ours: Settings = {**settings, "transposed": layer.sources[""].transposed}
+    names = ["kind"] if theirs.get("kind") != ours.get("kind") else theirs
+    differing = {
+        name: theirs[name] for name in names if name in theirs and theirs[name] != ours.get(name, theirs[name])
+    }
+    return {name: list(its) if isinstance(its, tuple) else its for name, its in differing.items()}
 
 
 def _beyond_the_layer(attention: Op, theirs: Settings) -> Settings:
