@@ -2,8 +2,8 @@
 
     python benchmarks/against_release.py
 
-Both packages run on the mock, which counts their programs and bytes and prices their calls by today's estimate. It fails
-if a case has more programs or bytes than it had, and no lower estimate to make up for them.
+Both packages run on the mock, which counts their programs and bytes and prices their calls by today's estimate.
+It fails if a case has more programs or bytes than it had, and no lower estimate to make up for them.
 """
 
 import argparse
