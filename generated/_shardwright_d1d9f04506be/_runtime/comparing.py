@@ -137,6 +137,12 @@ class _Comparison:
             return
         theirs, ours = settings_of(self._modules[place]), {**ours, "transposed": source.form.transposed}
         module = self._modules[place]
+        if planned := {name: its for name, its in self._written(place).items() if name in theirs}:
+            # `forward` uses the module's tensors in its own way, beside any calls of the module.
+            yield from (_fault(place, name, theirs[name], its) for name, its in planned.items() if theirs[name] != its)
+            if "kind" in planned and planned["kind"] != ours["kind"]:
+                return
+            theirs = {name: its for name, its in theirs.items() if name not in planned}
         if self._follows_forward and isinstance(module, nn.Embedding) and module.max_norm is None:
             theirs["kind"] = "embedding"  # what a subclass adds to the lookup is in the graph
         if "max_distance" in ours:  # the attention that holds the table has its settings

@@ -172,8 +172,10 @@ class Weights(_HostModule):
             IncompatibleKeys(missing, [name for name in unused if not table.ignores(name)]).raise_if_any(owner)
             unused = []
         while absent and (stuck := [slot for slot in slots(self) if not slot.can_take(found)]):
-            dropped = [found.pop(path) for slot in stuck for path in slot.shapes if path in found]
-            unused += (name for name in _names(dropped) if name in state_dict and name not in unused)
+            # A tensor that several layers read goes to all of them or to none.
+            dropped = _names(found[path] for slot in stuck for path in slot.shapes if path in found)
+            found = {path: tensor for path, tensor in found.items() if tensor.name not in dropped}
+            unused += (name for name in dropped if name in state_dict and name not in unused)
         warn_of_meta(found, owner)
         return found, IncompatibleKeys(self._listed_names(absent), unused)
 
