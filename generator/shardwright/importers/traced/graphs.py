@@ -35,6 +35,12 @@ def _dotted(path: str) -> str:
     return join("layer" if parts[0].isdigit() else "", *parts)
 
 
+def _unused_path(stem: str, taken: Container[str]) -> str:
+    """A list's item has a number for its name, and with a suffix that would be no name."""
+    names = (_dotted(f"{stem}_{number}" if number > 1 else stem) for number in range(1, 10**6))
+    return next(name for name in names if name not in taken)
+
+
 def written(
     graph: Graph, inputs: Sequence[str], results: Sequence[str], *, is_canonical: bool = False
 ) -> dict[str, Any]:
@@ -53,7 +59,7 @@ def written(
             taken = {*functions, *by_identity.values(), *([*inputs, *results] if section != "layers" else ())}
             stem = "layer" if not path and "repeat" in fields else stem
             stem += f"_{fields['first']}_to_{fields['first'] + fields['repeat'] - 1}" if "first" in fields else ""
-            by_identity[identity] = name = unused_name(stem, taken)
+            by_identity[identity] = name = _unused_path(stem, taken)
             sections[section][name] = fields
             keys |= _renames(op, name, path)
         names[op] = by_identity[identity]
