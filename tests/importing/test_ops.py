@@ -468,3 +468,15 @@ def test_weights_that_forward_uses_beside_their_module_import_and_load():
     assert worst_error(example, text=text) < 1e-4
     with pytest.raises(ValueError, match=r"`conv` has `dilation` \[2, 2\], and the manifest \[1, 1\]"):
         worst_error(model(dilation=2), text=text)
+
+
+def test_a_weight_may_be_used_whole_and_in_part():
+    def both(m, x):
+        return m.proj(x)[..., :8] + F.linear(x.relu(), m.proj.weight[8:16])
+
+    assert worst_error(net(both, TOKENS, proj=nn.Linear(32, 32))) < 1e-5
+
+
+def test_a_lists_item_may_lend_its_weight():
+    items = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 32))
+    assert worst_error(net(lambda m, x: m.items(x) @ m.items[1].weight, TOKENS, items=items)) < 1e-5

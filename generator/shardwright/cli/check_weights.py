@@ -9,7 +9,7 @@ import click
 from shardwright.cli.selection import plan_selected
 from shardwright.files.safetensors_headers import StoredTensor, read_headers
 from shardwright.manifest.scalars import printable, some
-from shardwright.verify.checkpoints import match_module, quantised
+from shardwright.verify.checkpoints import match_module, quantised, unchecked_ties
 from shardwright_templates.package._prefixes import Match
 
 _NAMES_IN_A_NOTE = 4
@@ -25,7 +25,7 @@ def run_check_weights(
         # `per_mesh` can give a module other tensors on some meshes.
         if module.checkpoint and (key := (module.name, frozenset(module.checkpoint))) not in matches:
             matches[key] = match_module(module, stored, checkpoint_prefix)
-    taken = {name for match, _ in matches.values() for name in match.names}
+    taken = {name for match, _ in matches.values() for names in (match.names, *match.ties) for name in names}
 
     lines, failed = [], False
     for (name, _), (match, rivals) in matches.items():
@@ -35,6 +35,8 @@ def run_check_weights(
         unordered = (name for name, source in match.names.items() if source.question)
         fitting = len(match.names.keys() - {*match.misshapen, *quantised(match, stored), *unordered})
         lines += [f"{name}: {fitting} of {len(match.names) + len(match.missing)} tensors match{place}", *faults]
+        if match.ties:
+            lines.append(f"  Its {unchecked_ties(match)}")
         if rivals:
             lines.append(f"  It fits as well under {some(rivals, _NAMES_IN_A_NOTE)}. Choose with --prefix.")
         if checkpoint_prefix is None and (others := _unlike_neighbours(match, rivals, stored)):

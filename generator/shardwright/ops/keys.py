@@ -118,9 +118,9 @@ def _check_distinct(table: Table, before: Table, *, may_tie: bool) -> None:
         source = entry.listed
         first_path, first = firsts.setdefault(source.name, (path, source))
         are_parts = source.parts and first_path.replace(first.part, "") == path.replace(source.part, "")
-        are_slices = all(one.form.rows or (one.form.columns and len(one.whole) > 1) for one in (source, first))
+        are_slices = source.is_slice and first.is_slice
         were_one = before.entries[path].listed == before.entries[first_path].listed
-        are_tied = may_tie and source.shape == first.shape
+        are_tied = may_tie and (source.fits(first.shape) or first.fits(source.shape))
         if not were_one and not are_tied and not (are_parts and first.parts == source.parts) and not are_slices:
             message = (
                 f"`keys` gives two tensors the name `{source.name}`. Give each its own, or its `rows` of that one."

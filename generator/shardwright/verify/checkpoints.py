@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from shardwright.files.safetensors_headers import StoredTensor
-from shardwright.manifest.scalars import fold
+from shardwright.manifest.scalars import fold, some
 from shardwright.passes.plan import ModulePlan
 from shardwright_templates.package._prefixes import FLOATS, Match, match_under, matches
 
@@ -29,6 +29,13 @@ def match_module(
     candidates = matches(table, shapes) or [match_under("", table, shapes)]
     best = max(candidates, key=merit)
     return best, tuple(match.prefix for match in candidates if match is not best and merit(match) == merit(best))
+
+
+def unchecked_ties(match: Match) -> str:
+    ties = [" to ".join(reversed(names)) for names in match.ties]
+    return (
+        f"`keys` ties {some(ties, 3, '; ')}. Their values are not compared here, and loading refuses ones that differ."
+    )
 
 
 def quantised(match: Match, stored: Mapping[str, StoredTensor]) -> list[str]:

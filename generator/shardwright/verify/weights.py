@@ -7,7 +7,7 @@ from shardwright.files.safetensors_headers import StoredTensor, read_headers
 from shardwright.files.text import file_error
 from shardwright.manifest.scalars import some
 from shardwright.passes.plan import ModulePlan
-from shardwright.verify.checkpoints import match_module, quantised
+from shardwright.verify.checkpoints import match_module, quantised, unchecked_ties
 from shardwright_templates.package._prefixes import Match
 
 NAMES_SHOWN = 3
@@ -34,6 +34,8 @@ class Checkpoint:
         where = f"`{match.prefix}` in " if match.prefix else ""
         rivals = f" {some(others, NAMES_SHOWN)} would fit too: choose with --checkpoint-prefix." if others else ""
         self.notes.append(f"{module.name} has the weights of {where}{self._path}.{rivals}")
+        if match.ties:
+            self.notes.append(f"In {module.name}, {unchecked_ties(match)}")
         return self._places(module, match)
 
     def _places(self, module: ModulePlan, match: Match) -> dict[str, tuple[Path, str] | None]:
@@ -50,7 +52,8 @@ class Checkpoint:
             if entry.listed.parts and not source.parts:
                 fault = f"has `{name}`, where `keys` names the fused `{entry.listed.name}`"
                 raise file_error(self._path, f"{fault}. Take that out of the `keys` of `{module.name}`.")
-            places[source.name if source.parts else entry.listed.name] = self._stored[name].file, name
+            key = source.name if source.parts and not source.is_tie else entry.listed.name
+            places[key] = self._stored[name].file, name
             if source.parts and name.endswith("weight"):
                 orders[f"`{name}` as {', '.join(part for part, _ in source.stored_parts)}"] = None
         if orders:

@@ -10,7 +10,7 @@ from .._checkpoint import Shape, Source, Table
 from .._prefixes import FLOATS, Match, match_under, matches
 from .errors import LoadingError, some
 from .module import IncompatibleKeys
-from .reading import Found, check_order, check_unscaled, misshapen, quantised
+from .reading import Found, check_order, check_ties, check_unscaled, misshapen, quantised
 
 
 def read_checkpoint(table: Table, path: Path, prefix: str | None, allow_extra: bool, owner: str) -> dict[str, Found]:
@@ -30,10 +30,10 @@ def read_checkpoint(table: Table, path: Path, prefix: str | None, allow_extra: b
         advice = "Check the path, and that the download is whole."
         raise LoadingError(f"{owner} cannot read the checkpoint {file}: {error}. {advice}") from None
 
-    def read(name: str, source: Source) -> torch.Tensor:
+    def read(name: str, source: Source | None = None) -> torch.Tensor:
         with safe_open(places[name], "pt") as opened:  # an open file would keep all that was read from it in memory
-            tensor: torch.Tensor = source.cut(opened.get_tensor(name))
-        return tensor
+            tensor: torch.Tensor = opened.get_tensor(name)
+        return source.cut(tensor) if source else tensor
 
     match = _only_match(table, shapes, owner) if prefix is None else match_under(prefix.strip("."), table, shapes)
     for name, source in match.found.values():
@@ -48,6 +48,7 @@ def read_checkpoint(table: Table, path: Path, prefix: str | None, allow_extra: b
     except LoadingError as error:
         way_out = "Say where it is with `prefix`" if match.missing else "To leave them out, pass `allow_extra=True`"
         raise LoadingError(f"in {path}, {error} {way_out}.") from None
+    check_ties(match.ties, read, owner)
     return {path: Found(name, partial(read, name, source)) for path, (name, source) in match.found.items()}
 
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import torch
 
@@ -57,8 +58,25 @@ def read_state(table: Table, state: Mapping[str, torch.Tensor], owner: str) -> t
             raise misshapen(source.name, source, tuple(tensor.shape), owner)
         check_order(source, owner)
         found[path] = Found(source.name, partial(source.cut, tensor), tensor.is_meta)
+    check_ties(([name for name in names if name in state] for names in table.ties), state.__getitem__, owner)
     check_unscaled([source.name for source in sources.values()], unused, owner)
     return found, unused
+
+
+def check_ties(ties: Iterable[Iterable[str]], read: Callable[[str], object], owner: str) -> None:
+    for names in ties:
+        for one, other in pairwise(names):
+            if not _are_equal(read(one), read(other)):
+                differing = f"the `keys` of {owner} tie `{other}` to `{one}`, and their values differ"
+                raise LoadingError(f"{differing}. Take the tie out of `keys`, and generate again.")
+
+
+def _are_equal(one: object, other: object) -> bool:
+    if not isinstance(one, torch.Tensor) or not isinstance(other, torch.Tensor):
+        return False
+    if one.is_meta or other.is_meta:
+        return one.is_meta and other.is_meta
+    return torch.equal(one.cpu(), other.cpu().to(one.dtype))
 
 
 def check_order(source: Source, owner: str) -> None:

@@ -4,17 +4,19 @@
 The planner reads this same file, so it imports neither torch nor ttnn.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any, Literal
 
 Shape = tuple[int, ...]
 
 # listed: what the manifest says. known: another form that checkpoints commonly have, such as a fused projection.
 # fallback: the name without `keys`, which a state dict may use too. It is too plain to search a checkpoint by.
-Standing = Literal["listed", "known", "fallback"]
+# own, tied: where `keys` ties layers to one tensor, this layer's name for it and the others'. Any of them will do.
+Standing = Literal["listed", "known", "fallback", "own", "tied"]
 
 _UNLEARNT = ("rotary_emb.inv_freq", "num_batches_tracked")
 
@@ -53,6 +55,14 @@ class Source:
     def stored_parts(self) -> tuple[tuple[str, int], ...]:
         rows = dict(self.parts)
         return tuple((name, rows[name]) for name in self.form.order or rows) if rows else ()
+
+    @property
+    def is_slice(self) -> bool:
+        return bool(self._slices)
+
+    @property
+    def is_tie(self) -> bool:
+        return self.standing in ("own", "tied")
 
     @property
     def is_reordered(self) -> bool:
@@ -113,6 +123,12 @@ class Entry:
     def listed(self) -> Source:
         return self.sources[0]
 
+    @property
+    def tied_names(self) -> tuple[str, ...]:
+        """A checkpoint that has several of these must hold the same values under each."""
+        others = [source.name for source in self.sources if source.is_tie]
+        return (self.listed.name, *others) if others else ()
+
     def renamed(self, keys: Mapping[str, Stored]) -> "Entry":
         moved, kept = [], []
         for source in self.sources:
@@ -142,7 +158,7 @@ def ask_for_order(name: str, parts: Sequence[str]) -> str:
 
 def choose(present: Sequence[Source]) -> Source:
     """After diffusers' `fuse_projections` a model holds both forms, and computes with the fused one."""
-    return min(present, key=lambda source: (source.standing == "fallback", not source.parts))
+    return min(present, key=lambda source: (source.standing == "fallback", not source.parts, source.standing != "own"))
 
 
 @dataclass(frozen=True)
@@ -153,6 +169,10 @@ class Table:
 
     def ignores(self, name: str) -> bool:
         return name.endswith(_UNLEARNT) or covering(name, self.ignored) is not None
+
+    @cached_property
+    def ties(self) -> list[tuple[str, ...]]:
+        return list(dict.fromkeys(filter(None, (entry.tied_names for entry in self.entries.values()))))
 
     @cached_property
     def listed(self) -> dict[str, tuple[Shape, bool]]:
@@ -194,10 +214,12 @@ class Checkpoint:
                 entries[path] = replace(entry, sources=(*entry.sources, old))
         for names in filter(None, (self.names, self.keys)):
             keys = {ours: Stored(theirs) if isinstance(theirs, str) else theirs for ours, theirs in names.items()}
-            entries = _without_clashes({path: entry.renamed(keys) for path, entry in entries.items()})
+            renamed = {path: entry.renamed(keys) for path, entry in entries.items()}
+            entries = _without_clashes(_with_ties(renamed, entries) if names is self.keys else renamed)
             ignored += [
                 join(keys[ours].name, part[len(ours) + 1 :]) for part in ignored if (ours := covering(part, keys))
             ]
+        entries = _without_taken_ties(entries, set(ignored))
         if self.part_of_model:
             for path, entry in entries.items():
                 inner = (replace(source, standing="fallback") for source in _under(self.part_of_model, entry.sources))
@@ -247,13 +269,51 @@ def _under(prefix: str, sources: Iterable[Source]) -> Iterator[Source]:
     return (replace(source, name=join(prefix, source.name)) for source in sources)
 
 
+def _with_ties(entries: Mapping[str, Entry], before: Mapping[str, Entry]) -> dict[str, Entry]:
+    """torch's state dict has a tied tensor under each layer's name, and a file under any one of them."""
+    groups, tied = defaultdict(list), dict(entries)
+    for path, entry in entries.items():
+        groups[entry.listed.name].append(path)
+    for name, paths in groups.items():
+        olds = [before[path] for path in paths]
+        if len({old.listed.name for old in olds}) == 1 or all(entries[path].listed.is_slice for path in paths):
+            continue
+        names = dict.fromkeys(old.listed.name for old in olds)
+        for path, old in zip(paths, olds, strict=True):
+            listed, *others = entries[path].sources
+            ties = (
+                replace(listed, name=its, standing="own" if its == old.listed.name else "tied")
+                for its in names
+                if its != name
+            )
+            kept = (source for source in others if source.standing != "fallback")  # it would reach one layer alone
+            tied[path] = replace(entries[path], sources=(listed, *ties, *kept))
+    return tied
+
+
+def _without_taken_ties(entries: Mapping[str, Entry], ignored: Container[str]) -> dict[str, Entry]:
+    """A tied layer's name may be that of another part of the model."""
+    listed = {entry.listed.name for entry in entries.values()}
+
+    def is_taken(source: Source) -> bool:
+        return source.is_tie and (source.name in listed or covering(source.name, ignored) is not None)
+
+    return {
+        path: replace(entry, sources=tuple(filterfalse(is_taken, entry.sources))) if entry.tied_names else entry
+        for path, entry in entries.items()
+    }
+
+
 def _without_clashes(entries: Mapping[str, Entry]) -> dict[str, Entry]:
     """A name that the manifest gives to one tensor, or that two might have, stands for no other."""
     listed = {entry.listed.name for entry in entries.values()}
-    others = Counter((source.name, source.part) for entry in entries.values() for source in entry.sources[1:])
+    claims = defaultdict(set)
+    for entry in entries.values():
+        for source in entry.sources[1:]:
+            claims[source.name, source.part].add((entry.listed.name, entry.listed.part))
 
     def is_free(source: Source) -> bool:
-        return source.name not in listed and others[source.name, source.part] == 1
+        return source.name not in listed and len(claims[source.name, source.part]) == 1
 
     return {
         path: replace(entry, sources=(entry.listed, *filter(is_free, entry.sources[1:])))

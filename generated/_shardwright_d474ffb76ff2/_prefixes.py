@@ -21,6 +21,7 @@ class Match:
     missing: Mapping[str, Shape]
     misshapen: Mapping[str, Shape]  # with the shape that the layer needs
     extra: tuple[str, ...]  # where the layer's tensors are, and not among them
+    ties: tuple[tuple[str, ...], ...] = ()  # names that must hold the same values, which no header shows
 
     @property
     def names(self) -> dict[str, Source]:
@@ -47,7 +48,8 @@ def match_under(prefix: str, table: Table, shapes: Mapping[str, Shape]) -> Match
     scope = f"{join(prefix, table.scope)}.".lstrip(".")
     unused = (name for name in shapes if name.startswith(scope) and name not in used)
     extra = tuple(name for name in unused if not table.ignores(name.removeprefix(f"{prefix}.")))
-    return Match(prefix, found, missing, misshapen, extra)
+    ties = (tuple(join(prefix, name) for name in names if join(prefix, name) in shapes) for names in table.ties)
+    return Match(prefix, found, missing, misshapen, extra, tuple(names for names in ties if len(names) > 1))
 
 
 def matches(table: Table, shapes: Mapping[str, Shape]) -> list[Match]:

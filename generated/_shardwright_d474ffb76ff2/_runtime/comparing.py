@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._checkpoint import common_parent, join
+from .._checkpoint import Source, Table, common_parent, join
 from .._torch_settings import (
     BEYOND_ATTENTION,
     Settings,
@@ -61,6 +61,7 @@ class _Comparison:
         self._sources, _ = locate(root._table, state_dict)
         self._is_loadable = all(entry.optional or path in self._sources for path, entry in root._table.entries.items())
         self._ignores = root._table.ignores
+        self._borrowed = _borrowed(root._table, self._sources)
         self._follows_forward = root.TORCH is not None  # as an imported module does
         self._written_out: Mapping[str, Mapping[str, Any]] = root.TORCH.written_out if root.TORCH else {}
         self._pads: dict[str, Settings] = {}  # by the place of the conv that follows
@@ -143,6 +144,8 @@ class _Comparison:
             if "kind" in planned and planned["kind"] != ours["kind"]:
                 return
             theirs = {name: its for name, its in theirs.items() if name not in planned}
+        elif path in self._borrowed:
+            return
         if self._follows_forward and isinstance(module, nn.Embedding) and module.max_norm is None:
             theirs["kind"] = "embedding"  # what a subclass adds to the lookup is in the graph
         if "max_distance" in ours:  # the attention that holds the table has its settings
@@ -265,6 +268,13 @@ class _Comparison:
         else:
             end = min((index for index, _ in weighted if index >= start), default=len(ops))
             yield from _gap_faults(gap, ops[start:end], is_exact and not chain, "at its end")
+
+
+def _borrowed(table: Table, sources: Mapping[str, Source]) -> set[str]:
+    """Tied tensors that have no module of their own, and lie in one that another layer is compared with."""
+    guests = {path for path in sources if any(its.standing == "own" for its in table.entries[path].sources)}
+    hosts = {source.name for path, source in sources.items() if path not in guests or source.standing == "own"}
+    return {path for path in guests if sources[path].standing != "own" and sources[path].name in hosts}
 
 
 def _is_chain(module: nn.Module) -> bool:
