@@ -17,3 +17,8 @@ modules:
   GroupNorm: {kind: group_norm, input: [1, 128, 128, 32], groups: 8}
   Attention: {kind: attention, input: [1, 1024, 64], heads: 1}
   MlpLofi: {<<: *lofi, kind: mlp, input: [1, 32, 64], hidden_features: 4096, gated: true}
+  ConvAcrossCores: {<<: *conv, input: [1, 4, 8, 2048], out_channels: 128, shard_layout: width}
+  TallConv: {kind: conv2d, input: [1, 140, 8, 32], out_channels: 32, kernel_size: [128, 1]}
+  Conv3d: {kind: conv3d, input: [1, 3, 4, 8, 1024], out_channels: 32, kernel_size: 3, padding: 1}
+  GlobalPool: {kind: adaptive_avg_pool2d, input: [1, 128, 128, 32], output_size: 1}
+  GroupNormByMatmul: {kind: group_norm, input: [1, 256, 256, 32], groups: 8, form: matmul}
