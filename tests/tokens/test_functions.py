@@ -164,3 +164,12 @@ def test_positions_beyond_what_reads_them_are_refused(forward, message):
     used = {name: layer for name, layer in layers.items() if name in forward}
     with pytest.raises(ShardwrightError, match=message):
         plan_of(graph(forward, {**TOKENS, "ids": [3, 46]}, dtypes={"ids": "ids"}, layers=used))
+
+
+def test_verify_judges_a_result_of_a_few_ids():
+    verified(graph("return argmax(x)", {"x": [2, 9]}, dtypes={"x": "ids"}), {"shape": [1, 2]})
+
+
+def test_verify_does_not_blame_the_layer_for_torchs_own_nan():
+    with pytest.raises(AssertionError, match="cannot be judged: torch's own has a NaN"):
+        verified(graph("return log(x)"), {"shape": [1, 2]})

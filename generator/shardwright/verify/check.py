@@ -1,6 +1,7 @@
 """Checks one generated class on a mesh that is open, in this process."""
 
 import itertools
+import math
 import os
 import statistics
 import time
@@ -257,7 +258,11 @@ class ModuleCheck:
         first = self._layer.gather_output(output, name)
         if first.shape != expected.shape:
             raise CheckFailed(f"{what} has the shape {list(first.shape)}, and torch's has {list(expected.shape)}")
-        self._record(result, what, first, compare(first, expected, usual_size))
+        comparison = compare(first, expected, usual_size)
+        if not math.isfinite(comparison.error) and not expected.isfinite().all():
+            cause = "torch's own has a NaN or an infinity, as `log` gives for a random input's negative values"
+            raise CheckFailed(f"{what} cannot be judged: {cause}. Use --against with a real input, or --fit-only")
+        self._record(result, what, first, comparison)
         shape = self._subject.mesh.shape
         view = getattr(spread, "mesh_view", None) or shape  # packages of earlier releases have none
         copies = (chips if dim is None else 1 for chips, dim in zip(view, spread.split, strict=True))

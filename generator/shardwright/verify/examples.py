@@ -44,7 +44,8 @@ class Examples:
         few = [name for name, result in expected.items() if result.numel() < FEW_VALUES]
         apart = torch.Generator().manual_seed(self._generator.initial_seed() + 1)
         others = [self._draw(trial, small, apart)[1] for _ in range(OTHER_INPUTS if few else 0)]
-        sizes = {name: float(torch.stack([other[name] for other in others]).square().mean().sqrt()) for name in few}
+        drawn = {name: torch.stack([other[name] for other in others]).float() for name in few}  # some are ids
+        sizes = {name: float(values.square().mean().sqrt()) for name, values in drawn.items()}
         return Example(inputs, expected, sizes)
 
     def _draw(self, trial: Trial, small: bool, generator: torch.Generator) -> tuple[dict[str, torch.Tensor], Results]:
