@@ -9,6 +9,7 @@ from torch import nn
 
 from loading.layers import MESH, built, random_state, result_of
 from shardwright.cli import main
+from shardwright.errors import ShardwrightError
 from support import relative_error
 
 TIED = {
@@ -117,3 +118,17 @@ def test_check_weights_says_that_it_does_not_compare_tied_values(tmp_path):
     result = CliRunner().invoke(main, ["check-weights", str(tmp_path / "tied.yaml"), str(tmp_path)])
     assert result.exit_code == 0
     assert "ties head.weight to embedding.weight. Their values are not compared" in result.output
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"mlp.gate_proj": "w12", "mlp.up_proj": "w12"}, "Name a fused projection in the `keys` of its own layer"),
+        ({"mlp.up_proj": "mlp.down_proj"}, r"cannot be tied, since one is \[\d+, \d+\] and the other"),
+    ],
+)
+def test_what_is_no_tie_is_refused(keys, message):
+    layers = {"mlp": {"kind": "mlp", "hidden_features": 48, "gated": True}}
+    module = {"kind": "graph", "inputs": {"x": [1, 9, 32]}, "layers": layers, "forward": "return mlp(x)", "keys": keys}
+    with pytest.raises(ShardwrightError, match=message):
+        built(module)

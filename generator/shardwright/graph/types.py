@@ -38,7 +38,11 @@ class TensorType:
     def __post_init__(self) -> None:
         for name in self.names:
             if self.names.count(name) > 1:
-                note = " The last dim is always the features." if name == "features" else ""
+                note = (
+                    " The last dim is always the features, and so are `C`, `D` and `channels`."
+                    if name == "features"
+                    else ""
+                )
                 raise PlanError(f"two dims of one tensor are both `{name}`. Rename one.{note}")
 
     @classmethod

@@ -8,7 +8,7 @@ from shardwright.errors import PlanError
 from shardwright.manifest.keys import KeyForm
 from shardwright.manifest.scalars import did_you_mean
 from shardwright.steps.builder import Builder
-from shardwright_templates.package._checkpoint import Source, Stored, Table, ask_for_order, covering
+from shardwright_templates.package._checkpoint import Entry, Source, Stored, Table, ask_for_order, covering
 
 # What a fused tensor's name says of its order. Its shape says nothing, and a wrong order gives no error.
 _GATE_SECOND = r"net\.0\.proj"  # diffusers' GEGLU and SwiGLU
@@ -119,10 +119,18 @@ def _check_distinct(table: Table, before: Table, *, may_tie: bool) -> None:
         first_path, first = firsts.setdefault(source.name, (path, source))
         are_parts = source.parts and first_path.replace(first.part, "") == path.replace(source.part, "")
         are_slices = source.is_slice and first.is_slice
-        were_one = before.entries[path].listed == before.entries[first_path].listed
-        are_tied = may_tie and (source.fits(first.shape) or first.fits(source.shape))
-        if not were_one and not are_tied and not (are_parts and first.parts == source.parts) and not are_slices:
-            message = (
-                f"`keys` gives two tensors the name `{source.name}`. Give each its own, or its `rows` of that one."
-            )
-            raise PlanError(message, "keys")
+        were_one = before.entries[path].listed.name == before.entries[first_path].listed.name
+        if were_one or are_slices or (are_parts and first.parts == source.parts):
+            continue
+        advice = "Give each its own, or its `rows` of that one."
+        if may_tie and _fused_names(before.entries[path]) & _fused_names(before.entries[first_path]):
+            advice = "Name a fused projection in the `keys` of its own layer."
+        elif may_tie and (source.fits(first.shape) or first.fits(source.shape)):
+            continue
+        elif may_tie:
+            advice = f"They cannot be tied, since one is {list(first.shape)} and the other {list(source.shape)}."
+        raise PlanError(f"`keys` gives two tensors the name `{source.name}`. {advice}", "keys")
+
+
+def _fused_names(entry: Entry) -> set[str]:
+    return {source.name for source in entry.sources if source.parts}
