@@ -371,3 +371,27 @@ def test_a_pool_with_a_divisor_of_its_own_is_named(device):
     layer_class = built({"kind": "avg_pool2d", "input": CONV["input"], "kernel_size": 2})
     with pytest.raises(ValueError, match="divisor_override"):
         layer_class.from_torch(nn.AvgPool2d(2, divisor_override=1), device)
+
+
+class StandardisedConv(nn.Conv2d):
+    def forward(self, x):
+        return self._conv_forward(x, self.weight - self.weight.mean((1, 2, 3), keepdim=True), self.bias)
+
+
+class EqualisedLinear(nn.Linear):
+    def forward(self, x):
+        return nn.functional.linear(x, weight=self.weight / self.in_features**0.5, bias=self.bias)
+
+
+class CastingConv(nn.Conv2d):
+    def forward(self, x):
+        return self._conv_forward(x.double(), self.weight.double(), self.bias.double())
+
+
+def test_a_subclass_that_computes_its_weight_is_refused(device):
+    conv = built({"kind": "conv2d", "input": [1, 8, 8, 8], "out_channels": 8, "kernel_size": 3})
+    linear = built({"kind": "linear", "input": [1, 8, 8], "out_features": 8})
+    for layer_class, module in ((conv, StandardisedConv(8, 8, 3)), (linear, EqualisedLinear(8, 8))):
+        with pytest.raises(ValueError, match="it computes with another weight than it stores"):
+            layer_class.from_torch(module, device)
+    conv.from_torch(CastingConv(8, 8, 3), device)

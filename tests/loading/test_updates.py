@@ -133,3 +133,11 @@ def test_a_tensor_that_one_call_of_a_layer_cannot_take_goes_to_neither(device):
     report = layer.load_torch_state_dict({"conv.weight": -state["conv.weight"]}, strict=False)
     assert report.unexpected_keys == ["conv.weight"]
     assert torch.equal(result_of(layer), before)
+
+
+def test_a_sparse_tensor_is_refused_before_anything_changes(device):
+    layer = built(CONV).from_state_dict(random_state(CONV), device)
+    before = result_of(layer)
+    with pytest.raises(ValueError, match=r"`weight` for Layer is torch\.sparse_coo"):
+        layer.update_weights({"weight": random_state(CONV)["weight"].to_sparse()})
+    assert torch.equal(result_of(layer), before)

@@ -3,15 +3,18 @@
 A setting that a module does not show is left out. What no manifest can say has its class's name as its `kind`.
 """
 
+import copy
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 Settings = dict[str, Any]
 
@@ -100,6 +103,36 @@ def settings_of(module: nn.Module) -> Settings:
         if re.fullmatch(r"torch\.nn\.modules\.(?!container|module|transformer|flatten)\w+", base.__module__):
             return {} if isinstance(module, nn.MultiheadAttention | nn.GLU) else {"kind": name}
     return {}
+
+
+def alters_its_weight(module: nn.Module) -> bool:
+    """Whether a subclass of a conv or a linear layer multiplies by something else than it stores, as BiT's do."""
+    if not isinstance(module, nn.Linear | nn.modules.conv._ConvNd) or module.weight.is_meta:
+        return False
+    if getattr(type(module).forward, "__module__", "").startswith("torch."):
+        return False
+    if isinstance(module, nn.Linear):
+        sizes = [1, module.in_features]
+    else:
+        spans = (step * size for step, size in zip(module.dilation, module.kernel_size, strict=True))
+        sizes = [module.in_channels, *spans]
+    weight, watch = module.weight, _FirstProduct()
+    with suppress(Exception), torch.no_grad(), watch:  # one that takes something else than a tensor shows nothing
+        copy.copy(module).forward(weight.new_zeros(1, *sizes))
+    used = watch.weight
+    return used is not None and used.shape == weight.shape and not torch.equal(used.to(weight), weight)
+
+
+class _FirstProduct(TorchFunctionMode):
+    """Notes the weight of the first conv or linear, and ends the call there."""
+
+    weight: torch.Tensor | None = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not re.fullmatch(r"linear|conv(_transpose)?\dd", getattr(func, "__name__", "")):
+            return func(*args, **(kwargs or {}))
+        self.weight = args[1] if len(args) > 1 else kwargs["weight"]
+        raise InterruptedError
 
 
 def activation_of(function: Any) -> str | None:

@@ -17,6 +17,7 @@ from .._torch_settings import (
     BEYOND_ATTENTION,
     Settings,
     activations_in,
+    alters_its_weight,
     any_number,
     attention_settings,
     has_no_effect,
@@ -145,6 +146,9 @@ class _Comparison:
             theirs = {name: its for name, its in theirs.items() if name not in planned}
         elif path in self._borrowed:
             return
+        if not self._follows_forward and alters_its_weight(module):
+            subject = f"`{place}`" if place else "it"
+            yield f"{subject} computes with another weight than it stores, so store the computed one"
         if self._follows_forward and isinstance(module, nn.Embedding) and module.max_norm is None:
             theirs["kind"] = "embedding"  # what a subclass adds to the lookup is in the graph
         if "max_distance" in ours:  # the attention that holds the table has its settings

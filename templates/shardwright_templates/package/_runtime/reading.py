@@ -49,6 +49,8 @@ def read_state(table: Table, state: Mapping[str, torch.Tensor], owner: str) -> t
         tensor = state[source.name]
         if not isinstance(tensor, torch.Tensor):
             raise LoadingError(f"`{source.name}` for {owner} must be a torch tensor, and is {type(tensor).__name__}.")
+        if tensor.layout != torch.strided:
+            raise LoadingError(f"`{source.name}` for {owner} is {tensor.layout}. Give its `to_dense()`.")
         # torchao and quanto wrap quantised values in a subclass that claims to be bfloat16.
         is_wrapped = hasattr(tensor, "__tensor_flatten__")
         if is_wrapped or not tensor.is_floating_point() or tensor.element_size() < 2:
