@@ -132,3 +132,22 @@ def test_what_is_no_tie_is_refused(keys, message):
     module = {"kind": "graph", "inputs": {"x": [1, 9, 32]}, "layers": layers, "forward": "return mlp(x)", "keys": keys}
     with pytest.raises(ShardwrightError, match=message):
         built(module)
+
+
+def test_a_lenient_load_gives_a_tied_tensor_to_all_its_layers_or_to_none(device):
+    conv = {"kind": "conv2d", "out_channels": 8, "kernel_size": 1, "bias": False}
+    layers = {"a": conv, "norm": {"kind": "batch_norm"}, "b": conv}
+    module = {"kind": "graph", "inputs": {"x": [1, 8, 8, 8]}, "layers": layers, "forward": "return b(norm(a(x)))"}
+    module["keys"] = {"b": "a"}
+    layer = built(module).from_state_dict(random_state(module) | {"norm.running_var": torch.ones(8)}, device)
+    before, state = result_of(layer), dict.fromkeys(["a.weight", "b.weight"], torch.randn(8, 8, 1, 1))
+    assert sorted(layer.load_torch_state_dict(state, strict=False).unexpected_keys) == list(state)
+    assert torch.equal(result_of(layer), before)
+
+
+def test_a_tie_covers_a_fused_form_that_the_manifest_does_not_name(device, tmp_path):
+    layers = {name: {"kind": "attention", "heads": 2, "output": False} for name in "ab"}
+    module = {"kind": "graph", "inputs": {"x": [1, 9, 32]}, "layers": layers, "forward": "return b(a(x))"}
+    save_file({f"{name}.qkv_proj.weight": torch.randn(96, 32) for name in "ab"}, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match=r"tie `b\.qkv_proj\.weight` to `a\.qkv_proj\.weight`"):
+        built(module | {"keys": {"b": "a"}}).from_checkpoint(tmp_path, device)

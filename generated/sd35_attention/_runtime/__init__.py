@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..._shardwright_bebb28094947._runtime import *  # noqa: F403
+    from ..._shardwright_513572342d04._runtime import *  # noqa: F403
 
 # It is found by its path, since the folder that holds the packages need not be a package itself.
-_FOLDER = Path(__file__).absolute().parents[2] / "_shardwright_bebb28094947"
+_FOLDER = Path(__file__).absolute().parents[2] / "_shardwright_513572342d04"
 
 if not (_FOLDER / "_runtime" / "__init__.py").is_file():
     raise ImportError(

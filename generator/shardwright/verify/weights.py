@@ -52,7 +52,8 @@ class Checkpoint:
             if entry.listed.parts and not source.parts:
                 fault = f"has `{name}`, where `keys` names the fused `{entry.listed.name}`"
                 raise file_error(self._path, f"{fault}. Take that out of the `keys` of `{module.name}`.")
-            key = source.name if source.parts and not source.is_tie else entry.listed.name
+            untied = next(its for its in entry.sources if its.parts == source.parts) if source.is_tie else source
+            key = untied.name if source.parts else entry.listed.name
             places[key] = self._stored[name].file, name
             if source.parts and name.endswith("weight"):
                 orders[f"`{name}` as {', '.join(part for part, _ in source.stored_parts)}"] = None

@@ -77,7 +77,7 @@ def _are_equal(one: object, other: object) -> bool:
         return False
     if one.is_meta or other.is_meta:
         return one.is_meta and other.is_meta
-    return torch.equal(one.cpu(), other.cpu().to(one.dtype))
+    return one.dtype == other.dtype and torch.equal(one.cpu(), other.cpu())
 
 
 def check_order(source: Source, owner: str) -> None:

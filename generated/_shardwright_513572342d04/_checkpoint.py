@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from typing import Any, Literal
 
 Shape = tuple[int, ...]
@@ -124,10 +124,11 @@ class Entry:
         return self.sources[0]
 
     @property
-    def tied_names(self) -> tuple[str, ...]:
-        """A checkpoint that has several of these must hold the same values under each."""
-        others = [source.name for source in self.sources if source.is_tie]
-        return (self.listed.name, *others) if others else ()
+    def ties(self) -> list[tuple[str, ...]]:
+        """The names of each form of a tied tensor. A checkpoint must hold the same values under all that it has."""
+        forms = dict.fromkeys(source.parts for source in self.sources if source.is_tie)
+        sources = [source for source in self.sources if source.standing != "fallback"]
+        return [tuple(source.name for source in sources if source.parts == parts) for parts in forms]
 
     def renamed(self, keys: Mapping[str, Stored]) -> "Entry":
         moved, kept = [], []
@@ -172,7 +173,7 @@ class Table:
 
     @cached_property
     def ties(self) -> list[tuple[str, ...]]:
-        return list(dict.fromkeys(filter(None, (entry.tied_names for entry in self.entries.values()))))
+        return list(dict.fromkeys(names for entry in self.entries.values() for names in entry.ties))
 
     @cached_property
     def listed(self) -> dict[str, tuple[Shape, bool]]:
@@ -274,20 +275,29 @@ def _with_ties(entries: Mapping[str, Entry], before: Mapping[str, Entry]) -> dic
     groups, tied = defaultdict(list), dict(entries)
     for path, entry in entries.items():
         groups[entry.listed.name].append(path)
-    for name, paths in groups.items():
-        olds = [before[path] for path in paths]
-        if len({old.listed.name for old in olds}) == 1 or all(entries[path].listed.is_slice for path in paths):
+    for paths in groups.values():
+        if len({before[path].listed.name for path in paths}) == 1 or all(entries[p].listed.is_slice for p in paths):
             continue
-        names = dict.fromkeys(old.listed.name for old in olds)
-        for path, old in zip(paths, olds, strict=True):
-            listed, *others = entries[path].sources
+        # A fallback would reach one layer alone. Those that renaming adds come after the renamed sources.
+        moves = {
+            path: [
+                (old.name, new)
+                for old, new in zip(before[path].sources, entries[path].sources, strict=False)
+                if new.standing != "fallback"
+            ]
+            for path in paths
+        }
+        old_names = defaultdict[str, dict[str, None]](dict)
+        for old, new in chain.from_iterable(moves.values()):
+            old_names[new.name][old] = None
+        for path, its in moves.items():
             ties = (
-                replace(listed, name=its, standing="own" if its == old.listed.name else "tied")
-                for its in names
-                if its != name
+                replace(new, name=name, standing="own" if name == old else "tied")
+                for old, new in its
+                for name in old_names[new.name]
+                if name != new.name
             )
-            kept = (source for source in others if source.standing != "fallback")  # it would reach one layer alone
-            tied[path] = replace(entries[path], sources=(listed, *ties, *kept))
+            tied[path] = replace(entries[path], sources=(*(new for _, new in its), *ties))
     return tied
 
 
@@ -299,7 +309,7 @@ def _without_taken_ties(entries: Mapping[str, Entry], ignored: Container[str]) -
         return source.is_tie and (source.name in listed or covering(source.name, ignored) is not None)
 
     return {
-        path: replace(entry, sources=tuple(filterfalse(is_taken, entry.sources))) if entry.tied_names else entry
+        path: replace(entry, sources=tuple(filterfalse(is_taken, entry.sources))) if entry.ties else entry
         for path, entry in entries.items()
     }
 

@@ -174,6 +174,7 @@ class Weights(_HostModule):
         while absent and (stuck := [slot for slot in slots(self) if not slot.can_take(found)]):
             # A tensor that several layers read goes to all of them or to none.
             dropped = _names(found[path] for slot in stuck for path in slot.shapes if path in found)
+            dropped += [name for names in table.ties if not set(names).isdisjoint(dropped) for name in names]
             found = {path: tensor for path, tensor in found.items() if tensor.name not in dropped}
             unused += (name for name in dropped if name in state_dict and name not in unused)
         warn_of_meta(found, owner)
