@@ -18,7 +18,7 @@ Figure = TypeVar("Figure")
 _TEXT_COLUMNS = ("module", "input", "result")
 _LEGEND = "Figures are of one warm call, on the busiest chip. Peak L1 is a lower bound: ttnn omits some ops' buffers."
 _FOR_VALUES = " Add a small shape to `input` to have them checked, or pass --all-values."
-_ON_MOCK = "Ran on ttnn {} over a mock cluster, with values computed by torch."
+_ON_MOCK = "Ran on ttnn {} over a mock cluster, where torch computes any values."
 _LEVELS: dict[LevelName, str] = {
     "mock": f"{_ON_MOCK} No kernel was compiled or run, and no figure here is from a card.",
     "compile": f"{_ON_MOCK} Kernels were compiled with SFPI but not run, and no figure here is from a card.",
