@@ -151,3 +151,16 @@ def test_a_tie_covers_a_fused_form_that_the_manifest_does_not_name(device, tmp_p
     save_file({f"{name}.qkv_proj.weight": torch.randn(96, 32) for name in "ab"}, tmp_path / "model.safetensors")
     with pytest.raises(ValueError, match=r"tie `b\.qkv_proj\.weight` to `a\.qkv_proj\.weight`"):
         built(module | {"keys": {"b": "a"}}).from_checkpoint(tmp_path, device)
+
+
+def test_a_parameter_reads_a_layers_tensor_only_at_its_shape(device):
+    def module(size):
+        layers = {"a": {"kind": "linear", "out_features": 40}}
+        graph = {"kind": "graph", "inputs": {"x": [1, 9, 32]}, "layers": layers, "forward": "return a(x) * a.bias"}
+        return {**graph, "parameters": {"a.bias": [size]}}
+
+    linear, x = nn.Linear(32, 40), torch.randn(1, 9, 32)
+    layer = built(module(40)).from_state_dict(nn.ModuleDict({"a": linear}).state_dict(), device)
+    assert relative_error(result_of(layer, x), linear(x) * linear.bias) < 0.01
+    with pytest.raises(ShardwrightError, match=r"`a.bias` is also a layer's tensor, and cannot be both"):
+        built(module(1))

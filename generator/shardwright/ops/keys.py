@@ -1,7 +1,7 @@
 """Checks a layer's `keys`, and adds them to what it declares of its checkpoint."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from shardwright.errors import PlanError
@@ -130,6 +130,17 @@ def _check_distinct(table: Table, before: Table, *, may_tie: bool) -> None:
         elif may_tie:
             advice = f"They cannot be tied, since one is {list(first.shape)} and the other {list(source.shape)}."
         raise PlanError(f"`keys` gives two tensors the name `{source.name}`. {advice}", "keys")
+
+
+def check_parameters(b: Builder, names: Collection[str]) -> None:
+    """A graph's parameter may read a tensor of one of its layers, if both take it to have one shape."""
+    sources = [entry.listed for entry in b.table().entries.values()] if names else []
+    firsts: dict[str, Source] = {}
+    for source in (source for source in sources if source.name in names):
+        first = firsts.setdefault(source.name, source)
+        if not (source.fits(first.shape) or first.fits(source.shape) or (source.is_slice and first.is_slice)):
+            message = f"`{source.name}` is also a layer's tensor, and cannot be both {list(first.shape)} and "
+            raise PlanError(f"{message}{list(source.shape)}. Correct its shape or its name.", "parameters", source.name)
 
 
 def _fused_names(entry: Entry) -> set[str]:

@@ -15,7 +15,7 @@ from shardwright.manifest.wiring import Operation
 from shardwright.ops.conv2d.variants import upsamples
 from shardwright.ops.functions import FUNCTIONS
 from shardwright.ops.functions.function import context_of
-from shardwright.ops.keys import declare_keys
+from shardwright.ops.keys import check_parameters, declare_keys
 from shardwright.ops.registry import PRIMITIVES
 from shardwright.passes.assign import Search, Solution, entry_of, state_placement
 from shardwright.passes.choices import Choice
@@ -77,6 +77,7 @@ class _GraphLowering:
         names = {**b.checkpoint.names, **blueprint.checkpoint.names, **graph.renames}
         b.declare(**{**vars(blueprint.checkpoint), "tensors": b.checkpoint.tensors, "names": names})
         only_renames = graph.spec.kind if isinstance(graph.spec, GraphSpec | SequentialSpec) else None
+        check_parameters(b, graph.spec.parameters if isinstance(graph.spec, GraphSpec) else ())
         declare_keys(b, blueprint.keys, only_renames=only_renames)
         # Results take the place of the inputs of their names, so a caller is done with those.
         given_up = [index for index, name in enumerate(graph.arguments) if index == 0 or name in graph.returned]
