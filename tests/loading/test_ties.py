@@ -161,6 +161,6 @@ def test_a_parameter_reads_a_layers_tensor_only_at_its_shape(device):
 
     linear, x = nn.Linear(32, 40), torch.randn(1, 9, 32)
     layer = built(module(40)).from_state_dict(nn.ModuleDict({"a": linear}).state_dict(), device)
-    assert relative_error(result_of(layer, x), linear(x) * linear.bias) < 0.01
+    assert relative_error(layer.gather_output(layer(layer.shard_input(x))), linear(x) * linear.bias) < 0.01
     with pytest.raises(ShardwrightError, match=r"`a.bias` is also a layer's tensor, and cannot be both"):
         built(module(1))
