@@ -125,7 +125,7 @@ def _check_distinct(table: Table, before: Table, *, may_tie: bool) -> None:
         advice = "Give each its own, or its `rows` of that one."
         if may_tie and _fused_names(before.entries[path]) & _fused_names(before.entries[first_path]):
             advice = "Name a fused projection in the `keys` of its own layer."
-        elif may_tie and (source.fits(first.shape) or first.fits(source.shape)):
+        elif may_tie and _have_one_shape(source, first):
             continue
         elif may_tie:
             advice = f"They cannot be tied, since one is {list(first.shape)} and the other {list(source.shape)}."
@@ -138,9 +138,14 @@ def check_parameters(b: Builder, names: Collection[str]) -> None:
     firsts: dict[str, Source] = {}
     for source in (source for source in sources if source.name in names):
         first = firsts.setdefault(source.name, source)
-        if not (source.fits(first.shape) or first.fits(source.shape) or (source.is_slice and first.is_slice)):
+        if not (_have_one_shape(source, first) or (source.is_slice and first.is_slice)):
             message = f"`{source.name}` is also a layer's tensor, and cannot be both {list(first.shape)} and "
             raise PlanError(f"{message}{list(source.shape)}. Correct its shape or its name.", "parameters", source.name)
+
+
+def _have_one_shape(one: Source, other: Source) -> bool:
+    """In the checkpoint. A slice knows only the least size, so either may be the one that fits."""
+    return one.fits(other.shape) or other.fits(one.shape)
 
 
 def _fused_names(entry: Entry) -> set[str]:

@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +27,11 @@ def identifier(text: str, prefix: str = "layer") -> str:
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
-    return next(its for number in range(1, 10**6) if (its := f"{name}_{number}" if number > 1 else name) not in taken)
+    return next(its for its in _numbered(name) if its not in taken)
+
+
+def _numbered(name: str) -> Iterator[str]:
+    return (f"{name}_{number}" if number > 1 else name for number in range(1, 10**6))
 
 
 def _dotted(path: str) -> str:
@@ -37,8 +41,7 @@ def _dotted(path: str) -> str:
 
 def _unused_path(stem: str, taken: Container[str]) -> str:
     """A list's item has a number for its name, and with a suffix that would be no name."""
-    names = (_dotted(f"{stem}_{number}" if number > 1 else stem) for number in range(1, 10**6))
-    return next(name for name in names if name not in taken)
+    return next(name for name in map(_dotted, _numbered(stem)) if name not in taken)
 
 
 def written(

@@ -43,10 +43,13 @@ def written_out(modules: Mapping[str, nn.Module], ops: Sequence[Op], unused: Seq
     return {path if any_number(path) in mixed else any_number(path): its for path, its in by_path.items() if its}
 
 
+def _settings(layer: Op) -> Settings:
+    return dict(PRIMITIVES[layer.fields["kind"]].settings(layer_spec(layer.fields), {"x": layer.operands[0].type}))
+
+
 def _bypassed(layer: Op, theirs: Settings) -> Settings:
     """Of a module whose tensors the model uses without calling it, as in `x @ embedding.weight.T`."""
-    settings = PRIMITIVES[layer.fields["kind"]].settings(layer_spec(layer.fields), {"x": layer.operands[0].type})
-    ours: Settings = {**settings, "transposed": layer.sources[""].transposed}
+    ours: Settings = {**_settings(layer), "transposed": layer.sources[""].transposed}
     names = ["kind"] if theirs.get("kind") != ours.get("kind") else theirs
     differing = {
         name: theirs[name] for name in names if name in theirs and theirs[name] != ours.get(name, theirs[name])
@@ -56,8 +59,7 @@ def _bypassed(layer: Op, theirs: Settings) -> Settings:
 
 def _beyond_the_layer(attention: Op, theirs: Settings) -> Settings:
     """Such as a sliding window that has become a bias, or a scale that the model applies before the projection."""
-    settings = PRIMITIVES["attention"].settings(layer_spec(attention.fields), {"x": attention.operands[0].type})
-    ours: Settings = {"sliding_window": None, **BEYOND_ATTENTION, **settings}
+    ours: Settings = {"sliding_window": None, **BEYOND_ATTENTION, **_settings(attention)}
 
     def differ(one: object, other: object) -> bool:
         are_numbers = isinstance(one, int | float) and isinstance(other, float)
